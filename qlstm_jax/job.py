@@ -70,7 +70,7 @@ class Job:
 
     def can_continue(self, settings: Settings) -> bool:
         """Whether the programs compiled so far serve these settings too."""
-        plan = "epochs", "patience", "checkpoint_every", "profile"
+        plan = "epochs", "patience", "checkpoint_every", "profile", "tensorboard"
         return replace(self.settings, **{n: getattr(settings, n) for n in plan}) == settings
 
     def continue_from(self, checkpoint: Checkpoint, settings: Settings) -> None:

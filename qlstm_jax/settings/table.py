@@ -1,19 +1,14 @@
-"""Every setting, declared once with its default, explanation and check. Imports no JAX.
+"""Every setting, declared once with its default, explanation and check.
 
 The same names serve as Python keywords, as keys in a TOML file and, with dashes, as flags.
 A task changes a shared setting's default by plain assignment; the rest is inherited.
 """
 
-import math
-import numbers
-import os
-import tomllib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields, replace
-from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, get_args, get_origin, get_type_hints
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal
 
-from qlstm_jax.messages import InputError, suggest
+from qlstm_jax.messages import InputError
+from qlstm_jax.settings.declaring import Check, declarations, setting
 
 CUSTOM = "custom"
 """Recorded in place of a Python object that a run folder cannot hold."""
@@ -21,7 +16,7 @@ CIRCUITS = ("chain", "basic", "strong", "chen", "reupload")
 
 # The settings that may differ once a run exists. All others define the run.
 PLACING = ("engine", "device")
-RESUMING = ("epochs", "patience", "checkpoint_every", "accumulate", *PLACING)
+RESUMING = ("epochs", "patience", "checkpoint_every", "accumulate", "tensorboard", *PLACING)
 EVALUATING = ("depolarizing", "amplitude_damping", "readout_error", *PLACING)
 LAUNCHING = ("nprocs", "coordinator", "processes", "process_id", "profile")  # never recorded
 READING = (
@@ -29,13 +24,6 @@ READING = (
     *("text_column", "label_column", "date_column", "source_column", "target_column"),
     *("target", "features"),
 )
-
-
-class Check(NamedTuple):
-    """A condition on a value, and the words that finish "it must be"."""
-
-    holds: Callable[[Any], bool]
-    wanted: str
 
 
 POSITIVE = Check(lambda x: x > 0, "more than 0")
@@ -48,11 +36,6 @@ OPTIMIZER = Check(lambda x: x in ("adam", "rmsprop", CUSTOM), "adam or rmsprop")
 CIRCUIT = Check(
     lambda x: x in (*CIRCUITS, CUSTOM) or ":" in x, f"{', '.join(CIRCUITS)} or file.py:name"
 )
-
-
-def setting(default: Any, help: str, check: Check | None = None) -> Any:
-    """Declare a setting. Its annotation gives its type, or its choices if a ``Literal``."""
-    return field(default=default, metadata={"help": help, "check": check})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,6 +92,7 @@ class Settings:
     processes: int | None = setting(None, "several hosts: the number of processes", POSITIVE)
     process_id: int | None = setting(None, "several hosts: this process, from 0", NOT_NEGATIVE)
     profile: bool = setting(False, "write a JAX trace of the first steps into the run folder")
+    tensorboard: bool = setting(False, "write TensorBoard logs into the run folder")
 
     split_seed: int = setting(42, "seeds the split into training, validation and test", SEED)
     val_fraction: float = setting(0.15, "share of the data kept for validation", SHARE)
@@ -284,111 +268,3 @@ TASKS: dict[str, type[Settings]] = {
     "lm": LMSettings,
     "seq2seq": Seq2SeqSettings,
 }
-
-
-class Declaration(NamedTuple):
-    """One setting of one task. ``kind`` is bool, int, float, str or tuple (of strings)."""
-
-    name: str
-    default: Any
-    help: str
-    check: Check | None
-    kind: type
-    choices: tuple[str, ...]
-    optional: bool
-
-    def accept(self, value: Any) -> Any:
-        """The value as plain Python of the declared type, or an error that says what is wanted."""
-        if value is None and self.optional:
-            return None
-        plain = _plain(value, self.kind)
-        if plain is None:
-            raise InputError(f"{self.name} is {value!r}, but it must be {_KINDS[self.kind]}")
-        if self.choices and plain not in self.choices:
-            raise InputError(f"{self.name} cannot be {value!r}; {suggest(plain, self.choices)}")
-        if self.check and not self.check.holds(plain):
-            raise InputError(f"{self.name} is {value!r}, but it must be {self.check.wanted}")
-        return plain
-
-
-_KINDS = {
-    bool: "true or false",
-    int: "a whole number",
-    float: "a finite number",
-    str: "a string",
-    tuple: "a list of names",
-}
-
-
-def _plain(value: Any, kind: type) -> Any:
-    """``value`` as ``kind``, or None if it is something else."""
-    if kind is bool or isinstance(value, bool):
-        return value if type(value) is kind else None
-    if kind is int:
-        return int(value) if isinstance(value, numbers.Integral) else None
-    if kind is float:
-        return float(value) if isinstance(value, numbers.Real) and math.isfinite(value) else None
-    if kind is str:  # a column may be named by a number, and a file by a path
-        return str(value) if isinstance(value, str | os.PathLike | numbers.Integral) else None
-    names = [_plain(v, str) for v in (value if isinstance(value, list | tuple) else [value])]
-    return None if None in names else tuple(names)
-
-
-def declarations(cls: type[Settings]) -> dict[str, Declaration]:
-    """A task's settings by name."""
-    metadata = {f.name: f.metadata for c in cls.__mro__[-2::-1] for f in fields(c) if f.metadata}
-    hints, found = get_type_hints(cls), {}
-    for f in fields(cls):
-        hint, args = hints[f.name], get_args(hints[f.name])
-        choices = args if get_origin(hint) is Literal else ()
-        optional = type(None) in args
-        kind = str if choices else args[0] if optional else get_origin(hint) or hint
-        help, check = metadata[f.name]["help"], metadata[f.name]["check"]
-        found[f.name] = Declaration(f.name, f.default, help, check, kind, choices, optional)
-    return found
-
-
-def resolve(
-    task: str, preset: str | None = None, config: str | os.PathLike | None = None, **given: Any
-) -> Settings:
-    """A task's settings: its defaults, overridden by a preset, a TOML file and ``given`` in turn.
-
-    >>> resolve("classify", "reference", epochs=3).hidden_size
-    128
-    """
-    if task not in TASKS:
-        raise InputError(f"there is no task {task!r}; {suggest(str(task), TASKS)}")
-    cls = TASKS[task]
-    filed = {} if config is None else _read_toml(Path(config))
-    filed_preset = filed.pop("preset", None)
-    preset = filed_preset if preset is None else preset
-    if preset is not None and str(preset) not in cls.presets:
-        remedy = suggest(str(preset), cls.presets) if cls.presets else "it has none"
-        raise InputError(f"{task} has no preset {preset!r}; {remedy}")
-    _check_names(task, filed, f"{config}: ")
-    _check_names(task, given, "")
-    return cls(**{**(cls.presets[preset] if preset else {}), **filed, **given})
-
-
-def _check_names(task: str, values: Mapping[str, Any], where: str) -> None:
-    known = declarations(TASKS[task])
-    for name in values:
-        if name not in known:
-            owners = [other for other, cls in TASKS.items() if name in declarations(cls)]
-            remedy = f"it belongs to {' and '.join(owners)}" if owners else suggest(name, known)
-            raise InputError(f"{where}{task} has no setting {name!r}; {remedy}")
-
-
-def _read_toml(path: Path) -> dict[str, Any]:
-    try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"cannot read the settings file {path}: {error.strerror}") from None
-    except ValueError as error:
-        raise InputError(
-            f'{path} is not TOML ({error}); write lines like epochs = 5 and cell = "lstm"'
-        ) from None
-    values = {name.replace("-", "_"): value for name, value in table.items()}
-    if len(values) < len(table):
-        raise InputError(f"{path} gives one setting twice, with - and with _; remove one")
-    return values

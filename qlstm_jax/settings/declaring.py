@@ -1,0 +1,84 @@
+"""How a setting is declared, and how a value is checked against its declaration."""
+
+import math
+import numbers
+import os
+from collections.abc import Callable
+from dataclasses import field, fields
+from typing import Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
+
+from qlstm_jax.messages import InputError, suggest
+
+
+class Check(NamedTuple):
+    """A condition on a value, and the words that finish "it must be"."""
+
+    holds: Callable[[Any], bool]
+    wanted: str
+
+
+def setting(default: Any, help: str, check: Check | None = None) -> Any:
+    """Declare a setting. Its annotation gives its type, or its choices if a ``Literal``."""
+    return field(default=default, metadata={"help": help, "check": check})
+
+
+class Declaration(NamedTuple):
+    """One setting of one task. ``kind`` is bool, int, float, str or tuple (of strings)."""
+
+    name: str
+    default: Any
+    help: str
+    check: Check | None
+    kind: type
+    choices: tuple[str, ...]
+    optional: bool
+
+    def accept(self, value: Any) -> Any:
+        """The value as plain Python of the declared type, or an error that says what is wanted."""
+        if value is None and self.optional:
+            return None
+        plain = _plain(value, self.kind)
+        if plain is None:
+            raise InputError(f"{self.name} is {value!r}, but it must be {_KINDS[self.kind]}")
+        if self.choices and plain not in self.choices:
+            raise InputError(f"{self.name} cannot be {value!r}; {suggest(plain, self.choices)}")
+        if self.check and not self.check.holds(plain):
+            raise InputError(f"{self.name} is {value!r}, but it must be {self.check.wanted}")
+        return plain
+
+
+_KINDS = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a finite number",
+    str: "a string",
+    tuple: "a list of names",
+}
+
+
+def _plain(value: Any, kind: type) -> Any:
+    """``value`` as ``kind``, or None if it is something else."""
+    if kind is bool or isinstance(value, bool):
+        return value if type(value) is kind else None
+    if kind is int:
+        return int(value) if isinstance(value, numbers.Integral) else None
+    if kind is float:
+        return float(value) if isinstance(value, numbers.Real) and math.isfinite(value) else None
+    if kind is str:  # a column may be named by a number, and a file by a path
+        return str(value) if isinstance(value, str | os.PathLike | numbers.Integral) else None
+    names = [_plain(v, str) for v in (value if isinstance(value, list | tuple) else [value])]
+    return None if None in names else tuple(names)
+
+
+def declarations(cls: type) -> dict[str, Declaration]:
+    """A task's settings by name."""
+    metadata = {f.name: f.metadata for c in cls.__mro__[-2::-1] for f in fields(c) if f.metadata}
+    hints, found = get_type_hints(cls), {}
+    for f in fields(cls):
+        hint, args = hints[f.name], get_args(hints[f.name])
+        choices = args if get_origin(hint) is Literal else ()
+        optional = type(None) in args
+        kind = str if choices else args[0] if optional else get_origin(hint) or hint
+        help, check = metadata[f.name]["help"], metadata[f.name]["check"]
+        found[f.name] = Declaration(f.name, f.default, help, check, kind, choices, optional)
+    return found

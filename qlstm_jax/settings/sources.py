@@ -1,0 +1,57 @@
+"""Settings from their sources: the defaults, a preset, a TOML file and keywords."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from qlstm_jax.messages import InputError, suggest
+from qlstm_jax.settings.declaring import declarations
+from qlstm_jax.settings.table import TASKS, Settings
+
+
+def resolve(
+    task: str, preset: str | None = None, config: str | os.PathLike | None = None, **given: Any
+) -> Settings:
+    """A task's settings: its defaults, overridden by a preset, a TOML file and ``given`` in turn.
+
+    >>> resolve("classify", "reference", epochs=3).hidden_size
+    128
+    """
+    if task not in TASKS:
+        raise InputError(f"there is no task {task!r}; {suggest(str(task), TASKS)}")
+    cls = TASKS[task]
+    filed = {} if config is None else _read_toml(Path(config))
+    filed_preset = filed.pop("preset", None)
+    preset = filed_preset if preset is None else preset
+    if preset is not None and str(preset) not in cls.presets:
+        remedy = suggest(str(preset), cls.presets) if cls.presets else "it has none"
+        raise InputError(f"{task} has no preset {preset!r}; {remedy}")
+    _check_names(task, filed, f"{config}: ")
+    _check_names(task, given, "")
+    return cls(**{**(cls.presets[preset] if preset else {}), **filed, **given})
+
+
+def _check_names(task: str, values: Mapping[str, Any], where: str) -> None:
+    known = declarations(TASKS[task])
+    for name in values:
+        if name not in known:
+            owners = [other for other, cls in TASKS.items() if name in declarations(cls)]
+            remedy = f"it belongs to {' and '.join(owners)}" if owners else suggest(name, known)
+            raise InputError(f"{where}{task} has no setting {name!r}; {remedy}")
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read the settings file {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise InputError(
+            f'{path} is not TOML ({error}); write lines like epochs = 5 and cell = "lstm"'
+        ) from None
+    values = {name.replace("-", "_"): value for name, value in table.items()}
+    if len(values) < len(table):
+        raise InputError(f"{path} gives one setting twice, with - and with _; remove one")
+    return values
