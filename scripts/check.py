@@ -13,7 +13,7 @@ if __name__ == "__main__":
     choice.add_argument("--all", action="store_true", help="add the exhaustive tables")
     options, rest = parser.parse_known_args()
     marks = "" if options.all else "not slow and not heavy" if options.quick else "not slow"
-    install("demo", "dev")
+    install("demo", "dev", "notebook", "tensorboard")
     for command in (
         ["ruff", "check"],
         ["ruff", "format", "--check"],
