@@ -57,10 +57,13 @@ class AttentionGate(nnx.Module):
         scores = self.score(self.circuits.run(angles[None]))
         return layout.softmax(scores.reshape(layout.owners.shape))
 
+    def weigh(self, states: States, layout: Layout) -> Float[Array, "rows time"]:
+        """Each token's α."""
+        return self._alpha(_angles(self.angles, states), layout)
+
     def __call__(self, states: States, layout: Layout) -> Pooled:
         def plain() -> Pooled:
-            alpha = self._alpha(_angles(self.angles, states), layout)
-            return layout.total(alpha[..., None] * states)
+            return layout.total(self.weigh(states, layout)[..., None] * states)
 
         wanted = self.circuits.request.engine in ("auto", "cpu_kernel")
         if not wanted or kernel_objection(Work(1, 1, states.dtype), 1, 1, 1):

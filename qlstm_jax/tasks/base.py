@@ -87,6 +87,10 @@ class Task(ABC, Generic[S, D]):
     def headline(self) -> tuple[str, int]:
         """The figure that results are compared by, and +1 if more is better or -1 if less is."""
 
+    def prediction_batch(self, count: int) -> int:
+        """A batch size for ``count`` examples. Each size compiles anew, so there are few."""
+        return min(self.settings.batch_size, 1 << max(count - 1, 0).bit_length())
+
     @abstractmethod
     def predict(
         self, model: Any, data: Any, text: list[str] | None, **options: Any

@@ -48,12 +48,15 @@ class Classifier(nnx.Module):
         # Two classes need one logit, which makes the loss the binary cross-entropy.
         self.head = linear(self.rnn.out_features, 1 if n_classes == 2 else n_classes, rngs)
 
+    def read(self, part: Part) -> tuple[Float[Array, "rows time width"], Layout]:
+        """The state at each token, and where the texts lie."""
+        layout = Layout(part["starts"], part["lengths"], part["owners"])
+        return self.rnn(self.embed(part["words"]), layout, tokens=part["tokens"])[1], layout
+
     def __call__(
         self, part: Part, keys: Key[Array, " batch"] | None = None
     ) -> Float[Array, "batch classes"]:
-        layout = Layout(part["starts"], part["lengths"], part["owners"])
-        _, states = self.rnn(self.embed(part["words"]), layout, tokens=part["tokens"])
-        pooled = self.attention(states, layout)
+        pooled = self.attention(*self.read(part))
         logits = self.head(pooled if keys is None else dropout(pooled, self.dropout, keys))
         return jnp.pad(logits, ((0, 0), (1, 0))) if self.head.out_features == 1 else logits
 
@@ -204,7 +207,7 @@ class Classify(Task[ClassifySettings, Labelled]):
         classes, packer = self.fitted["classes"], self._packer(cleaned)
         if blank := sum(bool((tokens == UNKNOWN).all()) for tokens in packer.texts):
             say(f"{blank:,} of {len(text):,} texts have no known word, so their labels mean little")
-        size = min(self.settings.batch_size, 1 << max(len(text) - 1, 0).bit_length())
+        size = self.prediction_batch(len(text))
         graph, state = nnx.split(model)
         rows = [np.empty((0, len(classes)))]
         for ids in shuffled_batches(len(text), size, None):
@@ -216,7 +219,29 @@ class Classify(Task[ClassifySettings, Labelled]):
         columns = {f"p_{name}": probabilities[:, i] for i, name in enumerate(classes)}
         return pd.DataFrame({"text": text, "label": labels, **columns})
 
+    def attention(self, model: Classifier, texts: list[str]) -> list[list[tuple[str, float]]]:
+        """For each of a few texts, the tokens that were read, with the attention gate's weights."""
+        if self.settings.pooling != "gate":
+            raise InputError(
+                f"this run pools by {self.settings.pooling}, which gives a token no weight of its "
+                "own; train with --pooling gate"
+            )
+        cleaned = [clean(text) for text in texts]
+        packed = self._packer(cleaned).pack(np.arange(len(texts))[None])
+        part = {name: array[0] for name, array in packed.items()}
+        alpha = np.asarray(_token_weights(*nnx.split(model), part)).reshape(-1)
+        return [
+            list(zip(words(text)[:length], alpha[start : start + length].tolist(), strict=True))
+            for text, start, length in zip(cleaned, part["starts"], part["lengths"], strict=True)
+        ]
+
 
 @functools.partial(jax.jit, static_argnums=0)
 def _probabilities(graph: Any, state: Any, part: Part) -> Float[Array, "batch classes"]:
     return jax.nn.softmax(nnx.merge(graph, state)(part))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _token_weights(graph: Any, state: Any, part: Part) -> Float[Array, "rows time"]:
+    model = nnx.merge(graph, state)
+    return model.attention.weigh(*model.read(part))

@@ -171,7 +171,7 @@ class LM(Task[LMSettings, Corpus]):
             )
         prompts = [""] if text is None else text
         encoded = [self._encode(unicodedata.normalize("NFC", p), "prompt", "read") for p in prompts]
-        size = min(self.settings.batch_size, 1 << max(len(prompts) - 1, 0).bit_length())
+        size = self.prediction_batch(len(prompts))
         # A round number of steps lets calls with other prompts and lengths share a compilation.
         time = 128 * math.ceil((max(map(len, encoded), default=0) + length) / 128)
         graph, state = nnx.split(model)

@@ -173,7 +173,7 @@ class Seq2Seq(Task[Seq2SeqSettings, Pairs]):
         sources, most = self.source.encode(list(map(normalise, text))), self.settings.max_length
         if over := np.count_nonzero(sources.lengths > most):
             say(f"{over:,} of {len(text):,} sources are longer than any in training; read in full")
-        size = min(self.settings.batch_size, 1 << max(len(text) - 1, 0).bit_length())
+        size = self.prediction_batch(len(text))
         graph, state = nnx.split(model)
         order, predictions, endless = np.argsort(sources.lengths), [""] * len(text), 0
         for some in shuffled_batches(len(text), size, None):
