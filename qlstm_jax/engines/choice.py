@@ -15,7 +15,7 @@ from qlstm_jax.engines.base import Engine
 from qlstm_jax.messages import InputError, suggest
 
 ENGINES: dict[str, Engine] = {
-    "cpu_kernel": polynomial,  # the same coefficients; `nn.recurrent` hands them to the kernel
+    "cpu_kernel": polynomial,  # the same coefficients; `nn.loop` hands them to the kernel
     "polynomial": polynomial,
     "unitary": unitary,
     "qnode": qnode,
@@ -132,15 +132,20 @@ def kernel_objection(work: Work, inputs: int, outputs: int, terms: int) -> str |
     """Why the kernel cannot run a polynomial of this size for this work, or None."""
     if work.no_kernel:
         return work.no_kernel
-    if default_device().platform != "cpu":
-        return "the kernel runs on a CPU only"
-    if work.dtype != jnp.float32:
-        return f"the kernel computes in float32, not {jnp.dtype(work.dtype).name}"
     if inputs > kernel.MAX_INPUTS or outputs > kernel.MAX_OUTPUTS or terms > kernel.MAX_TERMS:
         return (
             f"the kernel takes at most {kernel.MAX_INPUTS} inputs, {kernel.MAX_OUTPUTS} outputs "
             f"and {kernel.MAX_TERMS} terms"
         )
+    return kernel_unusable(work.dtype)
+
+
+def kernel_unusable(dtype: Any) -> str | None:
+    """Why no part of the kernel can run here on arrays of this type, or None."""
+    if default_device().platform != "cpu":
+        return "the kernel runs on a CPU only"
+    if dtype != jnp.float32:
+        return f"the kernel computes in float32, not {jnp.dtype(dtype).name}"
     return kernel.unavailable()
 
 
