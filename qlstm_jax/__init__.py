@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from qlstm_jax.messages import InputError
+from qlstm_jax.training.errors import TrainingError
 
 if TYPE_CHECKING:
     from qlstm_jax import circuits
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from qlstm_jax.nn.cells import ChenCell, QGRUCell, QLSTMCell
     from qlstm_jax.nn.quantum import QuantumLayer
     from qlstm_jax.nn.recurrent import QGRU, QLSTM, ChenQLSTM
-    from qlstm_jax.run import Run, load, train
+    from qlstm_jax.run import Run, compare, load, train
 
 _HOMES = {
     "ChenCell": "nn.cells",
@@ -29,6 +30,7 @@ _HOMES = {
     "QuantumLayer": "nn.quantum",
     "Run": "run",
     "choose_engine": "engines",
+    "compare": "run",
     "load": "run",
     "train": "run",
 }
@@ -45,8 +47,10 @@ __all__ = [
     "QLSTMCell",
     "QuantumLayer",
     "Run",
+    "TrainingError",
     "choose_engine",
     "circuits",
+    "compare",
     "load",
     "train",
 ]

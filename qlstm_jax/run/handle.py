@@ -1,7 +1,4 @@
-"""``train``, ``load`` and the ``Run`` that they return.
-
-JAX and PennyLane are imported only once the settings, the folder and the data have been checked.
-"""
+"""The ``Run`` that ``train`` and ``load`` return."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -34,65 +31,6 @@ from qlstm_jax.training.launch import Callback, launch
 if TYPE_CHECKING:
     from qlstm_jax.circuits import Circuit
     from qlstm_jax.job import Job, Trained
-
-
-def train(
-    task: str,
-    data: Source,
-    *,
-    out: str | os.PathLike | None = None,
-    preset: str | None = None,
-    config: str | os.PathLike | None = None,
-    callback: Callback | None = None,
-    **settings: Any,
-) -> "Run":
-    """Train a new model, test its best weights, and return the run.
-
-    ``task`` is classify, forecast, lm or seq2seq. The settings are the flags' names, and override
-    the TOML file ``config``, which overrides ``preset``. ``circuit`` may be a ``Circuit`` and
-    ``optimizer`` an Optax transformation. ``callback`` gets each epoch's record once it is saved.
-    Without ``out``, the run goes into a fresh folder under ``runs/``.
-    """
-    chosen, circuit, optimizer = own.separate(task, preset, config, settings)
-    workers = team.to_start(chosen, data)
-    if out is not None and not (workers and workers.ranks[0]):
-        RunFolder(out).check_unused()
-    work = partial(_train, task, data, out, chosen, circuit, optimizer)
-    if workers is None:
-        return work(callback)
-    folder, record = launch(workers, lambda call: work(call)._place(), callback)
-    run = Run(folder, record, data if record.data_path is None else None, circuit, optimizer)
-    run.process_id = workers.ranks[0]
-    return run
-
-
-def _train(
-    task: str,
-    data: Source,
-    out: str | os.PathLike | None,
-    chosen: Settings,
-    circuit: "Circuit | None",
-    optimizer: Any,
-    callback: Callback | None,
-) -> "Run":
-    dataset = _read(task, data, chosen)
-
-    from qlstm_jax.job import Job
-
-    job = Job(task, chosen, dataset, circuit=circuit, optimizer=optimizer)
-    fingerprints = own.circuit_fingerprint(circuit), job.optimizer_fingerprint()
-    source = readers.locate(task, data), dataset.digest
-    record = Record(task, chosen.recorded(), *source, *fingerprints, columns=dataset.columns)
-    del dataset  # the job keeps what it needs, as numbers
-    job.check_team_agrees(record.data_digest)
-    if out is None:
-        out = job.trainer.spread.share("" if team.follows() else str(RunFolder.fresh(task).path))[0]
-    folder = RunFolder(out)
-    run = Run(folder, record, data if record.data_path is None else None, circuit, optimizer)
-    with folder.created(record, job.task.fitted), run._saying_how_to_resume():
-        job.train(folder, callback)
-    run._job = job
-    return run
 
 
 def load(
@@ -249,7 +187,7 @@ class Run:
         if data is None:
             dataset = self._training_data(self._training_source(None), chosen)
         else:
-            dataset = _read(self.task, data, reading(self._record, data, settings), training=False)
+            dataset = read(self.task, data, reading(self._record, data, settings), training=False)
             if dataset.digest == self._record.data_digest:
                 say("This is the data that the run trained on, so the figures flatter the model.")
         return self._best(settings, backend).evaluate(dataset, test_split=data is None)
@@ -335,7 +273,7 @@ class Run:
         return path
 
     def _training_data(self, source: Source, settings: Settings) -> Any:
-        dataset = _read(self.task, source, settings)
+        dataset = read(self.task, source, settings)
         if dataset.digest != self._record.data_digest:
             name = readers.locate(self.task, source) or "the DataFrame"
             raise InputError(
@@ -381,7 +319,7 @@ class Run:
             raise
 
 
-def _read(task: str, source: Source, settings: Settings, training: bool = True) -> Any:
+def read(task: str, source: Source, settings: Settings, training: bool = True) -> Any:
     dataset = readers.load(task, source, settings, training=training)
     for note in dataset.notes:
         say(note)

@@ -1,0 +1,1 @@
+"""Pictures, tables and pages. Plain data comes in; nothing here imports JAX or uses pyplot."""

@@ -1,0 +1,44 @@
+"""What a run's folder says of it, as plain data."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from qlstm_jax.training.folder import Record, RunFolder
+
+HEADLINES = {
+    "classify": ("accuracy", 1),
+    "forecast": ("rmse", -1),
+    "lm": ("perplexity", -1),
+    "seq2seq": ("accuracy", 1),
+}
+"""Each task's ``headline``, which cannot be asked for without importing JAX."""
+
+
+@dataclass(frozen=True)
+class Facts:
+    """``summary`` is None until the run has finished."""
+
+    path: Path
+    record: Record
+    history: list[dict[str, Any]]
+    summary: dict[str, Any] | None
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> "Facts":
+        """The folder as it is now."""
+        return cls(folder.path, folder.read_record(), folder.read_metrics(), folder.read_summary())
+
+    @property
+    def headline(self) -> tuple[str, int]:
+        """The figure that results are compared by, and +1 if more is better or -1 if less is."""
+        return HEADLINES.get(self.record.task, ("loss", -1))
+
+    @property
+    def classical(self) -> bool:
+        """Whether the model is a control, with no circuit."""
+        return self.record.settings.cell in ("lstm", "bottleneck")
+
+    def curve(self, name: str) -> list[float]:
+        """A figure of the history in each epoch, with NaN where there is none."""
+        return [float("nan") if (x := line.get(name)) is None else x for line in self.history]

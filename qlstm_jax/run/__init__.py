@@ -1,0 +1,10 @@
+"""``train``, ``load``, ``compare`` and the ``Run``: where the parts meet.
+
+JAX and PennyLane are imported only once the settings, the folder and the data have been checked.
+"""
+
+from qlstm_jax.run.comparing import compare
+from qlstm_jax.run.handle import Run, load
+from qlstm_jax.run.starting import train
+
+__all__ = ["Run", "compare", "load", "train"]
