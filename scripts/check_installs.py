@@ -1,0 +1,154 @@
+"""Build the last commit, install it in clean environments, and train a tiny run in each.
+
+    python scripts/check_installs.py python3.11 python3.13
+
+Needs git and a C++ compiler. It installs with uv where that is on the PATH, which is much faster.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+import zipfile
+from pathlib import Path
+
+from environment import ROOT
+
+ENGINES = {
+    "wheel": "cpu_kernel",
+    "sdist": "cpu_kernel",
+    "git": "cpu_kernel",
+    "no-compiler": "polynomial",
+}
+"""Each way to install, and the engine that must then run."""
+
+BESIDE_THE_PACKAGE = {"LICENSE", "MANIFEST.in", "README.md", "pyproject.toml", "setup.py"}
+KERNEL = "qlstm_jax/engines/kernel/_native.abi3.so"
+
+
+class Failure(Exception):
+    """A check that did not pass."""
+
+
+def run(*command: object, cwd: Path, **variables: str) -> str:
+    """A command's standard output. Nothing in its environment leads back to the checkout."""
+    hidden = ("PYTHONPATH", "VIRTUAL_ENV", "PYTHONDONTWRITEBYTECODE")
+    env = {name: value for name, value in os.environ.items() if name not in hidden} | variables
+    words = [str(word) for word in command]
+    done = subprocess.run(words, cwd=cwd, env=env, capture_output=True, text=True)
+    if done.returncode:
+        raise Failure(f"{' '.join(words)}\n{done.stdout[-2000:]}{done.stderr[-4000:]}")
+    return done.stdout
+
+
+def new_environment(python: str, place: Path, uv: str | None) -> list[object]:
+    """Make an empty environment, and return the command that installs into it."""
+    shutil.rmtree(place, ignore_errors=True)
+    if uv:
+        run(uv, "venv", "--python", python, place, cwd=place.parent)
+        return [uv, "pip", "install", "--python", place]
+    run(python, "-m", "venv", place, cwd=place.parent)
+    return [place / "bin/python", "-m", "pip", "install", "--no-compile"]
+
+
+def build(python: str, work: Path, uv: str | None) -> tuple[Path, Path]:
+    """The sdist, and the wheel that is built from it."""
+    run("git", "clone", "--quiet", ROOT, "source", cwd=work)
+    if uv:
+        builder: list[object] = [uv, "build", "--python", python]
+    else:
+        run(*new_environment(python, work / "tools", None), "build", cwd=work)
+        builder = [work / "tools/bin/python", "-m", "build"]
+    run(*builder, "-o", "dist", "source", cwd=work)
+    (sdist,), (wheel,) = work.glob("dist/*.tar.gz"), work.glob("dist/*.whl")
+    return sdist, wheel
+
+
+def check_contents(sdist: Path, wheel: Path, source: Path) -> None:
+    """Each archive holds the whole package, and nothing else but its metadata."""
+    package = set(run("git", "ls-files", "qlstm_jax", cwd=source).splitlines())
+    with tarfile.open(sdist) as tar:
+        in_sdist = {member.name.partition("/")[2] for member in tar if member.isfile()}
+    with zipfile.ZipFile(wheel) as archive:
+        in_wheel = {name for name in archive.namelist() if not name.endswith("/")}
+    compiled = {name for name in package if not name.endswith((".cc", ".h"))} | {KERNEL}
+    for path, found, wanted in (
+        (sdist, in_sdist - {"PKG-INFO", "setup.cfg"}, package | BESIDE_THE_PACKAGE),
+        (wheel, in_wheel, compiled),
+    ):
+        found = {name for name in found if not name.partition("/")[0].endswith("-info")}
+        if found != wanted:
+            missing, extra = sorted(wanted - found), sorted(found - wanted)
+            raise Failure(f"{path.name} lacks {missing}, and should not hold {extra}")
+        print(f"ok    {path.name}: {len(found)} files, {path.stat().st_size // 1000} kB")
+
+
+def check_install(python: str, way: str, archive: Path, work: Path, uv: str | None) -> None:
+    """Install one way, then train, predict and write a report with the installed command."""
+    # Installers remember what they built by its source's path, so each case has its own copy.
+    here = Path(tempfile.mkdtemp(dir=work))
+    if way == "git":
+        run("git", "clone", "--quiet", "--bare", ROOT, "qlstm-jax.git", cwd=here)
+        requirement = f"git+{(here / 'qlstm-jax.git').as_uri()}"
+    else:
+        requirement = shutil.copy(archive, here)
+    bare = {"PATH": str(here), "CC": "cc", "CXX": "c++"} if way == "no-compiler" else {}
+    run(*new_environment(python, work / "env", uv), requirement, cwd=here, **bare)
+
+    # Every environment has the same path, so that the dependencies are byte-compiled only once.
+    caches = {"PYTHONPYCACHEPREFIX": str(work / "bytecode"), "XDG_CACHE_HOME": str(here / "cache")}
+
+    def qlstm(*words: str) -> str:
+        return run(work / "env/bin/qlstm", *words, cwd=here, **caches)
+
+    summary = json.loads(qlstm("train", "forecast", "sine", "--epochs=2", "--out=run", "--json"))
+    if summary["engine"] != ENGINES[way]:
+        raise Failure(f"it trained on {summary['engine']}: {summary['engine_reason']}")
+    qlstm("report", "run")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("pythons", nargs="+", help="interpreters; the first builds the wheel")
+    parser.add_argument("--ways", nargs="+", choices=ENGINES, default=list(ENGINES))
+    parser.add_argument("--pip", action="store_true", help="install with pip even if uv is there")
+    options = parser.parse_args()
+    if missing := [name for name in options.pythons if not shutil.which(name)]:
+        parser.error(f"there is no interpreter {missing[0]}")
+    pythons = [str(Path(shutil.which(name)).absolute()) for name in options.pythons]
+    uv = None if options.pip else shutil.which("uv")
+    if run("git", "status", "--porcelain", cwd=ROOT):
+        print("This checks the last commit, not the changes that you have made since.")
+
+    failures = 0
+    with tempfile.TemporaryDirectory(prefix="qlstm-installs-") as temporary:
+        work = Path(temporary)
+        sdist, wheel = build(pythons[0], work, uv)
+        check_contents(sdist, wheel, work / "source")
+        for python in pythons:
+            version = run(python, "--version", cwd=work).strip()
+            for way in options.ways:
+                start = time.monotonic()
+                try:
+                    check_install(python, way, wheel if way == "wheel" else sdist, work, uv)
+                except Failure as failure:
+                    failures += 1
+                    print(f"FAIL  {version}, {way}: {failure}", flush=True)
+                else:
+                    took = f"{time.monotonic() - start:.0f} s"
+                    print(f"ok    {version}, {way}: trained on {ENGINES[way]} ({took})", flush=True)
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except Failure as failure:
+        sys.exit(f"FAIL  {failure}")
