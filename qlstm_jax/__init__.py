@@ -4,6 +4,7 @@ The public names load on first use, because JAX and PennyLane take seconds to im
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from qlstm_jax.messages import InputError
@@ -13,10 +14,11 @@ if TYPE_CHECKING:
     from qlstm_jax import circuits
     from qlstm_jax.circuits import Circuit, Noise
     from qlstm_jax.engines import choose_engine
+    from qlstm_jax.keywords import train
     from qlstm_jax.nn.cells import ChenCell, QGRUCell, QLSTMCell
     from qlstm_jax.nn.quantum import QuantumLayer
     from qlstm_jax.nn.recurrent import QGRU, QLSTM, ChenQLSTM
-    from qlstm_jax.run import Run, compare, load, train
+    from qlstm_jax.run import Run, compare, load
 
 _HOMES = {
     "ChenCell": "nn.cells",
@@ -66,3 +68,7 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+if "IPython" in sys.modules:
+    importlib.import_module("qlstm_jax.completion").register()
