@@ -1,7 +1,11 @@
-"""What a circuit is, and the five presets."""
+"""What a circuit is, and the five presets. Only the presets are public under this name."""
 
-from qlstm_jax.circuits.circuit import Circuit
-from qlstm_jax.circuits.noise import Noise
+from qlstm_jax.circuits.circuit import Circuit as Circuit
+from qlstm_jax.circuits.noise import Noise as Noise
 from qlstm_jax.circuits.presets import basic, chain, chen, reupload, strong
 
-__all__ = ["Circuit", "Noise", "basic", "chain", "chen", "reupload", "strong"]
+__all__ = ["basic", "chain", "chen", "reupload", "strong"]
+
+
+def __dir__() -> list[str]:
+    return __all__

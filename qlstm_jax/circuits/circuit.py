@@ -2,12 +2,11 @@
 
 import contextlib
 import copy
-import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import KW_ONLY, dataclass
-from numbers import Integral
+from dataclasses import KW_ONLY, dataclass, field, replace
+from numbers import Integral, Number, Real
 from typing import Any
 
 import jax
@@ -22,7 +21,8 @@ from pennylane.tape import QuantumScript
 from qlstm_jax.circuits.noise import Noise, add_noise
 from qlstm_jax.messages import InputError
 
-PRESET = "preset"
+_PRESET = "preset"
+_LAYERED = ("pennylane.templates.layers", "pennylane.templates.embeddings")
 _FORGETFUL = (
     "does not apply all its gates on every call; take jax.jit and any cache off the function "
     "and its parts, and make each qml.expval inside it"
@@ -60,7 +60,7 @@ class Circuit:
     _: KW_ONLY
     weight_range: tuple[float, float] = (0.0, 2 * math.pi)
     noise: Noise | None = None
-    _origin: object = dataclasses.field(default_factory=object, repr=False)
+    _origin: object = field(default_factory=object, init=False, repr=False)
     """Sets this circuit apart in every cache: one function may read other globals next time."""
 
     def __post_init__(self) -> None:
@@ -77,9 +77,24 @@ class Circuit:
             )
         n_inputs = self.n_qubits if self.n_inputs is None else self.n_inputs
         require_positive(n_qubits=self.n_qubits, n_inputs=n_inputs)
-        object.__setattr__(self, "n_inputs", n_inputs)
-        object.__setattr__(self, "weight_shape", shape)
-        object.__setattr__(self, "weight_range", tuple(self.weight_range))
+        span = tuple(self.weight_range) if isinstance(self.weight_range, Iterable) else ()
+        if not (len(span) == 2 and all(map(_is_finite, span)) and span[0] <= span[1]):
+            raise InputError(
+                f"weight_range={self.weight_range!r}: give the lowest and the highest weight, "
+                "as (0, 0.1)"
+            )
+        if not isinstance(self.noise, Noise | None):
+            raise InputError(
+                f"noise={self.noise!r}: give a qj.Noise, as qj.Noise(depolarizing=0.01)"
+            )
+        # Python's own numbers, because a run records them as JSON.
+        vars(self).update(
+            n_qubits=int(self.n_qubits),
+            n_inputs=int(n_inputs),
+            weight_shape=tuple(map(int, shape)),
+            weight_range=tuple(map(float, span)),
+            noise=None if self.noise == Noise() else self.noise,
+        )
 
     def _key(self) -> tuple[Any, ...]:
         sizes = self.n_qubits, self.weight_shape, self.n_inputs
@@ -92,23 +107,36 @@ class Circuit:
         return hash(self._key())
 
     @property
-    def is_preset(self) -> bool:
-        """Whether this is one of the built-in circuits."""
-        return self._origin == PRESET
-
-    @property
     def name(self) -> str:
         """The function's name."""
         return getattr(self.fn, "__name__", type(self.fn).__name__).lstrip("_")
 
-    @functools.cached_property
+    @property
     def n_outputs(self) -> int:
         """How many expectation values the function returns."""
         return len(outline(self).measurements)
 
     def with_noise(self, noise: Noise | None) -> "Circuit":
         """The same circuit under ``noise``. The fast engines run it at no extra cost a token."""
-        return dataclasses.replace(self, noise=None if noise == Noise() else noise)
+        return _of_origin(replace(self, noise=noise), self._origin)
+
+
+def preset(*arguments: Any, **options: Any) -> Circuit:
+    """A built-in circuit. It equals any other of its sizes, and its function needs no checks."""
+    return _of_origin(Circuit(*arguments, **options), _PRESET)
+
+
+def _is_preset(circuit: Circuit) -> bool:
+    return circuit._origin == _PRESET
+
+
+def _of_origin(circuit: Circuit, origin: object) -> Circuit:
+    vars(circuit).update(_origin=origin)
+    return circuit
+
+
+def _is_finite(value: Any) -> bool:
+    return isinstance(value, Real) and math.isfinite(value)
 
 
 def require_positive(**sizes: Any) -> None:
@@ -120,7 +148,7 @@ def require_positive(**sizes: Any) -> None:
 
 def record(circuit: Circuit, inputs: Any, weights: Any) -> QuantumScript:
     """The circuit's gates for one sample, with templates opened up and noise put in."""
-    if circuit.is_preset or not any(isinstance(a, jax.core.Tracer) for a in (inputs, weights)):
+    if _is_preset(circuit) or not any(isinstance(a, jax.core.Tracer) for a in (inputs, weights)):
         return _record(circuit, inputs, weights)
     tapes = []
 
@@ -198,9 +226,19 @@ def _open_templates(operations: Iterable[Operator], noisy: bool) -> Iterator[Ope
             and op.has_decomposition
             and not isinstance(op, StatePrepBase | qml.ops.Conditional)
         ):
-            yield from _open_templates(op.decomposition(), noisy)
+            yield from _open_templates(_quick_to_open(op).decomposition(), noisy)
         else:
             yield op
+
+
+def _quick_to_open(op: Operator) -> Operator:
+    """A template indexes its parameters once a gate, which NumPy does far faster than eager JAX."""
+    traced = any(isinstance(p, jax.core.Tracer) for p in jax.tree.leaves(op.data))
+    if traced or not type(op).__module__.startswith(_LAYERED):
+        return op
+    op = copy.copy(op)
+    op.data = tuple(np.asarray(p) if isinstance(p, jax.Array) else p for p in op.data)
+    return op
 
 
 def example_arguments(circuit: Circuit) -> tuple[jax.ShapeDtypeStruct, jax.ShapeDtypeStruct]:
@@ -215,10 +253,16 @@ def stand_in(circuit: Circuit, weights: Any) -> Any:
     return jnp.ones(circuit.n_inputs, weights.dtype)
 
 
+def known_arguments(circuit: Circuit, inputs: Any, weights: Any) -> tuple[Any, Any]:
+    """Arrays to call the function with. A preset needs none of JAX's, whose every use compiles."""
+    xp = np if _is_preset(circuit) else jnp
+    return xp.asarray(inputs, float), xp.asarray(weights, float)
+
+
 def record_known(circuit: Circuit, inputs: Any, weights: Any) -> QuantumScript:
     """The circuit's tape at known values, with its parameters as NumPy's 64-bit numbers."""
     with jax.enable_x64(True), jax.core.eval_context():
-        tape = record(circuit, jnp.asarray(inputs, float), jnp.asarray(weights, float))
+        tape = record(circuit, *known_arguments(circuit, inputs, weights))
         return qml.transforms.convert_to_numpy_parameters(tape)[0][0]
 
 
@@ -250,13 +294,14 @@ def outline(circuit: Circuit) -> QuantumScript:
                 f"circuit {circuit.name} gives a gate an array of angles; it takes one sample, so "
                 "give each gate one number, as in qml.RY(inputs[0], wires=0)"
             )
-        if not circuit.is_preset:
+        if not _is_preset(circuit):
             # JAX would read an index past the end as the last element, silently.
             checked = checkify.checkify(
                 functools.partial(parameters, circuit), checkify.index_checks
             )
             with jax.core.eval_context():
                 jax.jit(checked)(*trial_point(circuit))[0].throw()
+            _first_gates(circuit)
     return tapes[0]
 
 
@@ -267,7 +312,7 @@ def check_unchanged(circuit: Circuit) -> None:
     brings out the checks that PennyLane skips while JAX traces, such as that of a state's norm.
     """
     outline(circuit)
-    if not circuit.is_preset and _gates(circuit) != _first_gates(circuit):
+    if not _is_preset(circuit) and _gates(circuit) != _first_gates(circuit):
         raise InputError(
             f"circuit {circuit.name} applies other gates than when it was first used; after "
             "changing anything that the function reads, make a new qj.Circuit"
@@ -278,14 +323,20 @@ def _gates(circuit: Circuit) -> list[Any]:
     with _explained(circuit):
         tape = record_known(circuit, *trial_point(circuit))
     values = [np.asarray(p).tobytes() for p in _parameters(tape)]
-    return [*((op.name, op.wires) for op in (*tape.operations, *_observables(tape))), *values]
+    return [_structure([*tape.operations, *(m.obs for m in tape.measurements)]), values]
 
 
 _first_gates = functools.lru_cache(maxsize=256)(_gates)
 
 
-def _observables(tape: QuantumScript) -> list[Operator]:
-    return [m.obs for m in tape.measurements if m.obs is not None]
+def _structure(part: Any) -> Any:
+    """All but the parameters: names, wires, operands, and options such as a Pauli word."""
+    if isinstance(part, Operator):
+        options = [value for name, value in part.hyperparameters.items() if name != "meas_uid"]
+        return part.name, part.wires, _structure([*getattr(part, "operands", ()), *options])
+    if isinstance(part, list | tuple):
+        return list(map(_structure, part))
+    return part if isinstance(part, str | Number) else None
 
 
 @contextlib.contextmanager

@@ -17,7 +17,15 @@ from jaxtyping import Array, Float
 from pennylane.operation import Operator
 from pennylane.tape import QuantumScript
 
-from qlstm_jax.circuits.circuit import Circuit, outline, record, record_known, stand_in, trial_point
+from qlstm_jax.circuits.circuit import (
+    Circuit,
+    known_arguments,
+    outline,
+    record,
+    record_known,
+    stand_in,
+    trial_point,
+)
 from qlstm_jax.circuits.dependence import Form, parameter_forms
 from qlstm_jax.circuits.simulation import evaluate_eagerly, state_size
 
@@ -260,7 +268,7 @@ def _confirmed(circuit: Circuit, basis: Basis) -> Basis | str:
             probes, matrix = basis.probes(axis)
             points = np.repeat(here[None], len(probes), axis=0)
             points[:, axis] = probes
-            tapes = (basis.probed(circuit, jnp.asarray(p), jnp.asarray(weights)) for p in points)
+            tapes = (basis.probed(circuit, *known_arguments(circuit, p, weights)) for p in points)
             values = [evaluate_eagerly(tape) for tape in tapes]
             if not np.allclose(np.linalg.solve(matrix, feature) @ values, expected, 1e-9, 1e-9):
                 return "its QNode does not agree with the polynomial that its gates suggest"

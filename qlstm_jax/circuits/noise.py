@@ -1,6 +1,8 @@
 """The noise model: which channels act, and where."""
 
 from dataclasses import dataclass
+from numbers import Real
+from typing import Any
 
 import pennylane as qml
 from pennylane.operation import Operator
@@ -32,8 +34,9 @@ class Noise:
 
     def __post_init__(self) -> None:
         for name, most in (("depolarizing", 1), ("amplitude_damping", 1), ("readout_error", 0.5)):
-            if not 0 <= (value := getattr(self, name)) <= most:
-                raise InputError(f"{name}={value}: give a probability from 0 to {most}")
+            value: Any = getattr(self, name)
+            if not (isinstance(value, Real) and 0 <= float(value) <= most):
+                raise InputError(f"{name}={value!r}: give a probability from 0 to {most}")
 
 
 def add_noise(tape: QuantumScript, noise: Noise) -> QuantumScript:

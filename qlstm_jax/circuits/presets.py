@@ -1,14 +1,11 @@
 """The built-in circuits. Each takes one input a qubit and measures ⟨Z⟩ on every wire."""
 
-import functools
 import math
 from typing import Any
 
 import pennylane as qml
 
-from qlstm_jax.circuits.circuit import PRESET, Circuit, require_positive
-
-_preset = functools.partial(Circuit, _origin=PRESET)
+from qlstm_jax.circuits.circuit import Circuit, preset, require_positive
 
 
 def chain(n_qubits: int = 2, n_layers: int = 1) -> Circuit:
@@ -21,7 +18,7 @@ def chain(n_qubits: int = 2, n_layers: int = 1) -> Circuit:
     (2, 3)
     """
     shape = _shape(n_qubits, n_layers)
-    return _preset(_chain, n_qubits, shape, weight_range=(math.pi / 2 - 0.3, math.pi / 2 + 0.3))
+    return preset(_chain, n_qubits, shape, weight_range=(math.pi / 2 - 0.3, math.pi / 2 + 0.3))
 
 
 def basic(n_qubits: int = 2, n_layers: int = 1) -> Circuit:
@@ -30,7 +27,7 @@ def basic(n_qubits: int = 2, n_layers: int = 1) -> Circuit:
     >>> basic(n_qubits=3, n_layers=2).weight_shape
     (2, 3)
     """
-    return _preset(_basic, n_qubits, _shape(n_qubits, n_layers))
+    return preset(_basic, n_qubits, _shape(n_qubits, n_layers))
 
 
 def strong(n_qubits: int = 2, n_layers: int = 1) -> Circuit:
@@ -39,7 +36,7 @@ def strong(n_qubits: int = 2, n_layers: int = 1) -> Circuit:
     >>> strong(n_qubits=3, n_layers=2).weight_shape
     (2, 3, 3)
     """
-    return _preset(_strong, n_qubits, (*_shape(n_qubits, n_layers), 3))
+    return preset(_strong, n_qubits, (*_shape(n_qubits, n_layers), 3))
 
 
 def chen(n_qubits: int = 2, n_layers: int = 1) -> Circuit:
@@ -51,7 +48,7 @@ def chen(n_qubits: int = 2, n_layers: int = 1) -> Circuit:
     >>> chen(n_qubits=4, n_layers=2).weight_shape
     (2, 4, 3)
     """
-    return _preset(_chen, n_qubits, (*_shape(n_qubits, n_layers), 3))
+    return preset(_chen, n_qubits, (*_shape(n_qubits, n_layers), 3))
 
 
 def reupload(n_qubits: int = 2, n_layers: int = 1) -> Circuit:
@@ -62,7 +59,7 @@ def reupload(n_qubits: int = 2, n_layers: int = 1) -> Circuit:
     >>> reupload(n_qubits=3, n_layers=2).weight_shape
     (2, 3, 3)
     """
-    return _preset(_reupload, n_qubits, (*_shape(n_qubits, n_layers), 3))
+    return preset(_reupload, n_qubits, (*_shape(n_qubits, n_layers), 3))
 
 
 def _shape(n_qubits: int, n_layers: int) -> tuple[int, int]:

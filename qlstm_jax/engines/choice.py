@@ -8,14 +8,16 @@ import jax
 import jax.numpy as jnp
 
 from qlstm_jax.circuits import Circuit
-from qlstm_jax.circuits.circuit import check_unchanged
+from qlstm_jax.circuits.circuit import check_unchanged, require_positive
 from qlstm_jax.circuits.encoding import Fourier
 from qlstm_jax.engines import kernel, polynomial, qnode, unitary
 from qlstm_jax.engines.base import Engine
 from qlstm_jax.messages import InputError, suggest
 
+# In the order that `auto` tries them. The kernel replaces a layer's whole time loop, so it is no
+# `Engine` of its own: it takes the coefficients that `polynomial` prepares.
 ENGINES: dict[str, Engine] = {
-    "cpu_kernel": polynomial,  # the same coefficients; `nn.loop` hands them to the kernel
+    "cpu_kernel": polynomial,
     "polynomial": polynomial,
     "unitary": unitary,
     "qnode": qnode,
@@ -52,18 +54,30 @@ class Work(NamedTuple):
 
 
 def choose_engine(
-    circuit: Circuit, engine: str = "auto", *, batch: int = 64, steps: int = 64, dtype: Any = float
+    circuit: Circuit, engine: str = "auto", *, batch: int = 64, steps: int = 64, dtype: Any = None
 ) -> Choice:
     """The engine that a `QLSTM` would run this circuit on, on the default device, and why.
 
-    ``auto`` is the fastest exact engine for ``batch`` sequences of ``steps`` steps. A named engine
-    that cannot be exact, or work that cannot fit in memory, raises `InputError`.
+    ``auto`` is the fastest exact engine for ``batch`` sequences of ``steps`` steps, in ``dtype``:
+    float32, float64, or by default JAX's present float type. A named engine that cannot be exact,
+    or work that cannot fit in memory, raises `InputError`. The result has a ``name`` and a
+    ``reason``.
 
     >>> import qlstm_jax as qj
     >>> qj.choose_engine(qj.circuits.strong(n_qubits=8)).name
     'unitary'
     """
-    return choose(circuit, engine, Work(batch, steps, jnp.result_type(dtype)))
+    if not isinstance(circuit, Circuit):
+        raise InputError(
+            f"the circuit is a {type(circuit).__name__}; pass a qj.Circuit, such as "
+            "qj.circuits.chain(2)"
+        )
+    require_positive(batch=batch, steps=steps)
+    dtype = jnp.result_type(float) if dtype is None else dtype
+    if dtype not in ("float32", "float64", jnp.float32, jnp.float64):
+        raise InputError(f"dtype={dtype!r}: give float32 or float64")
+    with jax.enable_x64(jnp.dtype(dtype) == jnp.float64):
+        return choose(circuit, engine, Work(batch, steps, jnp.dtype(dtype)))
 
 
 def choose(circuit: Circuit, engine: str, work: Work) -> Choice:
@@ -99,7 +113,7 @@ def _refuse(engine: str, reason: str | None) -> None:
 def _fastest(circuit: Circuit, work: Work) -> Choice:
     passed_over: dict[str, list[str]] = {}
     for name in ENGINES:
-        reason = _objection(circuit, name, work) or _drawback(circuit, name, work)
+        reason = _reason_to_pass(circuit, name, work)
         if reason is None:
             break
         passed_over.setdefault(reason, []).append(name)
@@ -113,6 +127,10 @@ def _fastest(circuit: Circuit, work: Work) -> Choice:
             merit += f"; {kernel.instruction_set()} instructions"
     others = [f"not {' or '.join(names)}, as {why}" for why, names in passed_over.items()]
     return Choice(name, "; ".join([merit, *others]))
+
+
+def _reason_to_pass(circuit: Circuit, name: str, work: Work) -> str | None:
+    return _objection(circuit, name, work) or _drawback(circuit, name, work)
 
 
 def _objection(circuit: Circuit, name: str, work: Work) -> str | None:
@@ -163,7 +181,7 @@ def _drawback(circuit: Circuit, name: str, work: Work) -> str | None:
         terms = polynomial.terms(circuit)
         if samples < _SAMPLES_PER_PROBE * terms:
             return f"{terms:,} probes do not pay for {samples:,} samples"
-        if terms > _MOST_TERMS[name] and not _objection(circuit, "unitary", work):
+        if terms > _MOST_TERMS[name] and not _reason_to_pass(circuit, "unitary", work):
             return f"{terms:,} terms cost more than the circuit's matrix"
     shortfall = _memory_shortfall(circuit, name, work)
     return shortfall and f"it {shortfall}"
@@ -178,11 +196,8 @@ def default_device() -> Any:
 def _memory_shortfall(circuit: Circuit, name: str, work: Work) -> str | None:
     # The simulator's precision follows JAX's setting, whatever the arrays' type.
     width = jnp.result_type(float).itemsize
-    needed, there = (
-        width * ENGINES[name].footprint(circuit, work.copies, work.batch),
-        device_memory(),
-    )
-    if needed <= there:
+    needed = width * ENGINES[name].footprint(circuit, work.copies, work.batch)
+    if needed <= (there := device_memory()):
         return None
     return f"would need about {needed / 1e9:,.0f} GB of memory, and there are {there / 1e9:,.0f} GB"
 

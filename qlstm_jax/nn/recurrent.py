@@ -11,6 +11,7 @@ from flax.nnx.nn.recurrent import flip_sequences
 from jaxtyping import Array, Float, Int
 
 from qlstm_jax.circuits import Circuit
+from qlstm_jax.circuits.circuit import require_positive
 from qlstm_jax.engines import Choice
 from qlstm_jax.messages import InputError
 from qlstm_jax.nn.cells import Cell, ChenCell, QGRUCell, QLSTMCell
@@ -20,7 +21,7 @@ from qlstm_jax.nn.quantum import as_features
 
 
 class _Layer(nnx.Module):
-    cell_type: ClassVar[Any]
+    _cell_type: ClassVar[Any]
 
     def __init__(
         self,
@@ -36,12 +37,13 @@ class _Layer(nnx.Module):
         unroll: int | None = None,
         rngs: nnx.Rngs,
     ) -> None:
-        self.cell: Cell = self.cell_type(in_features, hidden_features, circuit, engine, rngs=rngs)
+        self.cell: Cell = self._cell_type(in_features, hidden_features, circuit, engine, rngs=rngs)
         self.time_major, self.return_carry = time_major, return_carry
         self.reverse, self.keep_order, self.unroll = reverse, keep_order, unroll
 
     def explain(self, batch: int, steps: int) -> Choice:
         """The engine that runs ``batch`` sequences of ``steps`` steps, and why."""
+        require_positive(batch=batch, steps=steps)
         dtype = jax.tree.leaves(self.cell.initialize_carry((1,)))[0].dtype
         return self.cell.choose(batch, steps, dtype)
 
@@ -57,7 +59,10 @@ class _Layer(nnx.Module):
         keep_order: bool | None = None,
         rngs: Any = None,
     ) -> Any:
-        """The outputs, or with ``return_carry``, ``(carry, outputs)``, as from ``nnx.RNN``."""
+        """The outputs, or with ``return_carry``, ``(carry, outputs)``, as from ``nnx.RNN``.
+
+        ``rngs`` is there for ``nnx.Bidirectional``, which passes it; nothing here is random.
+        """
         return_carry = self.return_carry if return_carry is None else return_carry
         time_major = self.time_major if time_major is None else time_major
         reverse = self.reverse if reverse is None else reverse
@@ -133,7 +138,7 @@ class QLSTM(_Layer):
     ((2, 10, 8), False)
     """
 
-    cell_type = QLSTMCell
+    _cell_type = QLSTMCell
 
 
 class QGRU(_Layer):
@@ -145,7 +150,7 @@ class QGRU(_Layer):
     'polynomial'
     """
 
-    cell_type = QGRUCell
+    _cell_type = QGRUCell
 
 
 class ChenQLSTM(_Layer):
@@ -157,4 +162,4 @@ class ChenQLSTM(_Layer):
     4
     """
 
-    cell_type = ChenCell
+    _cell_type = ChenCell

@@ -1,6 +1,7 @@
 """Circuits: the presets' gates, bad functions, files and fingerprints."""
 
 import json
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +11,11 @@ import pytest
 from flax import nnx
 
 import qlstm_jax as qj
-from qlstm_jax.circuits.circuit import outline, record
+from qlstm_jax.circuits.circuit import check_unchanged, outline, record
 from qlstm_jax.circuits.identity import check_same, fingerprint
 from qlstm_jax.circuits.simulation import evaluate_eagerly
 from qlstm_jax.circuits.source import from_file
+from qlstm_jax.settings import CIRCUITS
 
 
 def z():
@@ -67,6 +69,40 @@ def test_bad_sizes_and_a_qnode_are_refused():
         qj.Circuit(z, 2, (1.5,))
     with pytest.raises(qj.InputError, match=r"pass its \.func"):
         qj.Circuit(qml.QNode(z, qml.device("default.qubit")), 2, (1,))
+    for span in (1.0, (1, 0), (0, np.inf), (0, 1, 2)):
+        with pytest.raises(qj.InputError, match="weight_range"):
+            qj.Circuit(z, 2, (1,), weight_range=span)
+    with pytest.raises(qj.InputError, match=r"give a qj\.Noise"):
+        qj.circuits.chain(2).with_noise(0.1)
+    with pytest.raises(qj.InputError, match="give a probability"):
+        qj.Noise(depolarizing="0.1")
+
+
+def test_the_public_names_are_these():
+    def public(thing):
+        return {name for name in dir(thing) if not name.startswith("_")}
+
+    assert public(qj.circuits) == set(CIRCUITS)
+    assert public(qj.Noise()) == {"depolarizing", "amplitude_damping", "readout_error"}
+    assert public(qj.circuits.chain()) == {
+        *("fn", "n_qubits", "weight_shape", "n_inputs", "weight_range", "noise"),
+        *("name", "n_outputs", "with_noise"),
+    }
+
+
+def test_noise_comes_off_again_and_another_function_is_no_preset():
+    for circuit in (qj.circuits.chain(2), qj.Circuit(z, 2, (1,))):
+        noisy = circuit.with_noise(qj.Noise(depolarizing=0.1))
+        assert noisy != circuit == noisy.with_noise(None) == noisy.with_noise(qj.Noise())
+    altered = replace(qj.circuits.chain(2), fn=lambda x, w: qml.RX(w[0, 2], 0) and z())
+    with pytest.raises(qj.InputError, match="out of bounds"):
+        qj.choose_engine(altered)
+
+
+def test_sizes_from_numpy_can_be_recorded():
+    two, span = np.int64(2), np.array([0, 1], np.float32)
+    circuit = qj.Circuit(lambda x, w: qml.RX(x[0], 0) and z(), two, (two,), weight_range=span)
+    assert json.loads(json.dumps(fingerprint(circuit)))["weight_shape"] == [2]
 
 
 def test_from_a_file(tmp_path):
@@ -106,6 +142,28 @@ def test_a_function_that_reads_a_changing_variable():
         np.testing.assert_allclose(layer(jnp.array([2.0])), np.cos(2 * scale), atol=1e-6)
     with pytest.raises(qj.InputError, match="make a new"):
         qj.QuantumLayer(circuits[0], rngs=nnx.Rngs(0))
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x, n: qml.RX(x[0], 0) and [qml.expval([qml.X, qml.Y][n](0) @ qml.Z(1))],
+        lambda x, n: qml.PauliRot(x[0], ["XY", "YY"][n], [0, 1]) and z(),
+        lambda x, n: qml.ctrl(qml.IsingXX(x[0], [0, 1]), 2, control_values=[n]) and z(),
+        lambda x, n: qml.AngleEmbedding(x, [0, 1, 2], rotation="XY"[n]) and z(),
+        lambda x, n: qml.BasicEntanglerLayers(x[None] + n, [0, 1, 2]) and z(),
+        lambda x, n: qml.RX(x[0], 0) and [qml.expval(qml.Z(wire)) for wire in range(n + 1)],
+    ],
+)
+def test_any_change_since_the_first_use_is_noticed(fn):
+    version = 0
+    circuit = qj.Circuit(lambda x, w: fn(x, version), 3, (1,))
+    assert circuit.n_outputs == 1
+    version = 1
+    with pytest.raises(qj.InputError, match="make a new"):
+        qj.choose_engine(circuit)
+    version = 0
+    check_unchanged(circuit)
 
 
 def test_a_channel_with_a_weight_has_a_fingerprint():

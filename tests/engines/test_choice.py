@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pennylane as qml
 import pytest
 from flax import nnx
 
@@ -10,6 +11,11 @@ import qlstm_jax as qj
 from qlstm_jax.engines import kernel
 
 CHAIN = qj.circuits.chain(2)
+
+
+def few_inputs(x, w):
+    qml.AngleEmbedding(x, range(len(x)))
+    return [qml.expval(qml.Z(0))]
 
 
 @pytest.mark.parametrize("preset", ["chain", "basic", "strong", "chen", "reupload"])
@@ -21,14 +27,15 @@ def test_every_preset_reaches_the_kernel_at_four_qubits(preset):
     ("circuit", "work", "name", "reason"),
     [
         (CHAIN, {"dtype": "float64"}, "polynomial", "float32, not float64"),
+        (CHAIN, {"dtype": np.float64}, "polynomial", "float32, not float64"),
+        (qj.Circuit(few_inputs, 11, (1,), 6), {"dtype": "float64"}, "polynomial", "729 terms"),
         (CHAIN, {"batch": 1, "steps": 2}, "qnode", "probes do not pay for 2 samples"),
         (qj.circuits.strong(8), {}, "unitary", "6,561 probes"),
         (qj.circuits.strong(12), {}, "qnode", "dense matrices"),
     ],
 )
 def test_auto_says_why(circuit, work, name, reason):
-    with jax.enable_x64("dtype" in work):
-        choice = qj.choose_engine(circuit, **work)
+    choice = qj.choose_engine(circuit, **work)
     assert choice.name == name
     assert reason in choice.reason
 
@@ -45,6 +52,19 @@ def test_auto_says_why(circuit, work, name, reason):
 def test_refusals(circuit, engine, message):
     with pytest.raises(qj.InputError, match=message):
         qj.choose_engine(circuit, engine)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"circuit": "chain"}, r"is a str; pass a qj\.Circuit"),
+        ({"batch": -1}, "batch=-1"),
+        ({"dtype": "float16"}, "give float32 or float64"),
+    ],
+)
+def test_bad_arguments(given, message):
+    with pytest.raises(qj.InputError, match=message):
+        qj.choose_engine(**{"circuit": CHAIN} | given)
 
 
 def test_the_kernel_refuses_float64_and_other_cells():
