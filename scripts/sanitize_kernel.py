@@ -17,7 +17,7 @@ import jax
 import numpy as np
 
 from qlstm_jax.engines import kernel
-from qlstm_jax.engines.kernel.pooling import attend
+from qlstm_jax.engines.kernel.attention import Gate, attend
 
 
 def one_case(rng: np.random.Generator) -> None:
@@ -39,11 +39,12 @@ def one_case(rng: np.random.Generator) -> None:
     def run(drive: jax.Array, carry: tuple, weights: kernel.Weights) -> tuple:
         return kernel.recur(drive, starts, lengths, carry, weights, codes=codes, reverse=reverse)
 
-    def pool(states: jax.Array, to_angles: jax.Array) -> jax.Array:
-        return attend(lambda _, angles: angles[:, 0], None, states, (starts, lengths), to_angles)
+    def pool(states: jax.Array, gate: Gate) -> jax.Array:
+        return attend(states, starts, lengths, gate, codes=codes)
 
     results, pull = jax.vjp(run, drive, carry, weights)
-    pooled, pull_pooled = jax.vjp(pool, results[1], normal(outputs, hidden))
+    gate = Gate(normal(len(codes), hidden), normal(len(codes)), normal(terms))
+    pooled, pull_pooled = jax.vjp(pool, results[1], gate)
     jax.block_until_ready([run(drive, carry, weights), pull(results), pull_pooled(pooled)])
 
 

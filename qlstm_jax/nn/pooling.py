@@ -1,17 +1,16 @@
 """Ways to turn a sequence's states into one vector. An empty sequence gives zeros."""
 
-from typing import Any
+import functools
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from qlstm_jax.engines.choice import Work, kernel_objection
-from qlstm_jax.engines.kernel.pooling import attend
+from qlstm_jax.engines.kernel import attention
 from qlstm_jax.nn.cells import linear, to_angles
 from qlstm_jax.nn.layout import Layout
-from qlstm_jax.nn.quantum import Bank
+from qlstm_jax.nn.quantum import Bank, KernelForm
 
 States = Float[Array, "rows time width"]
 Pooled = Float[Array, "batch width"]
@@ -53,33 +52,32 @@ class AttentionGate(nnx.Module):
         self.circuits = circuits
         self.score = linear(circuits.circuit.n_outputs, 1, rngs, use_bias=False)
 
-    def _alpha(self, angles: Array, layout: Layout) -> Float[Array, "rows time"]:
-        scores = self.score(self.circuits.run(angles[None]))
-        return layout.softmax(scores.reshape(layout.owners.shape))
-
     def weigh(self, states: States, layout: Layout) -> Float[Array, "rows time"]:
         """Each token's α."""
-        return self._alpha(_angles(self.angles, states), layout)
+        scores = self.score(self.circuits.run(_angles(self.angles, states)[None]))
+        return layout.softmax(scores.reshape(layout.owners.shape))
 
     def __call__(self, states: States, layout: Layout) -> Pooled:
         def plain() -> Pooled:
             return layout.total(self.weigh(states, layout)[..., None] * states)
 
-        wanted = self.circuits.request.engine in ("auto", "cpu_kernel")
-        if not wanted or kernel_objection(Work(1, 1, states.dtype), 1, 1, 1):
+        choice = self.circuits.choose(layout.owners.size, 1, states.dtype, None)
+        if choice.name != "cpu_kernel":
             return plain()
-        return jax.lax.platform_dependent(cpu=lambda: self._fused(states, layout), default=plain)
+        form = self.circuits.kernel_form(self.circuits.bind(choice, states.dtype))
+        fused = functools.partial(self._fused, form, states, layout)
+        return jax.lax.platform_dependent(cpu=fused, default=plain)
 
-    def _fused(self, states: States, layout: Layout) -> Pooled:
-        graph, state = nnx.split(self)
-
-        def weigh(given: tuple[nnx.State, Layout], products: Array) -> Array:
-            gate: Any = nnx.merge(graph, given[0])
-            return gate._alpha(products + gate.angles.bias[...], given[1]).reshape(-1)
-
-        spans = layout.starts.astype(jnp.int32), layout.lengths.astype(jnp.int32)
+    def _fused(self, form: KernelForm, states: States, layout: Layout) -> Pooled:
+        scales = jnp.array(form.scales, states.dtype)
+        assert self.angles.bias is not None
+        gate = attention.Gate(
+            (self.angles.kernel[...] * scales).T,
+            self.angles.bias[...] * scales,
+            self.score(form.coefficients[0])[:, 0],
+        )
         flat = states.reshape(-1, states.shape[-1])
-        return attend(weigh, (state, layout), flat, spans, self.angles.kernel[...].T)
+        return attention.attend(flat, layout.starts, layout.lengths, gate, codes=form.codes)
 
 
 class SelfAttention(nnx.Module):

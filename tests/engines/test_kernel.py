@@ -16,6 +16,7 @@ from reference import QUICKLY, assert_close
 import qlstm_jax as qj
 from qlstm_jax.circuits.encoding import _arctan_features, _waves
 from qlstm_jax.engines import kernel
+from qlstm_jax.engines.kernel.attention import Gate, attend
 from qlstm_jax.engines.polynomial import kron
 
 
@@ -110,6 +111,61 @@ def test_odd_sizes(size, instructions, monkeypatch):
     *sizes, reverse = size
     actual = run(kernel.recur, *problem(0, *sizes), codes=sizes[2], reverse=reverse)
     assert_close(actual, expected(size), "float32")
+
+
+def attention_twin(states, starts, lengths, gate, *, codes):
+    scores = gate.coefficients @ kron(
+        [*map(features, codes, gate.to_angles @ states.T + gate.bias[:, None])]
+    )
+    place = np.arange(len(states)) - starts[:, None]
+    return (
+        jax.nn.softmax(scores[None] + 0 * place, where=(place >= 0) & (place < lengths[:, None]))
+        @ states
+    )
+
+
+def gate_problem(batch, width, codes, level=0.0):
+    """Sequences that span several vectors, with gaps. `level` is added to every score."""
+    rng = np.random.default_rng(5)
+    lengths = rng.integers(0, 40, batch) * (np.arange(batch) != 1)
+    room = lengths + rng.integers(0, 3, batch)
+    terms = math.prod(len(features(code, jnp.ones(1))) for code in codes)
+    coefficients = rng.normal(size=terms) / math.sqrt(terms) + level * (np.arange(terms) == 0)
+    to_angles = rng.normal(size=(len(codes), width)) / math.sqrt(width)
+    gate = Gate(to_angles, rng.normal(size=len(codes)), coefficients)
+    return rng.normal(size=(room.sum(), width)), np.cumsum(room) - room, lengths, gate
+
+
+def attended(function, dtype, states, starts, lengths, gate, codes):
+    def both(*given):
+        pooled, pull = jax.vjp(lambda h, g: function(h, starts, lengths, g, codes=codes), *given)
+        return pooled, pull(jnp.cos(jnp.arange(pooled.size, dtype=dtype)).reshape(pooled.shape))
+
+    given = jax.tree.map(lambda a: a.astype(dtype), (states, gate))
+    return jax.device_get(jax.jit(both, compiler_options=QUICKLY)(*given))
+
+
+@pytest.mark.parametrize(
+    ("batch", "width", "codes", "level"),
+    [(1, 1, (1,), 0), (37, 33, (1, 1), 100), (9, 16, (2, kernel.ARCTAN, kernel.TANH), -100)],
+)
+def test_attention(batch, width, codes, level, monkeypatch):
+    given = gate_problem(batch, width, codes, level)
+    with jax.enable_x64(True):
+        wanted = attended(attention_twin, np.float64, *given, codes)
+    for instructions in kernel.instruction_sets():
+        monkeypatch.setenv("QLSTM_INSTRUCTIONS", instructions)
+        assert_close(attended(attend, np.float32, *given, codes), wanted, "float32")
+
+
+def test_attention_keeps_a_nan_in_its_sequence_and_leaves_the_callers_states_alone():
+    states, starts, lengths, gate = jax.tree.map(jnp.asarray, gate_problem(4, 3, (1,)))
+    states = states.at[starts[3] + 1, 0].set(np.nan)
+    before = np.array(states)
+    pooled, pull = jax.vjp(lambda h: attend(h, starts, lengths, gate, codes=(1,)), states)
+    assert np.isnan(pooled).any(axis=1).tolist() == [False, False, False, True]
+    assert np.isnan(pull(jnp.ones_like(pooled))[0]).any(axis=1).sum() == lengths[3]
+    np.testing.assert_array_equal(states, before)
 
 
 def test_the_same_inputs_give_the_same_bits():

@@ -20,7 +20,7 @@ from qlstm_jax.messages import InputError
 # The limits and feature codes of problem.h. A code d >= 0 is a Fourier series of degree d.
 MAX_INPUTS, MAX_OUTPUTS, MAX_TERMS = 8, 16, 4096
 ARCTAN, TANH = -1, -2
-_HANDLERS = [f"qlstm_{n}" for n in ("forward", "backward", "pool", "pull_weights", "pull_states")]
+_HANDLERS = [f"qlstm_{n}" for n in ("forward", "backward", "attend", "attend_back")]
 
 
 class Weights(NamedTuple):
@@ -105,15 +105,19 @@ def recur(
     return (c_last, h_last), h
 
 
-def _call(name: str, options: _Options, shapes: list[tuple[int, ...]], *operands: Any) -> Any:
+def call(
+    name: str, options: Any, shapes: list[tuple[int, ...]], *operands: Any, in_place: bool = False
+) -> Any:
+    """Run one of the library's handlers on the operands' leaves, for results of these shapes.
+
+    With ``in_place``, the first result may overwrite the first operand.
+    """
     attributes = options._asdict() | {"codes": np.array(options.codes, np.int32)}
-    return call(name, shapes, *operands, **attributes)
-
-
-def call(name: str, shapes: list[tuple[int, ...]], *operands: Any, **attributes: Any) -> Any:
-    """Run one of the library's handlers on the operands' leaves, for results of these shapes."""
     results = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes]
-    handler = jax.ffi.ffi_call(name, results, vmap_method="sequential")
+    aliases = {0: 0} if in_place else None
+    handler = jax.ffi.ffi_call(
+        name, results, vmap_method="sequential", input_output_aliases=aliases
+    )
 
     @jax.custom_jvp
     def once_differentiable(*arrays: Array) -> Any:
@@ -134,7 +138,7 @@ def _forward(
 ) -> Any:
     (tokens, width), state = drive.shape, carry[0].shape
     shapes = [(tokens, state[1]), state, state, (kept, state[1]), (kept, width)]
-    return _call("qlstm_forward", options, shapes, drive, spans, carry, weights)
+    return call("qlstm_forward", options, shapes, drive, spans, carry, weights)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -152,7 +156,7 @@ def _recur_and_keep(
 def _recur_back(options: _Options, kept: Any, cotangents: Any) -> Any:
     angles, _, carry, weights, _ = kept
     shapes = [array.shape for array in (angles, *carry, *weights)]
-    ddrive, dc, dh, *dweights = _call("qlstm_backward", options, shapes, kept, cotangents)
+    ddrive, dc, dh, *dweights = call("qlstm_backward", options, shapes, kept, cotangents)
     return ddrive, None, (dc, dh), Weights(*dweights)
 
 

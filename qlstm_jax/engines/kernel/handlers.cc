@@ -12,7 +12,6 @@
 #include <sys/mman.h>
 #endif
 
-#include "pooling.h"
 #include "targets.h"
 #include "xla/ffi/api/ffi.h"
 
@@ -41,30 +40,32 @@ auto* Data(const Buffer& buffer, const char* name, std::initializer_list<int64_t
   return buffer.typed_data();
 }
 
-Problem Describe(const Floats& per_token, const Ints& starts, const Ints& lengths, const Floats& c0,
-                 const Floats& h0, const Floats& recurrent, const Floats& coefficients,
-                 const Floats& readout, const Floats& bias, Codes codes, bool reverse) {
-  Require(per_token.dimensions().size() == 2, "the angles must have 2 axes");
-  Require(c0.dimensions().size() == 2, "c0 must have 2 axes");
-  Require(readout.dimensions().size() == 3, "readout must have 3 axes");
-  const int64_t outputs = readout.dimensions()[1];
+void Define(Circuits& p, Codes codes, int64_t outputs) {
   Require(codes.size() >= 1 && codes.size() <= kMaxInputs, "too many or too few inputs");
   Require(outputs >= 1 && outputs <= kMaxOutputs, "too many or too few outputs");
-
-  Problem p;
-  p.tokens = per_token.dimensions()[0];
-  p.batch = c0.dimensions()[0];
-  p.hidden = c0.dimensions()[1];
-  Require(p.hidden >= 1, "the hidden size must be at least 1");
   p.inputs = codes.size();
   p.outputs = outputs;
-  p.reverse = reverse;
   p.terms = 1;
   for (int i = 0; i < p.inputs; ++i) {
     Require(codes[i] >= kTanh, "unknown feature code");
     Require(p.terms * FeatureCount(codes[i]) <= kMaxTerms, "too many terms");
     p.terms *= FeatureCount(p.codes[i] = codes[i]);
   }
+}
+
+Problem Describe(const Floats& per_token, const Ints& starts, const Ints& lengths, const Floats& c0,
+                 const Floats& h0, const Floats& recurrent, const Floats& coefficients,
+                 const Floats& readout, const Floats& bias, Codes codes, bool reverse) {
+  Require(per_token.dimensions().size() == 2, "the angles must have 2 axes");
+  Require(c0.dimensions().size() == 2, "c0 must have 2 axes");
+  Require(readout.dimensions().size() == 3, "readout must have 3 axes");
+  Problem p;
+  Define(p, codes, readout.dimensions()[1]);
+  p.tokens = per_token.dimensions()[0];
+  p.batch = c0.dimensions()[0];
+  p.hidden = c0.dimensions()[1];
+  Require(p.hidden >= 1, "the hidden size must be at least 1");
+  p.reverse = reverse;
   p.starts = Data(starts, "starts", {p.batch});
   p.lengths = Data(lengths, "lengths", {p.batch});
   p.c0 = c0.typed_data();
@@ -148,6 +149,17 @@ void RunTasks(ffi::ThreadPool& pool, int64_t tasks, std::function<void(int64_t)>
   if (shared->out_of_memory) throw std::bad_alloc();
 }
 
+// Sums the tasks' shares in a fixed order.
+void AddUp(const std::vector<Gradients>& shares, std::vector<Out> results) {
+  for (size_t k = 0; k < results.size(); ++k) {
+    float* total = results[k]->typed_data();
+    std::fill_n(total, results[k]->element_count(), 0.0f);
+    for (const Gradients& share : shares) {
+      std::transform(share[k].begin(), share[k].end(), total, total, std::plus<>());
+    }
+  }
+}
+
 ffi::Error Report(const std::exception& error) {
   const bool memory = dynamic_cast<const std::bad_alloc*>(&error);
   return ffi::Error(memory ? ffi::ErrorCode::kResourceExhausted : ffi::ErrorCode::kInvalidArgument,
@@ -157,8 +169,8 @@ ffi::Error Report(const std::exception& error) {
 // `cells` and `angles` have no rows when no gradient will be asked for.
 ffi::Error Forward(ffi::ThreadPool pool, Floats drive, Ints starts, Ints lengths, Floats c0,
                    Floats h0, Floats recurrent, Floats coefficients, Floats readout, Floats bias,
-                   Out h, Out c_last, Out h_last, Out cells, Out angles, Codes codes, bool reverse,
-                   std::string_view instructions) try {
+                   Out h, Out c_last, Out h_last, Out cells, Out angles, Codes codes,
+                   std::string_view instructions, bool reverse) try {
   const Problem p = Describe(drive, starts, lengths, c0, h0, recurrent, coefficients, readout, bias,
                              codes, reverse);
   const int64_t width = kGates * p.inputs, kept = cells->element_count() ? p.tokens : 0;
@@ -187,7 +199,7 @@ ffi::Error Backward(ffi::ThreadPool pool, Floats angles, Ints starts, Ints lengt
                     Floats h0, Floats recurrent, Floats coefficients, Floats readout, Floats bias,
                     Floats cells, Floats dh, Floats dc_last, Floats dh_last, Out ddrive, Out dc0,
                     Out dh0, Out drecurrent, Out dcoefficients, Out dreadout, Out dbias,
-                    Codes codes, bool reverse, std::string_view instructions) try {
+                    Codes codes, std::string_view instructions, bool reverse) try {
   const Problem p = Describe(angles, starts, lengths, c0, h0, recurrent, coefficients, readout,
                              bias, codes, reverse);
   const int64_t width = kGates * p.inputs;
@@ -210,115 +222,87 @@ ffi::Error Backward(ffi::ThreadPool pool, Floats angles, Ints starts, Ints lengt
   std::vector<Gradients> shares(schedule.tasks);
   RunTasks(pool, schedule.tasks,
            [&](int64_t task) { target.run(p, schedule, task, nullptr, &b, &shares[task]); });
-
-  auto add_up = [&](std::vector<float> Gradients::*part, Out& out) {
-    float* total = out->typed_data();
-    std::fill_n(total, out->element_count(), 0.0f);
-    for (const Gradients& share : shares) {
-      std::transform((share.*part).begin(), (share.*part).end(), total, total, std::plus<>());
-    }
-  };
-  add_up(&Gradients::recurrent, drecurrent);
-  add_up(&Gradients::coefficients, dcoefficients);
-  add_up(&Gradients::readout, dreadout);
-  add_up(&Gradients::bias, dbias);
+  AddUp(shares, {drecurrent, dcoefficients, dreadout, dbias});
   return ffi::Error::Success();
 } catch (const std::exception& error) {
   return Report(error);
 }
 
-Sequences Locate(const Floats& h, const Ints& starts, const Ints& lengths) {
+Gate Describe(const Floats& h, const Ints& starts, const Ints& lengths, const Floats& map,
+              const Floats& bias, const Floats& coefficients, Codes codes) {
   Require(h.dimensions().size() == 2, "the states must have 2 axes");
-  const int64_t batch = starts.element_count();
-  return {h.dimensions()[0], batch, h.dimensions()[1], Data(starts, "starts", {batch}),
-          Data(lengths, "lengths", {batch})};
+  Gate p;
+  Define(p, codes, 1);
+  p.tokens = h.dimensions()[0];
+  p.hidden = h.dimensions()[1];
+  Require(p.hidden >= 1, "the hidden size must be at least 1");
+  p.batch = starts.element_count();
+  p.starts = Data(starts, "starts", {p.batch});
+  p.lengths = Data(lengths, "lengths", {p.batch});
+  p.h = h.typed_data();
+  p.map = Data(map, "map", {p.inputs, p.hidden});
+  p.bias = Data(bias, "bias", {p.inputs});
+  p.coefficients = Data(coefficients, "coefficients", {p.terms});
+  return p;
 }
 
-constexpr int64_t kPoolingTasks = 16;
+constexpr int kAttended = 8;  // the fewest sequences that are worth a task
 
-// Calls run(task, sequence, first row, rows) for each sequence, in a fixed order within a task.
-template <typename F>
-void ForEachSequence(ffi::ThreadPool& pool, const Sequences& p, F run) {
-  RunTasks(pool, kPoolingTasks, [&](int64_t task) {
-    for (int64_t s = task; s < p.batch; s += kPoolingTasks) {
-      run(task, s, int64_t{p.lengths[s] ? p.starts[s] : 0}, p.lengths[s]);
-    }
-  });
-}
-
-ffi::Error Pool(ffi::ThreadPool pool, Floats h, Ints starts, Ints lengths, Floats alpha,
-                Out pooled) try {
-  const Sequences p = Locate(h, starts, lengths);
-  const float* weights = Data(alpha, "alpha", {p.tokens});
-  float* out = Data(*pooled, "pooled", {p.batch, p.hidden});
+ffi::Error Attend(ffi::ThreadPool pool, Floats h, Ints starts, Ints lengths, Floats map,
+                  Floats bias, Floats coefficients, Out pooled, Out normaliser, Codes codes,
+                  std::string_view instructions) try {
+  const Gate p = Describe(h, starts, lengths, map, bias, coefficients, codes);
+  const GateBuffers b = {Data(*pooled, "pooled", {p.batch, p.hidden}),
+                         Data(*normaliser, "normaliser", {p.batch}), nullptr, nullptr};
   Gaps(p);
-  ForEachSequence(pool, p, [&](int64_t, int64_t s, int64_t at, int64_t rows) {
-    baseline::Pool(h.typed_data() + at * p.hidden, weights + at, rows, p.hidden, out + s * p.hidden);
-  });
+  const Target target = FindTarget(instructions);
+  const int64_t tasks = Tasks(p.batch, kAttended);
+  RunTasks(pool, tasks, [&](int64_t task) { target.attend(p, task, tasks, b, nullptr); });
   return ffi::Error::Success();
 } catch (const std::exception& error) {
   return Report(error);
 }
 
-ffi::Error PullWeights(ffi::ThreadPool pool, Floats h, Ints starts, Ints lengths, Floats dpooled,
-                       Out dalpha) try {
-  const Sequences p = Locate(h, starts, lengths);
-  const float* seed = Data(dpooled, "dpooled", {p.batch, p.hidden});
-  float* out = Data(*dalpha, "dalpha", {p.tokens});
-  for (auto [begin, end] : Gaps(p)) std::fill(out + begin, out + end, 0.0f);
-  ForEachSequence(pool, p, [&](int64_t, int64_t s, int64_t at, int64_t rows) {
-    baseline::PullWeights(h.typed_data() + at * p.hidden, seed + s * p.hidden, rows, p.hidden,
-                          out + at);
-  });
+ffi::Error AttendBack(ffi::ThreadPool pool, Floats h, Ints starts, Ints lengths, Floats map,
+                      Floats bias, Floats coefficients, Floats pooled, Floats normaliser,
+                      Floats dpooled, Out dh, Out dmap, Out dbias, Out dcoefficients, Codes codes,
+                      std::string_view instructions) try {
+  const Gate p = Describe(h, starts, lengths, map, bias, coefficients, codes);
+  const GateBuffers b = {Data(pooled, "pooled", {p.batch, p.hidden}),
+                         Data(normaliser, "normaliser", {p.batch}),
+                         Data(dpooled, "dpooled", {p.batch, p.hidden}),
+                         Data(*dh, "dh", {p.tokens, p.hidden})};
+  Data(*dmap, "dmap", {p.inputs, p.hidden});
+  Data(*dbias, "dbias", {p.inputs});
+  Data(*dcoefficients, "dcoefficients", {p.terms});
+  for (auto [begin, end] : Gaps(p)) std::fill(b.dh + begin * p.hidden, b.dh + end * p.hidden, 0.0f);
+  const Target target = FindTarget(instructions);
+  std::vector<Gradients> shares(Tasks(p.batch, kAttended));
+  RunTasks(pool, shares.size(),
+           [&](int64_t task) { target.attend(p, task, shares.size(), b, &shares[task]); });
+  AddUp(shares, {dmap, dbias, dcoefficients});
   return ffi::Error::Success();
 } catch (const std::exception& error) {
   return Report(error);
 }
 
-ffi::Error PullStates(ffi::ThreadPool pool, Floats h, Ints starts, Ints lengths, Floats alpha,
-                      Floats dpooled, Floats dangles, Floats map, Out dh, Out dmap) try {
-  const Sequences p = Locate(h, starts, lengths);
-  Require(map.dimensions().size() == 2, "the map must have 2 axes");
-  const int64_t width = p.hidden, inputs = map.dimensions()[0], size = inputs * width;
-  const float* weights = Data(alpha, "alpha", {p.tokens});
-  const float* seed = Data(dpooled, "dpooled", {p.batch, width});
-  const float* da = Data(dangles, "dangles", {p.tokens, inputs});
-  const float* matrix = Data(map, "map", {inputs, width});
-  float *out = Data(*dh, "dh", {p.tokens, width}), *total = Data(*dmap, "dmap", {inputs, width});
-  AdviseHugePages(out, p.tokens * width);
-  for (auto [begin, end] : Gaps(p)) std::fill(out + begin * width, out + end * width, 0.0f);
-  const int64_t stride = size + 32;  // so that no two tasks write to one cache line
-  std::vector<float> shares(kPoolingTasks * stride);
-  ForEachSequence(pool, p, [&](int64_t task, int64_t s, int64_t at, int64_t rows) {
-    baseline::PullStates(h.typed_data() + at * width, weights + at, seed + s * width,
-                         da + at * inputs, matrix, rows, width, inputs, out + at * width,
-                         &shares[task * stride]);
-  });
-  std::fill_n(total, size, 0.0f);
-  for (int64_t task = 0; task < kPoolingTasks; ++task) {
-    baseline::AddScaled(1.0f, &shares[task * stride], total, size);
+// A handler's signature: rows, starts and lengths, then so many more float arguments and results.
+template <int kArguments, int kResults, typename Binding>
+auto Extend(Binding binding) {
+  if constexpr (kArguments > 0) {
+    return Extend<kArguments - 1, kResults>(std::move(binding).template Arg<Floats>());
+  } else if constexpr (kResults > 0) {
+    return Extend<0, kResults - 1>(std::move(binding).template Ret<Floats>());
+  } else {
+    return std::move(binding).template Attr<Codes>("codes").template Attr<std::string_view>(
+        "instructions");
   }
-  return ffi::Error::Success();
-} catch (const std::exception& error) {
-  return Report(error);
 }
 
-// The arguments that every handler starts with.
-auto Start() {
-  return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Floats>().Arg<Ints>().Arg<Ints>().Arg<Floats>();
-}
-
-// The arguments that the recurrence's two handlers start with.
-auto Operands() {
-  return Start().Arg<Floats>().Arg<Floats>().Arg<Floats>().Arg<Floats>().Arg<Floats>();
-}
-
-// The results and attributes that both end with.
-template <typename Binding>
-auto Ending(Binding binding) {
-  return std::move(binding).template Ret<Floats>().template Ret<Floats>().template Ret<Floats>()
-      .template Ret<Floats>().template Ret<Floats>().template Attr<Codes>("codes")
-      .template Attr<bool>("reverse").template Attr<std::string_view>("instructions");
+template <int kArguments, int kResults>
+auto Signature() {
+  return Extend<kArguments, kResults>(
+      ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Floats>().Arg<Ints>().Arg<Ints>());
 }
 
 }  // namespace
@@ -326,22 +310,12 @@ auto Ending(Binding binding) {
 
 #pragma GCC visibility push(default)
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(qlstm_forward, qlstm::Forward, qlstm::Ending(qlstm::Operands()));
-
-XLA_FFI_DEFINE_HANDLER_SYMBOL(
-    qlstm_backward, qlstm::Backward,
-    qlstm::Ending(qlstm::Operands().Arg<qlstm::Floats>().Arg<qlstm::Floats>().Arg<qlstm::Floats>()
-                      .Arg<qlstm::Floats>().Ret<qlstm::Floats>().Ret<qlstm::Floats>()));
-
-XLA_FFI_DEFINE_HANDLER_SYMBOL(qlstm_pool, qlstm::Pool, qlstm::Start().Ret<qlstm::Floats>());
-
-XLA_FFI_DEFINE_HANDLER_SYMBOL(qlstm_pull_weights, qlstm::PullWeights,
-                              qlstm::Start().Ret<qlstm::Floats>());
-
-XLA_FFI_DEFINE_HANDLER_SYMBOL(
-    qlstm_pull_states, qlstm::PullStates,
-    qlstm::Start().Arg<qlstm::Floats>().Arg<qlstm::Floats>().Arg<qlstm::Floats>()
-        .Ret<qlstm::Floats>().Ret<qlstm::Floats>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(qlstm_forward, qlstm::Forward,
+                              (qlstm::Signature<6, 5>().Attr<bool>("reverse")));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(qlstm_backward, qlstm::Backward,
+                              (qlstm::Signature<10, 7>().Attr<bool>("reverse")));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(qlstm_attend, qlstm::Attend, (qlstm::Signature<3, 2>()));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(qlstm_attend_back, qlstm::AttendBack, (qlstm::Signature<6, 4>()));
 
 // The name of this processor's i-th fastest instruction set, or null past the last.
 extern "C" const char* qlstm_instruction_set(int i) {

@@ -42,7 +42,7 @@ QLSTM_INLINE void Features(int code, Vec x, Vec* value, Vec* slope) {
 template <int M>
 class Polynomial {
  public:
-  Polynomial(const Problem& p, int gate)
+  Polynomial(const Circuits& p, int gate)
       : p_(p),
         coefficients_(p.coefficients + gate * p.terms * p.outputs),
         values_(p.terms),
@@ -107,7 +107,7 @@ class Polynomial {
   }
 
  private:
-  const Problem& p_;
+  const Circuits& p_;
   const float* coefficients_;
   Vecs values_, slopes_, monomials_;
 };

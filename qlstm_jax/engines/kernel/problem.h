@@ -31,14 +31,18 @@ struct Sequences {
   const int32_t *starts, *lengths;  // [batch]
 };
 
-struct Problem : Sequences {
+// Copies of one polynomial, each with coefficients of its own.
+struct Circuits {
   int inputs, outputs, terms;
   int codes[kMaxInputs];
+  const float* coefficients;  // [copies, terms, outputs]
+};
+
+struct Problem : Sequences, Circuits {
   bool reverse;
 
   const float *c0, *h0;             // [batch, hidden]
   const float* recurrent;           // [4 * inputs, hidden]
-  const float* coefficients;        // [4, terms, outputs]
   const float* readout;             // [4, outputs, hidden]
   const float* bias;                // [4, hidden]
 
@@ -60,10 +64,24 @@ struct BackwardBuffers {
   float *ddrive, *dc0, *dh0;
 };
 
-// One task's share of the weights' gradients.
-struct Gradients {
-  std::vector<float> recurrent, coefficients, readout, bias;
+struct Gate : Sequences, Circuits {
+  const float* h;     // [tokens, hidden]
+  const float* map;   // [inputs, hidden]
+  const float* bias;  // [inputs]
 };
+
+struct GateBuffers {
+  float *pooled, *normaliser;  // written on the way forward, and read on the way back
+  const float* dpooled;
+  float* dh;
+};
+
+// One task's share of each weight's gradient, in the order of the handler's results.
+using Gradients = std::vector<std::vector<float>>;
+
+inline int64_t Tasks(int64_t batch, int64_t least) {
+  return std::min<int64_t>((batch + least - 1) / least, 64);
+}
 
 struct Group {
   const int64_t* sequences;
@@ -81,7 +99,7 @@ struct Schedule {
     std::iota(order.begin(), order.end(), 0);
     std::stable_sort(order.begin(), order.end(),
                      [&](int64_t a, int64_t b) { return p.lengths[a] > p.lengths[b]; });
-    tasks = std::min<int64_t>((p.batch + lanes - 1) / lanes, 64);
+    tasks = Tasks(p.batch, lanes);
   }
 
   std::vector<Group> Groups(int64_t task) const {

@@ -7,16 +7,14 @@
 // each lane, so rows are read and written as they lie and a finished sequence costs nothing. The
 // way back keeps only c and a, and recomputes the gates.
 //
-// QLSTMCell's step is the specification. Included once for each instruction set.
-
-#include "polynomial.h"
+// QLSTMCell's step is the specification. Included once for each instruction set, after tiles.h.
 
 template <int M>
-class Recurrence {
+class Recurrence : Tiles {
  public:
   explicit Recurrence(const Problem& p)
-      : p_(p),
-        chunks_((p.hidden + kLanes - 1) / kLanes),
+      : Tiles(p.hidden),
+        p_(p),
         n_angles_(kGates * p.inputs),
         polynomials_{{p, 0}, {p, 1}, {p, 2}, {p, 3}},
         recurrent_(n_angles_ * chunks_),
@@ -24,6 +22,8 @@ class Recurrence {
         bias_(kGates * chunks_),
         c_(kLanes * chunks_),
         h_(kLanes * chunks_),
+        gates_(kGates * chunks_),
+        squashed_(chunks_),
         a_(n_angles_),
         e_(kGates * p.outputs) {
     LoadRows(p.recurrent, n_angles_, recurrent_);
@@ -33,6 +33,7 @@ class Recurrence {
 
   void Forward(const ForwardBuffers& b, const int64_t* group, int size) {
     const int64_t hidden = p_.hidden, chunks = chunks_;
+    const Vec *f = gates_, *i = f + chunks, *g = i + chunks, *o = g + chunks;
     for (int s = 0; s < size; ++s) {
       LoadRows(p_.c0 + group[s] * hidden, 1, c_ + s * chunks);
       LoadRows(p_.h0 + group[s] * hidden, 1, h_ + s * chunks);
@@ -52,14 +53,11 @@ class Recurrence {
         const int64_t at = p_.Row(group[s], step) * hidden;
         Vec *c = c_ + s * chunks, *h = h_ + s * chunks;
         float *h_row = b.h + at, *c_row = b.cells ? b.cells + at : nullptr;
-        const Gates gates(*this, s);
+        Gates(s);
         for (int64_t j = 0; j < chunks; ++j) {
-          const Vec f = Sigmoid(gates(0, j)), i = Sigmoid(gates(1, j));
-          const Vec g = Tanh(gates(2, j)), o = Sigmoid(gates(3, j));
-          const Vec cell = f * c[j] + i * g, out = o * Tanh(cell);
-          Store(c[j] = cell, c_row ? c_row : h_row, j, hidden);
-          Store(h[j] = out, h_row, j, hidden);
+          Store(c[j] = f[j] * c[j] + i[j] * g[j], c_row ? c_row : h_row, j, hidden);
         }
+        for (int64_t j = 0; j < chunks; ++j) Store(h[j] = o[j] * Tanh(c[j]), h_row, j, hidden);
       }
     }
     for (int s = 0; s < size; ++s) {
@@ -109,13 +107,18 @@ class Recurrence {
         const int64_t ahead = p_.Row(group[s], std::max<int64_t>(step - 2, 0)) * hidden;
         Vec *dc = d.dc + s * chunks, *dh = d.dh + s * chunks, *dz = d.dz + s * chunks;
         Vec* h = h_ + s * chunks;
-        const Gates gates(*this, s);
+        Gates(s);
+        const float* now = b.cells + p_.Row(group[s], step) * hidden;
         for (int64_t j = 0; j < chunks; ++j) {
           __builtin_prefetch(b.cells + ahead + j * kLanes, 0, 2);
           __builtin_prefetch(b.dh + ahead + j * kLanes, 0, 2);
-          const Vec f = Sigmoid(gates(0, j)), i = Sigmoid(gates(1, j));
-          const Vec g = Tanh(gates(2, j)), o = Sigmoid(gates(3, j));
-          const Vec before = Load(c_row, j, hidden), squashed = Tanh(f * before + i * g);
+          squashed_[j] = Tanh(Load(now, j, hidden));
+        }
+        const Vec *gates = gates_, *tanh_c = squashed_;
+        for (int64_t j = 0; j < chunks; ++j) {
+          const Vec f = gates[j], i = gates[chunks + j];
+          const Vec g = gates[2 * chunks + j], o = gates[3 * chunks + j];
+          const Vec before = Load(c_row, j, hidden), squashed = tanh_c[j];
           const Vec dout = dh[j] + Load(dh_row, j, hidden), out = o * squashed;
           const Vec dcell = dc[j] + dout * (o - out * squashed);
           h[j] = out;
@@ -142,7 +145,7 @@ class Recurrence {
         float* ddrive = b.ddrive + p_.Row(group[s], step) * n_angles_;
         for (int k = 0; k < n_angles_; ++k) ddrive[k] = Lane(d.da[k], s);
       }
-      PullHidden(d.da, active, d.dh);
+      Combine(d.da, n_angles_, recurrent_, active, d.dh);
     }
     for (int s = 0; s < size; ++s) {
       LoadRows(p_.h0 + group[s] * hidden, 1, h_ + s * chunks);
@@ -153,37 +156,31 @@ class Recurrence {
   }
 
   void Collect(const Adjoint& d, Gradients& out) const {
-    out.recurrent.resize(n_angles_ * p_.hidden);
-    out.readout.resize(kGates * p_.outputs * p_.hidden);
-    out.bias.resize(kGates * p_.hidden);
-    out.coefficients.assign(kGates * p_.terms * p_.outputs, 0.0f);
-    StoreRows(d.recurrent, n_angles_, out.recurrent.data());
-    StoreRows(d.readout, kGates * p_.outputs, out.readout.data());
-    StoreRows(d.bias, kGates, out.bias.data());
-    for (size_t t = 0; t < out.coefficients.size(); ++t) {
-      for (int lane = 0; lane < kLanes; ++lane) out.coefficients[t] += Lane(d.coefficients[t], lane);
-    }
+    out = {Rows(d.recurrent, n_angles_), Totals(d.coefficients, kGates * p_.terms * p_.outputs),
+           Rows(d.readout, kGates * p_.outputs), Rows(d.bias, kGates)};
   }
 
  private:
-  // One sequence's z, a vector at a time.
-  struct Gates {
-    const Vec *readout, *bias;
-    const int64_t chunks;
-    const int outputs;
-    Vec e[kGates * (M ? M : kMaxOutputs)];
-
-    QLSTM_INLINE Gates(const Recurrence& r, int s)
-        : readout(r.readout_), bias(r.bias_), chunks(r.chunks_), outputs(M ? M : r.p_.outputs) {
-      for (int k = 0; k < kGates * outputs; ++k) e[k] = Splat(Lane(r.e_[k], s));
+  // One sequence's f, i, g and o, into gates_. The loops are short so that the processor overlaps
+  // their iterations: a whole step in one loop would wait on each activation's latency.
+  QLSTM_INLINE void Gates(int s) {
+    const int64_t chunks = chunks_;
+    const int outputs = M ? M : p_.outputs;
+    Vec* z = gates_;
+    for (int gate = 0; gate < kGates; ++gate) {
+      Vec e[M ? M : kMaxOutputs];
+      for (int o = 0; o < outputs; ++o) e[o] = Splat(Lane(e_[gate * outputs + o], s));
+      const Vec *bias = bias_ + gate * chunks, *readout = readout_ + gate * outputs * chunks;
+      for (int64_t j = 0; j < chunks; ++j) {
+        Vec sum = bias[j];
+        for (int o = 0; o < outputs; ++o) sum += e[o] * readout[o * chunks + j];
+        z[gate * chunks + j] = sum;
+      }
     }
-    QLSTM_INLINE Vec operator()(int gate, int64_t j) const {
-      const int n = M ? M : outputs;
-      Vec z = bias[gate * chunks + j];
-      for (int o = 0; o < n; ++o) z += e[gate * n + o] * readout[(gate * n + o) * chunks + j];
-      return z;
-    }
-  };
+    for (int64_t j = 0; j < 2 * chunks; ++j) z[j] = Sigmoid(z[j]);
+    for (int64_t j = 2 * chunks; j < 3 * chunks; ++j) z[j] = Tanh(z[j]);
+    for (int64_t j = 3 * chunks; j < 4 * chunks; ++j) z[j] = Sigmoid(z[j]);
+  }
 
   // How many of the group's sequences, which come longest first, have this step.
   int Active(const int64_t* group, int size, int64_t step) const {
@@ -197,72 +194,16 @@ class Recurrence {
     }
   }
 
-  // Lane s is row · wide[s].
-  Vec Dots(const Vec* row, const Vec* wide) const {
-    Vec sums[kLanes];
-    for (int s = 0; s < kLanes; ++s) sums[s] = row[0] * wide[s * chunks_];
-    for (int64_t j = 1; j < chunks_; ++j) {
-      for (int s = 0; s < kLanes; ++s) sums[s] += row[j] * wide[s * chunks_ + j];
-    }
-    return SumEach(sums);
-  }
-
-  // matrix[k] += Σ_s narrow[k][s] wide[s] for n rows, and with kTotal, total += Σ_s wide[s].
-  template <int N, bool kTotal>
-  void AddOuter(const Vec* narrow, int n, const Vec* wide, int active, Vec* matrix,
-                Vec* total) const {
-    const int rows = N ? N : n;
-    const int64_t chunks = chunks_;
-    for (int64_t j = 0; j < chunks; ++j) {
-      Vec sums[N ? N : kMaxOutputs] = {}, sum = {};
-      for (int s = 0; s < active; ++s) {
-        const Vec w = wide[s * chunks + j];
-        for (int k = 0; k < rows; ++k) sums[k] += Lane(narrow[k], s) * w;
-        sum += w;
-      }
-      for (int k = 0; k < rows; ++k) matrix[k * chunks + j] += sums[k];
-      if (kTotal) total[j] += sum;
-    }
-  }
-
   void AddRecurrent(Adjoint& d, int active) const {
     for (int k = 0; k < n_angles_; k += kGates) {
       AddOuter<kGates, false>(d.da + k, kGates, h_, active, d.recurrent + k * chunks_, nullptr);
     }
   }
 
-  // dh[s] = Σ_k da[k][s] recurrent[k]
-  void PullHidden(const Vec* da, int active, Vec* dh) const {
-    const int64_t chunks = chunks_;
-    for (int64_t j = 0; j < chunks; ++j) {
-      Vec sums[kLanes] = {};
-      for (int k = 0; k < n_angles_; ++k) {
-        const Vec w = recurrent_[k * chunks + j];
-        for (int s = 0; s < kLanes; ++s) sums[s] += Lane(da[k], s) * w;
-      }
-      for (int s = 0; s < kLanes; ++s) {
-        if (s < active) dh[s * chunks + j] = sums[s];
-      }
-    }
-  }
-
-  void LoadRows(const float* from, int rows, Vec* to) const {
-    for (int k = 0; k < rows; ++k) {
-      for (int64_t j = 0; j < chunks_; ++j) *to++ = Load(from + k * p_.hidden, j, p_.hidden);
-    }
-  }
-
-  void StoreRows(const Vec* from, int rows, float* to) const {
-    for (int k = 0; k < rows; ++k) {
-      for (int64_t j = 0; j < chunks_; ++j) Store(*from++, to + k * p_.hidden, j, p_.hidden);
-    }
-  }
-
   const Problem& p_;
-  const int64_t chunks_;  // vectors in a row of hidden units
   const int n_angles_;
   Polynomial<M> polynomials_[kGates];
-  Vecs recurrent_, readout_, bias_, c_, h_, a_, e_;
+  Vecs recurrent_, readout_, bias_, c_, h_, gates_, squashed_, a_, e_;
 };
 
 // Runs one task of the schedule: the way forward, or with `backward` the way back.

@@ -75,21 +75,34 @@ QLSTM_INLINE Vec SumEach(const Vec* v) {
   }
 }
 
-// A minimax rational fit on [-9, 9], with relative error 2e-8 before rounding. Beyond that range
-// tanh is ±1 in float32. The comparisons are false for a NaN, which therefore passes through.
-QLSTM_INLINE Vec Tanh(Vec x) {
-  const Vec high = Splat(9.0f), low = Splat(-9.0f);
+// x within ±limit. The comparisons are false for a NaN, which therefore passes through.
+QLSTM_INLINE Vec Clamp(Vec x, float limit) {
+  Vec high = Splat(limit), low = Splat(-limit);
+#if defined(__x86_64__) && !defined(__clang__)
+  // GCC selects with one instruction, not two, only if it cannot see that the bounds are constant.
+  asm("" : "+v"(high), "+v"(low));
+#endif
   x = high < x ? high : x;
-  x = low > x ? low : x;
-  const Vec u = x * x;
-  const Vec p = (((1.341982495e-08f * u + 2.066126468e-05f) * u + 3.498996202e-03f) * u +
-                 1.338398038e-01f) * u + 1.0f;
-  const Vec q = (((7.804730595e-07f * u + 3.291038580e-04f) * u + 2.589020685e-02f) * u +
-                 4.671730186e-01f) * u + 1.0f;
-  return x * p / q;
+  return low > x ? low : x;
 }
 
-QLSTM_INLINE Vec Sigmoid(Vec x) { return 0.5f * Tanh(0.5f * x) + 0.5f; }
+// tanh(x / D) / D + offset, by a minimax rational fit on [-9, 9] with relative error 2e-8 before
+// rounding. Beyond that range tanh is ±1 in float32.
+template <int D>
+QLSTM_INLINE Vec Rational(Vec x, float offset) {
+  constexpr float s1 = 1.0f / (D * D), s2 = s1 * s1, s3 = s2 * s1, s4 = s3 * s1, s5 = s4 * s1;
+  x = Clamp(x, 9.0f * D);
+  // Estrin's scheme has a shorter chain of dependent operations than Horner's.
+  const Vec u = x * x, w = u * u;
+  const Vec p = (1.341982495e-08f * s5 * w + (2.066126468e-05f * s4 * u + 3.498996202e-03f * s3)) * w +
+                (1.338398038e-01f * s2 * u + s1);
+  const Vec q = (7.804730595e-07f * s4 * w + (3.291038580e-04f * s3 * u + 2.589020685e-02f * s2)) * w +
+                (4.671730186e-01f * s1 * u + 1.0f);
+  return x * (p / q) + offset;
+}
+
+QLSTM_INLINE Vec Tanh(Vec x) { return Rational<1>(x, -0.0f); }
+QLSTM_INLINE Vec Sigmoid(Vec x) { return Rational<2>(x, 0.5f); }
 
 // Writes x = n π/2 + r with |r| <= π/4, and evaluates least-squares polynomials in r.
 QLSTM_INLINE void SinCos(Vec x, Vec& sin, Vec& cos) {
@@ -123,9 +136,7 @@ QLSTM_INLINE void SinCos(Vec x, Vec& sin, Vec& cos) {
 
 // sin and cos of arctan x, without overflow in x².
 QLSTM_INLINE void SinCosArctan(Vec x, Vec& sin, Vec& cos) {
-  const Vec high = Splat(1e18f), low = Splat(-1e18f);
-  x = high < x ? high : x;
-  x = low > x ? low : x;
+  x = Clamp(x, 1e18f);
   Vec root = 1.0f + x * x;
   for (int lane = 0; lane < kLanes; ++lane) root[lane] = __builtin_sqrtf(root[lane]);
   cos = 1.0f / root;

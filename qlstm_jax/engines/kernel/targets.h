@@ -18,6 +18,8 @@
 // SSE2 on x86-64, NEON on Arm.
 namespace qlstm::baseline {
 constexpr int kLanes = 4;
+#include "tiles.h"
+#include "attention.h"
 #include "recurrence.h"
 }  // namespace qlstm::baseline
 
@@ -25,6 +27,8 @@ constexpr int kLanes = 4;
 QLSTM_BEGIN_TARGET("avx2,fma")
 namespace qlstm::avx2 {
 constexpr int kLanes = 8;
+#include "tiles.h"
+#include "attention.h"
 #include "recurrence.h"
 }  // namespace qlstm::avx2
 QLSTM_END_TARGET
@@ -32,6 +36,8 @@ QLSTM_END_TARGET
 QLSTM_BEGIN_TARGET("avx512f,avx2,fma")
 namespace qlstm::avx512 {
 constexpr int kLanes = 16;
+#include "tiles.h"
+#include "attention.h"
 #include "recurrence.h"
 }  // namespace qlstm::avx512
 QLSTM_END_TARGET
@@ -43,6 +49,7 @@ struct Target {
   const char* name;
   int lanes;
   decltype(&baseline::RunTask<>) run;
+  decltype(&baseline::Attend) attend;
 };
 
 // The instruction sets that this processor has, fastest first.
@@ -51,12 +58,12 @@ inline std::vector<Target> Targets() {
 #if defined(__x86_64__)
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     if (__builtin_cpu_supports("avx512f")) {
-      targets.push_back({"avx512", avx512::kLanes, avx512::RunTask<>});
+      targets.push_back({"avx512", avx512::kLanes, avx512::RunTask<>, avx512::Attend});
     }
-    targets.push_back({"avx2", avx2::kLanes, avx2::RunTask<>});
+    targets.push_back({"avx2", avx2::kLanes, avx2::RunTask<>, avx2::Attend});
   }
 #endif
-  targets.push_back({"baseline", baseline::kLanes, baseline::RunTask<>});
+  targets.push_back({"baseline", baseline::kLanes, baseline::RunTask<>, baseline::Attend});
   return targets;
 }
 
