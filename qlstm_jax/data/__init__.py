@@ -1,16 +1,8 @@
 """Files and DataFrames in, NumPy out. Nothing here imports JAX."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from qlstm_jax.messages import InputError, suggest
-from qlstm_jax.settings import (
-    TASKS,
-    ClassifySettings,
-    ForecastSettings,
-    LMSettings,
-    Seq2SeqSettings,
-    Settings,
-)
+from qlstm_jax.settings import Settings
 
 if TYPE_CHECKING:
     from qlstm_jax.data.dataset import Dataset, Source
@@ -25,18 +17,13 @@ def load(task: str, source: "Source", settings: Settings, *, training: bool = Tr
     """
     from qlstm_jax.data import corpus, labelled, pairs, series
 
-    match task, settings:
-        case "classify", ClassifySettings() as classify:
-            return labelled.load_labelled(source, classify, training=training)
-        case "forecast", ForecastSettings() as forecast:
-            return series.load_series(source, forecast, training=training)
-        case "lm", LMSettings() as lm:
-            return corpus.load_corpus(source, lm, training=training)
-        case "seq2seq", Seq2SeqSettings() as seq2seq:
-            return pairs.load_pairs(source, seq2seq, training=training)
-    if task in TASKS:
-        raise TypeError(f"{task} needs {TASKS[task].__name__}, not {type(settings).__name__}")
-    raise InputError(f"there is no task {task!r}; {suggest(task, TASKS)}")
+    readers: dict[str, Any] = {
+        "classify": labelled.load_labelled,
+        "forecast": series.load_series,
+        "lm": corpus.load_corpus,
+        "seq2seq": pairs.load_pairs,
+    }
+    return readers[task](source, settings, training=training)
 
 
 def locate(task: str, source: "Source") -> str | None:

@@ -135,11 +135,7 @@ def _settle_order(
     readings = {name: _assemble(parts, name) for name in orders}
     valid = {name: dates for name, dates in readings.items() if not dates.hasnans}
     if not valid:
-        row = int(
-            min(readings.values(), key=lambda dates: len(dates) - len(dates.dropna()))
-            .isna()
-            .argmax()
-        )
+        row = int(min((dates.isna() for dates in readings.values()), key=np.sum).argmax())
         raise _not_a_date(where(row), cells[row])
     if len(orders) == 1:
         return valid[orders[0]]

@@ -1,14 +1,26 @@
 """How a run reads data after training. What was said of one file is not said of another."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 from qlstm_jax.data import locate
 from qlstm_jax.data.dataset import Source
 from qlstm_jax.data.names import Preferred
 from qlstm_jax.messages import say
 from qlstm_jax.settings import READING, Settings, declarations
-from qlstm_jax.training.folder import Record
+
+
+class Record(Protocol):
+    """What a run remembers of its training data."""
+
+    @property
+    def task(self) -> str: ...
+    @property
+    def settings(self) -> Settings: ...
+    @property
+    def data_path(self) -> str | None: ...
+    @property
+    def columns(self) -> dict[str, Any]: ...
 
 
 def reading(record: Record, other: Source | None, given: dict[str, Any]) -> Settings:

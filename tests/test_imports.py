@@ -1,0 +1,97 @@
+"""Imports run one way. The source is parsed, so late imports and typing's count too."""
+
+import ast
+import graphlib
+from pathlib import Path
+
+import pytest
+
+PACKAGE = Path(__file__).parents[1] / "qlstm_jax"
+
+# What each part may import: the parts named here, and all that those may.
+USES = {
+    "__main__": {"cli"},
+    "cli": {"__init__", "doctor"},
+    "__init__": {"run", "completion", "keywords"},
+    "completion": {"settings"},
+    "keywords": {"run"},
+    "doctor": {"own", "nn"},
+    "run": {"job", "own", "report"},
+    "report": {"nn", "data", "training"},
+    "job": {"tasks"},
+    "own": {"training", "engines"},
+    "tasks": {"nn", "data", "training"},
+    "training": {"settings"},
+    "nn": {"engines", "settings"},
+    "engines": {"circuits"},
+    "circuits": {"messages"},
+    "data": {"settings"},
+    "settings": {"messages"},
+    "messages": set(),
+}
+JAX_AND_ITS_USERS = {"jax", "jaxlib", "flax", "optax", "orbax", "pennylane"}
+
+
+def module_name(path):
+    return ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(
+        ".__init__"
+    )
+
+
+FILES = {
+    module_name(path): path for path in PACKAGE.rglob("*.py*") if path.suffix in (".py", ".pyi")
+}
+
+
+def imported(nodes):
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, "write imports in full"
+            for alias in node.names:
+                yield name if (name := f"{node.module}.{alias.name}") in FILES else node.module
+
+
+@pytest.fixture(scope="module")
+def trees():
+    return {name: ast.parse(path.read_bytes()) for name, path in FILES.items()}
+
+
+@pytest.fixture(scope="module")
+def imports(trees):
+    return [(name, other) for name, tree in trees.items() for other in imported(ast.walk(tree))]
+
+
+def part(module):
+    return [*module.split("."), "__init__"][1]
+
+
+def below(name):
+    return {name}.union(*map(below, USES[name]))
+
+
+def test_every_part_has_its_place():
+    assert set(map(part, FILES)) == set(USES)
+
+
+def test_a_part_imports_only_those_below_it(imports):
+    own = [(name, other) for name, other in imports if other in FILES]
+    assert own
+    assert [(name, other) for name, other in own if part(other) not in below(part(name))] == []
+
+
+def test_tasks_know_training_by_its_protocol_alone(imports):
+    used = {o for name, o in imports if part(name) == "tasks" and o in FILES}
+    assert {other for other in used if part(other) == "training"} == {"qlstm_jax.training.protocol"}
+
+
+def test_no_module_imports_itself_through_others(trees):
+    on_loading = {name: set(imported(tree.body)) for name, tree in trees.items()}
+    graphlib.TopologicalSorter(on_loading).prepare()  # raises CycleError, which lists the cycle
+
+
+def test_data_and_settings_import_no_jax(imports):
+    heavy = {part(name) for name, other in imports if other.split(".")[0] in JAX_AND_ITS_USERS}
+    assert "nn" in heavy
+    assert not heavy & below("data")
