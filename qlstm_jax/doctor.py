@@ -19,14 +19,14 @@ from qlstm_jax.messages import InputError
 from qlstm_jax.nn.blueprint import Blueprint
 from qlstm_jax.nn.layout import Layout
 from qlstm_jax.nn.quantum import engine_report
-from qlstm_jax.settings import POSITIVE, Declaration, Settings
+from qlstm_jax.settings import POSITIVE, Settings
+from qlstm_jax.settings.declaring import checked
 from qlstm_jax.training import optimizers, team
 from qlstm_jax.training.devices import computing, describe, has_nvidia_card, peers
 from qlstm_jax.training.errors import TrainingError
 from qlstm_jax.training.folder import versions
 from qlstm_jax.training.weights import Skeleton
 
-_LENGTH = Declaration("length", None, "", POSITIVE, int, (), True)
 _TEXT_LENGTH = 64
 _ENOUGH_SECONDS = 0.5
 
@@ -41,7 +41,10 @@ def examine(
     """The findings, as plain JSON. A backend that cannot run the settings has a ``problem``."""
     settings, circuit, _ = own.separate(task, preset, config, given)
     usual = getattr(settings, "window", getattr(settings, "chunk_length", _TEXT_LENGTH))
-    shape = settings.batch_size, _LENGTH.accept(length) or usual
+    shape = (
+        settings.batch_size,
+        checked("length", usual if length is None else length, int, POSITIVE),
+    )
     backends: dict[str, dict[str, Any]] = {}
     for name in ("cpu", "gpu"):
         found = backends[name] = {}

@@ -108,3 +108,16 @@ def test_a_bad_file_is_refused(tmp_path, content, message):
         (tmp_path / "a.toml").write_bytes(content)
     with pytest.raises(InputError, match=message):
         resolve("classify", config=tmp_path / "a.toml")
+
+
+def test_a_settings_file_may_lie_in_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "a.toml").write_text("epochs = 7")
+    assert resolve("lm", config="~/a.toml").epochs == 7
+
+
+def test_a_task_or_config_of_the_wrong_type_is_explained():
+    with pytest.raises(InputError, match="the task is a list; name it first"):
+        resolve(["a text"])
+    with pytest.raises(InputError, match="config is a dict"):
+        resolve("lm", config={"epochs": 7})

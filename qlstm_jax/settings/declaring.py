@@ -47,6 +47,11 @@ class Declaration(NamedTuple):
         return plain
 
 
+def checked(name: str, value: Any, kind: type, check: Check) -> Any:
+    """An argument that is no setting, accepted or refused as a setting would be."""
+    return Declaration(name, None, "", check, kind, (), optional=False).accept(value)
+
+
 _KINDS = {
     bool: "true or false",
     int: "a whole number",

@@ -19,10 +19,14 @@ def resolve(
     >>> resolve("classify", "reference", epochs=3).hidden_size
     128
     """
+    if not isinstance(task, str):
+        raise InputError(
+            f"the task is a {type(task).__name__}; name it first, as one of {', '.join(TASKS)}"
+        )
     if task not in TASKS:
-        raise InputError(f"there is no task {task!r}; {suggest(str(task), TASKS)}")
+        raise InputError(f"there is no task {task!r}; {suggest(task, TASKS)}")
     cls = TASKS[task]
-    filed = {} if config is None else _read_toml(Path(config))
+    filed = {} if config is None else _read_toml(config)
     filed_preset = filed.pop("preset", None)
     preset = filed_preset if preset is None else preset
     if preset is not None and str(preset) not in cls.presets:
@@ -42,7 +46,13 @@ def _check_names(task: str, values: Mapping[str, Any], where: str) -> None:
             raise InputError(f"{where}{task} has no setting {name!r}; {remedy}")
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
+def _read_toml(config: object) -> dict[str, Any]:
+    if not isinstance(config, str | os.PathLike):
+        raise InputError(
+            f"config is a {type(config).__name__}, but it must be the path of a TOML file; "
+            "pass other settings as keywords"
+        )
+    path = Path(os.path.expanduser(config))  # noqa: PTH111 (Path's raises on an unknown ~user)
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:

@@ -13,11 +13,13 @@ from flax import nnx
 from jaxtyping import Array, Int
 
 from qlstm_jax.data.corpus import Corpus
+from qlstm_jax.data.splits import held_out
 from qlstm_jax.data.vocabulary import UNKNOWN, Vocabulary
 from qlstm_jax.messages import InputError, say
 from qlstm_jax.nn.blueprint import Blueprint
 from qlstm_jax.nn.language import LanguageModel, cross_entropy
-from qlstm_jax.settings import NOT_NEGATIVE, POSITIVE, SEED, Check, Declaration, LMSettings
+from qlstm_jax.settings import NOT_NEGATIVE, POSITIVE, SEED, LMSettings
+from qlstm_jax.settings.declaring import checked
 from qlstm_jax.tasks.base import Figures, Splits, Task, refuse_options, shuffled_batches
 from qlstm_jax.tasks.ngrams import Grams, NGrams, perplexity
 from qlstm_jax.training.protocol import Draw, Part, Result
@@ -72,16 +74,8 @@ class Chunks:
 def _divide(text: str, settings: LMSettings) -> tuple[str, str, str]:
     """The training, validation and test text, in that order in the file."""
     text = text[: settings.limit]
-    val, test = (
-        max(round(len(text) * fraction), 1) if fraction else 0
-        for fraction in (settings.val_fraction, settings.test_fraction)
-    )
+    val, test = held_out(len(text), 2, settings, "the text", "characters")
     train = len(text) - val - test
-    if train < 2:
-        raise InputError(
-            f"{len(text):,} characters are too few to train, validate and test on; add text, raise "
-            "--limit, or lower --val-fraction and --test-fraction"
-        )
     return text[:train], text[train : train + val], text[train + val :]
 
 
@@ -160,9 +154,9 @@ class LM(Task[LMSettings, Corpus]):
     def predict(
         self, model: LanguageModel, data: Any, text: list[str] | None, **options: Any
     ) -> pd.DataFrame:
-        length = _option(options, "length", 200, POSITIVE)
-        temperature = _option(options, "temperature", 1.0, NOT_NEGATIVE)
-        seed = _option(options, "seed", 0, SEED)
+        length = checked("length", options.pop("length", 200), int, POSITIVE)
+        temperature = checked("temperature", options.pop("temperature", 1.0), float, NOT_NEGATIVE)
+        seed = checked("seed", options.pop("seed", 0), int, SEED)
         refuse_options("lm", options)
         if data is not None:
             raise InputError(
@@ -187,12 +181,6 @@ class LM(Task[LMSettings, Corpus]):
                 characters = [self.vocabulary.tokens[i] for i in ids[start : start + length]]
                 continuations.append("".join(characters))
         return pd.DataFrame({"prompt": prompts, "continuation": continuations})
-
-
-def _option(options: dict[str, Any], name: str, default: Any, check: Check) -> Any:
-    """Take one of ``predict``'s options, checked as a setting would be."""
-    declared = Declaration(name, default, "", check, type(default), (), False)
-    return declared.accept(options.pop(name, default))
 
 
 @functools.partial(jax.jit, static_argnums=0)
