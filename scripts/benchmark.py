@@ -1,239 +1,136 @@
-"""Time the engines beside plain JAX (QNode + vmap + scan), on the same work and in one run.
+"""Time qlstm-jax beside PyTorch, plain JAX and classical LSTMs. Run nothing else meanwhile.
 
-    python scripts/benchmark.py epoch [--embeddings FILE]   an epoch of the reference workload
-    python scripts/benchmark.py layer                       the QLSTM layer, forward and backward
-    python scripts/benchmark.py circuits [--qubits 4 6 8]   the layer, by circuit and size
+sections (all of them, if none is named):
+  epoch    an epoch of the reference workload, by every contender
+  sweeps   the layer alone, by qubits, hidden size, batch and length
+  cores    the kernel on one core and on several, and --nprocs beside one process
+  startup  what `qlstm train` spends outside its epochs
+  scaling  ten times the rows, and ten times the length
 
-Compiling is timed apart. Run nothing else on the machine meanwhile.
+Each is written to --out when it ends, as Markdown and JSON; the first two have a plot too.
 """
 
 import argparse
-import multiprocessing
-import platform
-import resource
-import statistics
+import json
 import sys
+import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-import optax
-import plain_jax
-from flax import nnx
+from bench import cores, epoch, machine, scaling, startup, sweeps
+from bench.measuring import Lab, Row
+from bench.workload import Reference, write_reviews
 
-import qlstm_jax as qj
-from qlstm_jax import data, tasks
-from qlstm_jax.engines import kernel
-from qlstm_jax.job import Job
-from qlstm_jax.nn.blueprint import Blueprint
-from qlstm_jax.settings import resolve
+from qlstm_jax import InputError
+from qlstm_jax.settings import CIRCUITS
 
-PLAIN = "plain JAX"
-NOISE = {"depolarizing": 0.01, "amplitude_damping": 0.01, "readout_error": 0.02}
-ENOUGH_SECONDS = 3.0
+SECTIONS = {s.__name__.split(".")[1]: s for s in (epoch, sweeps, cores, startup, scaling)}
+SMOKE_SETTINGS = {"epochs": 2, "batch_size": 14, "hidden_size": 4, "max_length": 40}
+SMOKE_SIZES = {"qubits": [2], "hidden": [4], "batch": [4], "length": [4, 8], "rows": 30, "words": 4}
 
 
-class Timing(NamedTuple):
-    seconds: float
-    compiling: float
-    peak_gb: float
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} must be 1 or more")
+    return int(text)
 
 
-def median_seconds(once: Callable[[], float], enough: float = ENOUGH_SECONDS) -> float:
-    """The median of as many repeats as fit in ``enough`` seconds, and at least one."""
-    times = [once()]
-    while sum(times) < enough:
-        times.append(once())
-    return statistics.median(times)
-
-
-def clock(function: Callable[..., Any], *args: Any) -> float:
-    start = time.perf_counter()
-    jax.block_until_ready(function(*args))
-    return time.perf_counter() - start
-
-
-def peak_gb() -> float:
-    """This process's peak resident memory."""
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
-
-
-def alone(function: Callable[..., Timing], *args: Any) -> Timing:
-    """Run in a process of its own, so that the peak memory is its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()
-
-
-def our_epoch(changes: dict[str, Any]) -> Timing:
-    settings = resolve("classify", "reference", **changes)
-    trainer = Job("classify", settings, data.load("classify", "imdb", settings)).trainer
-
-    def epoch() -> float:
-        trainer.train()
-        return trainer.end_epoch()["seconds"]
-
-    return Timing(median_seconds(epoch, 2 * ENOUGH_SECONDS), trainer.step.seconds, peak_gb())
-
-
-def plain_epoch(changes: dict[str, Any]) -> Timing:
-    settings: Any = resolve("classify", "reference", **changes)
-    dataset, kind = data.load("classify", "imdb", settings), tasks.get("classify")
-    task, blueprint = kind(settings, kind.fit(settings, dataset)), Blueprint.from_settings(settings)
-    model = task.build(blueprint, nnx.Rngs(0))
-    task.initialise(model)
-    train = task.splits(dataset).train
-    texts = train.packer.texts.take(train.rows)
-    padded = np.stack([np.pad(text, (0, settings.max_length - len(text))) for text in texts])
-    params, frozen = plain_jax.weights_of(model), plain_jax.weights_of(model, nnx.Not(nnx.Param))
-    optimizer = optax.chain(optax.clip_by_global_norm(1.0), optax.adam(settings.learning_rate))
-
-    def step(state: Any, frozen: Any, key: Any, tokens: Any, labels: Any) -> Any:
-        def loss(params: Any) -> Any:
-            keep = 2.0 * jax.random.bernoulli(key, 0.5, (len(tokens), settings.hidden_size))
-            logits = plain_jax.classifier(blueprint.circuit, params | frozen, tokens, keep)
-            return optax.sigmoid_binary_cross_entropy(logits, labels).mean()
-
-        updates, moments = optimizer.update(jax.grad(loss)(state[0]), state[1])
-        return optax.apply_updates(state[0], updates), moments
-
-    size, state = settings.batch_size, (params, optimizer.init(params))
-    batches = [
-        (frozen, jax.random.key(i), padded[i : i + size], train.labels[i : i + size])
-        for i in range(0, len(padded), size)
-    ]
-    start = time.perf_counter()
-    ends = batches[0], batches[-1]
-    compiled = {len(b[-1]): jax.jit(step).lower(state, *b).compile() for b in ends}
-    compiling = time.perf_counter() - start
-
-    def epoch(state: Any) -> Any:
-        for batch in batches:
-            state = jax.block_until_ready(compiled[len(batch[-1])](state, *batch))
-        return state
-
-    return Timing(median_seconds(lambda: clock(epoch, state)), compiling, peak_gb())
-
-
-def layer(
-    circuit: qj.Circuit, engine: str, shape: tuple[int, ...], enough: float = ENOUGH_SECONDS
-) -> Timing:
-    """The gradient of the outputs' summed squares with respect to every weight."""
-    batch, steps, features, hidden = shape
-    rnn = qj.QLSTM(
-        features, hidden, circuit, "auto" if engine == PLAIN else engine, rngs=nnx.Rngs(0)
-    )
-    graph, weights = nnx.split(rnn)
-    if engine == PLAIN:
-        weights = plain_jax.weights_of(rnn)
-
-    def loss(weights: Any, x: Any) -> Any:
-        y = (
-            plain_jax.qlstm(circuit, weights, x)
-            if engine == PLAIN
-            else nnx.merge(graph, weights)(x)
-        )
-        return jnp.sum(y**2)
-
-    x = jax.random.normal(jax.random.key(0), (batch, steps, features))
-    start = time.perf_counter()
-    compiled = jax.jit(jax.value_and_grad(loss)).lower(weights, x).compile()
-    compiling = time.perf_counter() - start
-    return Timing(median_seconds(lambda: clock(compiled, weights, x), enough), compiling, peak_gb())
-
-
-def usable(circuit: qj.Circuit, engines: list[str]) -> list[str]:
-    """The engines that can run this circuit here. Says why for each that cannot."""
-    kept = []
-    for engine in engines:
-        try:
-            qj.choose_engine(circuit, engine)
-            kept.append(engine)
-        except qj.InputError as error:
-            print(f"{circuit.name}, {circuit.n_qubits} qubits: {error}", file=sys.stderr)
-    return kept
-
-
-def show(*cells: Any) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def heading(*names: str) -> None:
-    show(*names)
-    show(*["---"] * len(names))
-
-
-def race(function: Callable[..., Timing], plain: Timing, entries: dict[str, tuple]) -> None:
-    def line(name: str, t: Timing) -> None:
-        ratio = f"{plain.seconds / t.seconds:.1f}"
-        show(name, f"{t.seconds:.2f}", ratio, f"{t.compiling:.1f}", f"{t.peak_gb:.2f}")
-
-    heading("", "seconds", "× plain JAX", "compiling, s", "peak GB")
-    line(PLAIN, plain)
-    for name, args in entries.items():
-        line(name, alone(function, *args))
-
-
-def compare_circuits(options: argparse.Namespace) -> None:
-    shape = options.batch, options.steps, 32, 32
-    names = [*options.engines, PLAIN] if options.plain else options.engines
-    heading("circuit", "qubits", *(f"{name}, ms" for name in names), "auto", "auto × plain JAX")
-    for preset in options.circuits:
-        for qubits in options.qubits:
-            circuit = getattr(qj.circuits, preset)(qubits, 2)
-            entered = usable(circuit, options.engines) + [PLAIN] * options.plain
-            ms = {name: 1000 * layer(circuit, name, shape, 1.0).seconds for name in entered}
-            auto = qj.choose_engine(circuit, batch=options.batch, steps=options.steps).name
-            ratio = f"{ms[PLAIN] / ms[auto]:.1f}" if options.plain and auto in ms else "–"
-            show(preset, qubits, *(f"{ms[n]:.2f}" if n in ms else "–" for n in names), auto, ratio)
-
-
-def main() -> None:
+def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", nargs="?", default="epoch", choices=["epoch", "layer", "circuits"])
-    engines = ["qnode", "unitary", "polynomial", "cpu_kernel"]
-    parser.add_argument("--engines", nargs="+", default=engines, choices=engines)
-    parser.add_argument(
-        "--embeddings", help="epoch: a GloVe-50 file, in place of gensim's download"
-    )
-    parser.add_argument(
-        "--circuits", nargs="+", default=["strong", "chen"], help="circuits: presets"
-    )
-    parser.add_argument("--qubits", nargs="+", type=int, default=[4, 6, 8], help="circuits: sizes")
-    parser.add_argument("--batch", type=int, default=64, help="circuits: sequences")
-    parser.add_argument("--steps", type=int, default=64, help="circuits: their length")
-    parser.add_argument(
-        "--no-plain", dest="plain", action="store_false", help="circuits: skip plain JAX"
-    )
-    options = parser.parse_args()
+    contenders = {"epoch": epoch.CONTENDERS, "sweeps": sweeps.CONTENDERS}
 
-    builds = ", ".join(kernel.instruction_sets()) or "no kernel"
-    print(
-        f"{jax.devices()[0].device_kind}, {platform.machine()} ({builds}), JAX {jax.__version__}\n"
-    )
-    if options.what == "circuits":
-        return compare_circuits(options)
-    chain = qj.circuits.chain(2)
-    engines = usable(chain, options.engines)
-    if options.what == "layer":
-        shape = 1024, 512, 100, 128
-        return race(
-            layer, alone(layer, chain, PLAIN, shape), {e: (chain, e, shape) for e in engines}
-        )
-    base = {"embeddings": options.embeddings} if options.embeddings else {}
-    entries = {engine: (base | {"engine": engine},) for engine in engines}
-    entries["auto, under noise"] = (base | NOISE,)
-    return race(our_epoch, alone(plain_epoch, base), entries)
+    def add(group: Any, flag: str, text: str, default: Any, **how: Any) -> None:
+        shown = " ".join(map(str, default)) if isinstance(default, list) else default
+        how = {"type": positive, "metavar": "N"} | how
+        group.add_argument(flag, default=default, help=f"{text} (default: {shown})", **how)
+
+    parser.add_argument("sections", nargs="*", metavar="SECTION")
+    add(parser, "--out", "the folder to write", Path("runs/benchmark"), type=Path, metavar="DIR")
+    parser.add_argument("--embeddings", metavar="FILE", help="GloVe-50, in place of its download")
+    listing = "; ".join(f"{name}: {', '.join(known)}" for name, known in contenders.items())
+    parser.add_argument("--only", nargs="+", metavar="NAME", help=f"contenders. {listing}")
+    add(parser, "--seconds", "repeat an epoch for this long", 5, type=float, metavar="S")
+    parser.add_argument("--smoke", action="store_true", help="tiny sizes, to see that it runs")
+    parser.add_argument("--redraw", action="store_true", help="time nothing: use --out's JSON")
+
+    group = parser.add_argument_group("sweeps", "One size varies; the others keep their first.")
+    add(group, "--circuit", ", ".join(CIRCUITS), "chain", type=str, choices=CIRCUITS, metavar="C")
+    add(group, "--circuit-layers", "its trainable layers", 1)
+    for axis, (label, sizes) in sweeps.AXES.items():
+        add(group, f"--{axis}", label, sizes, nargs="+")
+    add(parser.add_argument_group("cores"), "--cores", "to compare with one", 2)
+    group = parser.add_argument_group("scaling")
+    add(group, "--rows", "in the smaller file", 5000)
+    add(group, "--words", "in each of the shorter texts", 100)
+
+    if parser.parse_known_intermixed_args()[0].smoke:
+        parser.set_defaults(seconds=0, **SMOKE_SIZES)
+    options = parser.parse_intermixed_args()
+    if strange := [name for name in options.sections if name not in SECTIONS]:
+        parser.error(f"there is no section {strange[0]!r}; choose from {', '.join(SECTIONS)}")
+    options.sections = options.sections or list(contenders if options.only else SECTIONS)
+    known = [name for section in options.sections for name in contenders.get(section, ())]
+    if strange := [name for name in options.only or () if name not in known]:
+        parser.error(f"these sections have no contender {strange[0]!r}; the names are, {listing}")
+    if options.embeddings and not Path(options.embeddings).is_file():
+        parser.error(f"--embeddings: there is no file {options.embeddings}")
+    if options.cores < 2:
+        parser.error("--cores must be 2 or more")
+    return options
+
+
+def reference(options: argparse.Namespace, scratch: Path) -> Reference:
+    changes = {"embeddings": options.embeddings} if options.embeddings else {}
+    if not options.smoke:
+        return Reference("imdb", changes)
+    write_reviews(path := scratch / "smoke.csv", rows=40, words=range(3, 30))
+    return Reference(str(path), {"embeddings": "learned"} | SMOKE_SETTINGS | changes)
+
+
+def write(name: str, results: Row, out: Path) -> None:
+    """The section's table, here and on standard output, and its plot if it has one."""
+    section = SECTIONS[name]
+    smoke = "\n\n**Smoke size: these figures mean nothing.**" * results["smoke"]
+    text = f"## {name}\n\n{machine.describe(results['machine'])}{smoke}\n\n"
+    text += f"{section.markdown(results)}\n"
+    (out / f"{name}.md").write_text(text, encoding="utf-8")
+    print(text, flush=True)
+    if section in (epoch, sweeps):
+        from bench import plots
+
+        getattr(plots, name)(results, out / f"{name}.png")
+
+
+def main() -> int | str:
+    options = parse()
+    out = options.out
+    if options.redraw:
+        stored = [path for name in options.sections if (path := out / f"{name}.json").exists()]
+        if not stored:
+            raise InputError(f"{out} has no results of these sections; run them without --redraw")
+        for path in stored:
+            write(path.stem, json.loads(path.read_text()), out)
+        return 0
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        lab = Lab(Path(scratch), options.smoke)
+        work, facts = reference(options, lab.scratch), lab.alone("machine.facts")
+        for name in options.sections:
+            start = time.perf_counter()
+            results = SECTIONS[name].measure(lab, work, options)
+            results |= {"machine": facts, "smoke": options.smoke}
+            results["section_seconds"] = time.perf_counter() - start
+            (out / f"{name}.json").write_text(json.dumps(results, indent=1) + "\n")
+            write(name, results, out)
+    print(f"Written to {out}", file=sys.stderr)
+    return f"benchmark: failed: {', '.join(lab.failed)}" if lab.failed else 0
 
 
 if __name__ == "__main__":
     try:
-        main()
-    except qj.InputError as error:
+        sys.exit(main())
+    except (InputError, OSError) as error:
         sys.exit(f"benchmark: {error}")
