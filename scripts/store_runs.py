@@ -1,0 +1,117 @@
+"""Store a tiny run of each task in tests/formats/N, where N is the present format version.
+
+tests/test_formats.py opens them, predicts and resumes, so that no later release loses a user's run.
+Run this once for each new format. Runs of a released format are never written again.
+"""
+
+import argparse
+import hashlib
+import json
+import math
+import random
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import qlstm_jax as qj
+from qlstm_jax.training.folder import FORMAT
+
+ROOT = Path(__file__).resolve().parent.parent
+FORMATS = ROOT / "tests" / "formats"
+EPOCHS = 4
+
+
+def reviews(rng: random.Random) -> dict[str, list[Any]]:
+    filler = ["the", "film", "plot", "was", "very", "cast", "and"]
+    words = {"negative": "awful", "positive": "superb"}
+    labels = list(words) * 30
+    texts = [" ".join([*rng.choices(filler, k=rng.randint(2, 6)), words[x]]) for x in labels]
+    return {"text": texts, "label": labels}
+
+
+def series(rng: random.Random) -> dict[str, list[Any]]:
+    dates = pd.date_range("2020-01-01", periods=80).strftime("%Y-%m-%d")
+    level = [round(10 + t / 20 + math.sin(t / 2) + rng.random() / 10, 2) for t in range(80)]
+    return {"date": list(dates), "level": level}
+
+
+def sentences(rng: random.Random) -> dict[str, list[Any]]:
+    return {"text": [f"a {rng.choice(['cat', 'cat', 'cat', 'rat'])} sat" for _ in range(120)]}
+
+
+def reversals(rng: random.Random) -> dict[str, list[Any]]:
+    sources = sorted({"".join(rng.choices("abcd", k=rng.randint(2, 4))) for _ in range(120)})
+    return {"source": sources, "target": [source[::-1] for source in sources]}
+
+
+SMALL = {"epochs": EPOCHS, "patience": 0, "batch_size": 8, "hidden_size": 6, "qubits": 2}
+TEXT = SMALL | {"embedding_size": 4, "learning_rate": 0.05}
+
+# For each task: its data, its settings, and what to ask of `predict`.
+CASES: dict[str, Any] = {
+    "classify": (reviews, TEXT, {"text": ["the plot was superb", "awful cast", "a new film"]}),
+    "forecast": (series, SMALL | {"window": 8, "horizon": 2}, {"steps": 3}),
+    "lm": (sentences, TEXT | {"chunk_length": 8}, {"text": "a c", "temperature": 0, "length": 12}),
+    "seq2seq": (reversals, TEXT | {"max_length": 6}, {"text": ["ab", "dca", "bbd"]}),
+}
+
+
+def forget_path(run: Path, scratch: Path) -> None:
+    """Orbax notes where it wrote a checkpoint, and never reads that back. Make it relative."""
+    for note in run.glob("checkpoints/*/arrays/commit_success.txt"):
+        old = note.read_bytes()
+        note.write_bytes(new := old.replace(bytes(scratch), b"run"))
+        sums = note.parent.parent / "SHA256SUMS"
+        digests = (hashlib.sha256(content).hexdigest().encode() for content in (old, new))
+        sums.write_bytes(sums.read_bytes().replace(*digests))
+
+
+def store(task: str, place: Path, scratch: Path) -> None:
+    """Write the data, the finished run, and what it predicts and gives in one more epoch."""
+    make, settings, question = CASES[task]
+    frame = pd.DataFrame(make(random.Random(0)))
+    # A run records the path of a file, but nothing of a DataFrame except its digest.
+    run = qj.train(task, frame, out=scratch, **settings)
+    older = [path.name for path in sorted((scratch / "checkpoints").iterdir())[:-1]]
+    shutil.copytree(scratch, place / "run", ignore=shutil.ignore_patterns(".lock", *older))
+    forget_path(place / "run", scratch)
+    frame.to_csv(place / "data.csv", index=False, lineterminator="\n")
+    answer = json.loads(run.predict(**question).to_json(orient="records", date_format="iso"))
+    record = run.resume(EPOCHS + 1).history[-1]
+    losses = {name: record[name] for name in ("train_loss", "val_loss")}
+    expected = {"predict": question, "predictions": answer, "next_epoch": losses}
+    (place / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--force", action="store_true", help="replace an unreleased format's runs")
+    force, target = parser.parse_args().force, FORMATS / str(FORMAT)
+    if target.exists() and not force:
+        sys.exit(
+            f"{target} exists. If format {FORMAT} has been released, keep its runs and make the "
+            "code read them; if not, give --force"
+        )
+    with tempfile.TemporaryDirectory() as temporary:
+        work = Path(temporary).resolve()
+        for task in CASES:
+            store(task, work / "stored" / task, work / task)
+        files = [file for file in (work / "stored").rglob("*") if file.is_file()]
+        for file in files:
+            for private in (work.name, f"{ROOT}/", f"{sys.prefix}/"):
+                if private.encode() in file.read_bytes():
+                    sys.exit(
+                        f"{file.relative_to(work)} holds the path {private}; nothing is stored"
+                    )
+        size = sum(file.stat().st_size for file in files)
+        shutil.rmtree(target, ignore_errors=True)
+        shutil.copytree(work / "stored", target)
+    print(f"Stored {len(files)} files, {size // 1000} kB, in {target}")
+
+
+if __name__ == "__main__":
+    main()

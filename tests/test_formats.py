@@ -1,0 +1,81 @@
+"""Runs that earlier releases wrote still open, predict and resume.
+
+If one of these fails, the change would break a user's run: fix the code, not the stored runs.
+Only for a format that is not yet released: python scripts/store_runs.py --force
+"""
+
+import json
+import shutil
+import sys
+from dataclasses import asdict
+
+import pytest
+import store_runs
+
+import qlstm_jax as qj
+from qlstm_jax.settings import LAUNCHING, TASKS
+from qlstm_jax.training.folder import FORMAT
+
+STORED = sorted(path.parent for path in store_runs.FORMATS.glob("*/*/expected.json"))
+each_run = pytest.mark.parametrize("stored", STORED, ids=lambda p: f"{p.parent.name}-{p.name}")
+
+ADDED_LATER = {}
+"""Each setting that a stored run lacks, with the value under which that run in effect trained."""
+
+
+def read(path):
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+def test_the_present_format_has_a_run_of_every_task():
+    found = {path.name for path in STORED if read(path / "run/run.json")["format"] == FORMAT}
+    assert found == set(TASKS), "run: python scripts/store_runs.py"
+
+
+@each_run
+def test_it_opens_with_the_settings_that_it_trained_with(stored):
+    run, recorded = qj.load(stored / "run"), read(stored / "run/run.json")["settings"]
+    settings = json.loads(json.dumps(asdict(run.settings)))
+    added = settings.keys() - recorded.keys() - set(LAUNCHING)
+    assert added <= ADDED_LATER.keys(), f"say in ADDED_LATER what old runs had.\n{__doc__}"
+    wanted = recorded | {name: ADDED_LATER[name] for name in added}
+    assert {name: settings[name] for name in wanted} == wanted
+    assert run.task == stored.name
+    assert run.summary["finished"]
+    assert len(run.history) == recorded["epochs"]
+
+
+@pytest.mark.heavy
+@each_run
+def test_it_predicts_and_resumes_as_it_did(stored, tmp_path):
+    expected = read(stored / "expected.json")
+    run = qj.load(shutil.copytree(stored / "run", tmp_path / "run"), data=stored / "data.csv")
+    table = run.predict(**expected["predict"])
+    rows = json.loads(table.to_json(orient="records", date_format="iso"))
+    for row, wanted in zip(rows, expected["predictions"], strict=True):
+        for name, value in wanted.items():
+            close = value if isinstance(value, str) else pytest.approx(value, rel=1e-4, abs=1e-6)
+            assert row[name] == close, __doc__
+
+    before = run.history
+    *kept, new = run.resume(len(before) + 1).history
+    assert kept == before
+    losses = {name: new[name] for name in expected["next_epoch"]}
+    assert losses == pytest.approx(expected["next_epoch"], rel=1e-3), __doc__
+    assert qj.load(run.path).summary["epochs"] == len(before) + 1
+
+
+def test_a_setting_that_a_run_lacks_takes_its_default(tmp_path):
+    path = shutil.copytree(store_runs.FORMATS / "1/forecast/run", tmp_path / "run")
+    whole, record = qj.load(path).settings, read(path / "run.json")
+    del record["settings"]["tensorboard"], record["settings"]["shuffle"]
+    (path / "run.json").write_text(json.dumps(record))
+    assert qj.load(path).settings == whole
+
+
+def test_stored_runs_are_not_replaced_unasked(tmp_path, monkeypatch):
+    (tmp_path / str(FORMAT)).mkdir()
+    monkeypatch.setattr(store_runs, "FORMATS", tmp_path)
+    monkeypatch.setattr(sys, "argv", ["store_runs.py"])
+    with pytest.raises(SystemExit, match="--force"):
+        store_runs.main()
