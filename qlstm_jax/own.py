@@ -11,7 +11,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from qlstm_jax.messages import InputError
+from qlstm_jax.messages import InputError, notebook
 from qlstm_jax.settings import CIRCUITS, CUSTOM, SEED, Settings, resolve
 from qlstm_jax.training.folder import Record
 
@@ -105,11 +105,29 @@ def same_circuit(record: Record, given: "Circuit | str | None") -> "Circuit | No
     return circuit
 
 
+def is_same_circuit(record: Record, circuit: "Circuit") -> bool:
+    """Whether `same_circuit` accepts this one."""
+    try:
+        same_circuit(record, circuit)
+    except InputError:
+        return False
+    return True
+
+
 def _check_optimizer_type(optimizer: Any) -> None:
     if not all(callable(getattr(optimizer, name, None)) for name in ("init", "update")):
         raise InputError(
             f"optimizer is a {type(optimizer).__name__}, but it must be adam, rmsprop or an Optax "
             "transformation such as optax.sgd(0.1)"
+        )
+
+
+def check_callback(callback: Any) -> None:
+    """Refuse at once what would fail only after an epoch."""
+    if callback is not None and not callable(callback):
+        raise InputError(
+            f"callback is a {type(callback).__name__}, but it must be a function that takes an "
+            "epoch's record, such as print"
         )
 
 
@@ -128,10 +146,15 @@ def check_optimizer_given(record: Record, optimizer: Any) -> None:
         _check_optimizer_type(optimizer)
 
 
-def check_same_optimizer(record: Record, fingerprint: list[float] | None) -> None:
-    """Refuse an optimiser whose first updates differ from the recorded ones."""
+def is_same_optimizer(record: Record, fingerprint: list[float] | None) -> bool:
+    """Whether an optimiser's first updates are the recorded ones."""
     pairs = zip(record.optimizer or [], fingerprint or [], strict=False)
-    if not all(math.isclose(old, new, rel_tol=1e-3) for old, new in pairs):
+    return all(math.isclose(old, new, rel_tol=1e-3) for old, new in pairs)
+
+
+def check_same_optimizer(record: Record, fingerprint: list[float] | None) -> None:
+    """Refuse any optimiser but the run's."""
+    if not is_same_optimizer(record, fingerprint):
         raise InputError(
             "optimizer does not update as the one that this run trained with did; "
             "pass that one, or start a new run"
@@ -163,8 +186,8 @@ def resume_hint(record: Record, path: Path) -> str:
     again = ["data=..."] if record.data_path is None else []
     again += [f"{n}=..." for n in ("circuit", "optimizer") if getattr(settings, n) == CUSTOM]
     from_file = settings.circuit not in (*CIRCUITS, CUSTOM)
-    if again:
+    if again or notebook():
         again += [f"circuit={settings.circuit!r}"] if from_file else []
-        return f"qj.load({str(path)!r}, {', '.join(again)}).resume()"
+        return f"qj.load({', '.join([repr(str(path)), *again])}).resume()"
     flags = ["--circuit", settings.circuit] if from_file else []
     return shlex.join(["qlstm", "resume", str(path), *flags])

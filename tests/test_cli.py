@@ -15,7 +15,7 @@ from training.runs import outcome
 import qlstm_jax as qj
 from qlstm_jax import cli
 
-QLSTM = [sys.executable, "-m", "qlstm_jax.cli"]
+QLSTM = [sys.executable, "-m", "qlstm_jax"]
 
 
 @pytest.fixture

@@ -1,1 +1,4 @@
-"""Pictures, tables and pages. Plain data comes in; nothing here imports JAX or uses pyplot."""
+"""Pictures, tables and pages, from plain data. No model runs here, and pyplot holds no figure.
+
+Only ``canvas``, ``plots`` and ``diagram`` import matplotlib, so the others import them late.
+"""

@@ -1,15 +1,140 @@
 """Runs side by side."""
 
+import math
+import textwrap
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from qlstm_jax.messages import InputError, short_path
+from qlstm_jax.report import page, verdicts
 from qlstm_jax.report.facts import Facts
+from qlstm_jax.report.groups import Group, gather
+from qlstm_jax.report.markup import FAINT, Html, piece, table, tag
+from qlstm_jax.training.display import aligned, number
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_KEY = "Test figures: the mean ± the standard deviation over seeds. Seconds are of training alone."
+_CURVES = (
+    "A band is one standard deviation over seeds, and classical cells are dashed. Once a seed has "
+    "stopped early, the others go on as thin lines."
+)
 
 
 class Comparison:
-    """Each finished run's test figures."""
+    """What ``compare`` returns. It displays itself, in a notebook or with ``print``."""
+
+    table: pd.DataFrame
+    """A row for each group of seeds and each baseline. ``NAME_std`` is NaN for a single seed."""
+    notes: list[str]
+    """What the figures do and do not show, and which runs were left out."""
 
     def __init__(self, runs: Sequence[Facts]) -> None:
-        rows = {str(run.path): run.summary["test"] for run in runs if run.summary}
-        self.table = pd.DataFrame.from_dict(rows, orient="index")
+        first = runs[0]
+        if other := next((run for run in runs if run.record.task != first.record.task), None):
+            raise InputError(
+                f"{short_path(first.path)} is a {first.record.task} run and "
+                f"{short_path(other.path)} a {other.record.task} run; compare runs of one task"
+            )
+        self._groups, left_out = gather(runs)
+        if not self._groups:
+            raise InputError("none of these runs has finished; resume them, and compare again")
+        self._figures = list(self._groups[0].summary["test"])
+        self._contrasts = verdicts.contrasts(self._groups)
+        self._rows = {group.name: self._row(group) for group in self._groups}
+        self._baselines = _baselines(self._groups)
+        self.notes = left_out + verdicts.notes(self._groups, self._contrasts)
+        rows = self._rows | self._baselines
+        self.table = pd.DataFrame(list(rows.values()), list(rows))
+        self.table = self.table.astype({"seeds": "Int64", "parameters": "Int64"})
+
+    def plot(self) -> "Figure":
+        """Each row's learning curves, overlaid, in a band of one standard deviation."""
+        from qlstm_jax.report import plots
+
+        return plots.overlaid(self._groups, self._groups[0].runs[0].headline[0])
+
+    def __repr__(self) -> str:
+        notes = [textwrap.fill(note, 100, subsequent_indent="  ") for note in self.notes]
+        return "\n".join([*aligned(self._cells()), _KEY, "", *notes])
+
+    def _repr_html_(self) -> str:
+        notes = tag("ul", *(tag("li", note) for note in self.notes))
+        return str(piece(table(self._cells()), tag("p", _KEY, style=FAINT), notes))
+
+    def _row(self, group: Group) -> dict[str, Any]:
+        row: dict[str, Any] = {"seeds": len(group.runs)}
+        for name in self._figures:
+            values = group.values("test", name)
+            spread = values.std(ddof=1) if len(values) > 1 else math.nan
+            row |= {name: values.mean(), f"{name}_std": spread}
+        return row | {
+            "parameters": group.summary["parameters"]["trained"],
+            "epochs": group.values("epochs").mean(),
+            "seconds": group.values("train_seconds").mean(),
+        }
+
+    def _cells(self) -> list[list[str]]:
+        def figure(row: dict[str, Any], name: str) -> str:
+            spread = row.get(f"{name}_std", math.nan)
+            return number(row.get(name)) + f" ± {spread:.2g}" * math.isfinite(spread)
+
+        cells = [["", "seeds", *self._figures, "parameters", "epochs", "seconds"]]
+        for name, row in self._rows.items():
+            costs = (
+                f"{row['parameters']:,}",
+                f"{round(row['epochs'], 1):g}",
+                f"{row['seconds']:.1f}",
+            )
+            cells.append(
+                [name, str(row["seeds"]), *(figure(row, n) for n in self._figures), *costs]
+            )
+        for name, row in self._baselines.items():
+            cells.append([name, "", *(figure(row, n) for n in self._figures), "", "", ""])
+        return cells
+
+
+def as_json(comparison: Comparison) -> dict[str, Any]:
+    """What ``qlstm compare --json`` prints."""
+    rows = [
+        {"name": g.name, "runs": [str(run.path) for run in g.runs], **comparison._rows[g.name]}
+        for g in comparison._groups
+    ]
+    return {
+        "task": comparison._groups[0].runs[0].record.task,
+        "rows": rows,
+        "baselines": comparison._baselines,
+        "contrasts": comparison._contrasts,
+        "notes": comparison.notes,
+    }
+
+
+def as_page(comparison: Comparison) -> str:
+    """The table, the notes, the curves and each row's runs, as one HTML page."""
+    folders = [[g.name, ", ".join(run.path.name for run in g.runs)] for g in comparison._groups]
+    return page.document(
+        f"{comparison._groups[0].runs[0].record.task} runs compared",
+        Html(comparison._repr_html_()),
+        tag("h2", "Learning curves"),
+        tag("p", _CURVES, style=FAINT),
+        page.embedded(comparison.plot(), "Learning curves"),
+        tag("h2", "Runs"),
+        table([["row", "folders"], *folders], "left"),
+    )
+
+
+def _baselines(groups: Sequence[Group]) -> dict[str, dict[str, Any]]:
+    """Each baseline once, or once for each result if the rows' data or settings change it."""
+    headline = groups[0].runs[0].headline[0]
+    found: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {}
+    for group in groups:
+        for name, figures in group.summary["baselines"].items():
+            found.setdefault(name, {}).setdefault(number(figures[headline]), (group.name, figures))
+    return {
+        name if len(results) == 1 else f"{name}, as for {row}": figures
+        for name, results in found.items()
+        for row, figures in results.values()
+    }

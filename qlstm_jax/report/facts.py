@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from qlstm_jax.settings import CIRCUITS
 from qlstm_jax.training.folder import Record, RunFolder
 
 HEADLINES = {
@@ -32,12 +33,25 @@ class Facts:
     @property
     def headline(self) -> tuple[str, int]:
         """The figure that results are compared by, and +1 if more is better or -1 if less is."""
-        return HEADLINES.get(self.record.task, ("loss", -1))
+        return HEADLINES[self.record.task]
 
     @property
     def classical(self) -> bool:
         """Whether the model is a control, with no circuit."""
         return self.record.settings.cell in ("lstm", "bottleneck")
+
+    @property
+    def validated(self) -> bool:
+        """Whether the history has figures of a validation split."""
+        return any(line["val_loss"] is not None for line in self.history)
+
+    @property
+    def model_text(self) -> str:
+        """The model in a few words."""
+        settings = self.record.settings
+        name = f"the {settings.circuit}" if settings.circuit in CIRCUITS else "your own"
+        circuit = "classical" if self.classical else f"{name} circuit, qubits {settings.qubits}"
+        return f"{settings.cell} cell ({circuit}), hidden size {settings.hidden_size}"
 
     def curve(self, name: str) -> list[float]:
         """A figure of the history in each epoch, with NaN where there is none."""

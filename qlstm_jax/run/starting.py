@@ -1,20 +1,28 @@
-"""``train``: start a run."""
+"""``train``: start a run, or take up the one that the same call began."""
 
 import os
+from collections.abc import Iterable
+from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from qlstm_jax import data as readers
 from qlstm_jax import own
 from qlstm_jax.data.dataset import Source
-from qlstm_jax.run.handle import Run, read
-from qlstm_jax.settings import Settings
-from qlstm_jax.training import team
+from qlstm_jax.messages import InputError, say, short_path
+from qlstm_jax.report import live
+from qlstm_jax.run.handle import Run
+from qlstm_jax.run.opened import Opened, jobs, read
+from qlstm_jax.settings import LAUNCHING, RESUMING, Settings
+from qlstm_jax.training import team, tensorboard
 from qlstm_jax.training.folder import Record, RunFolder
 from qlstm_jax.training.launch import Callback, launch
 
 if TYPE_CHECKING:
     from qlstm_jax.circuits import Circuit
+
+_PLAN = ("epochs", "patience")
+"""Resuming may change these, but the result is then not that of a new run with the same values."""
 
 
 def train(
@@ -27,24 +35,44 @@ def train(
     callback: Callback | None = None,
     **settings: Any,
 ) -> Run:
-    """Train a new model, test its best weights, and return the run.
+    """Train a model, test its best weights, and return the run.
 
     ``task`` is classify, forecast, lm or seq2seq. The settings are the flags' names, and override
     the TOML file ``config``, which overrides ``preset``. ``circuit`` may be a ``Circuit`` and
     ``optimizer`` an Optax transformation. ``callback`` gets each epoch's record once it is saved.
-    Without ``out``, the run goes into a fresh folder under ``runs/``.
+
+    Without ``out``, the run goes into a fresh folder under ``runs/``. With it, the call can be
+    repeated: it resumes the run if that was interrupted, and returns it if it has finished. Other
+    data or settings are refused there, so nothing trained is ever overwritten.
     """
     chosen, circuit, optimizer = own.separate(task, preset, config, settings)
+    own.check_callback(callback)
+    tensorboard.check_installed(chosen)
     workers = team.to_start(chosen, data)
-    if out is not None and not (workers and workers.ranks[0]):
-        RunFolder(out).check_unused()
+    if out is not None:
+        folder, one_host = RunFolder(out), not workers or len(workers.ranks) == workers.size
+        if one_host and folder.holds_a_run():
+            earlier = Opened(folder, folder.read_record(), data, circuit, optimizer)
+            if not folder.holds_only_a_plan():
+                return _take_up(earlier, task, data, chosen, callback)
+            folder.discard_plan()
+            say(f"The run in {short_path(folder.path)} had saved nothing, so this one replaces it.")
+        if not (workers and workers.ranks[0]):
+            folder.check_unused()
+
     work = partial(_train, task, data, out, chosen, circuit, optimizer)
-    if workers is None:
-        return work(callback)
-    folder, record = launch(workers, lambda call: work(call)._place(), callback)
-    run = Run(folder, record, data if record.data_path is None else None, circuit, optimizer)
+    with live.watching(callback, None, chosen.epochs) as callback:
+        if workers is None:
+            return Run(work(callback))
+        folder, record = launch(workers, lambda call: _place(work(call)), callback)
+    run = Run(Opened(folder, record, None if record.data_path else data, circuit, optimizer))
     run.process_id = workers.ranks[0]
     return run
+
+
+def _place(opened: Opened) -> tuple[RunFolder, Record]:
+    """What a worker sends back."""
+    return opened.folder, opened.record
 
 
 def _train(
@@ -55,12 +83,9 @@ def _train(
     circuit: "Circuit | None",
     optimizer: Any,
     callback: Callback | None,
-) -> Run:
+) -> Opened:
     dataset = read(task, data, chosen)
-
-    from qlstm_jax.job import Job
-
-    job = Job(task, chosen, dataset, circuit=circuit, optimizer=optimizer)
+    job = jobs().Job(task, chosen, dataset, circuit=circuit, optimizer=optimizer)
     fingerprints = own.circuit_fingerprint(circuit), job.optimizer_fingerprint()
     source = readers.locate(task, data), dataset.digest
     record = Record(task, chosen.recorded(), *source, *fingerprints, columns=dataset.columns)
@@ -69,8 +94,57 @@ def _train(
     if out is None:
         out = job.trainer.spread.share("" if team.follows() else str(RunFolder.fresh(task).path))[0]
     folder = RunFolder(out)
-    run = Run(folder, record, data if record.data_path is None else None, circuit, optimizer)
-    with folder.created(record, job.task.fitted), run._saying_how_to_resume():
+    opened = Opened(folder, record, None if record.data_path else data, circuit, optimizer, job=job)
+    with folder.created(record, job.task.fitted), opened.saying_how_to_resume():
         job.train(folder, callback)
-    run._job = job
-    return run
+    return opened
+
+
+def _take_up(
+    opened: Opened, task: str, data: Source, chosen: Settings, callback: Callback | None
+) -> Run:
+    """The run that is there already, trained to its end, if this call is the one that began it."""
+    record, where = opened.record, short_path(opened.folder.path)
+    finished = opened.folder.read_summary() is not None
+
+    def refusal(what: str, remedy: str = "") -> InputError:
+        return InputError(
+            f"{where} already holds a run {what}; to keep it, choose another out, and to replace "
+            f"it, delete the folder{remedy}"
+        )
+
+    if task != record.task:
+        raise refusal(f"of the task {record.task}")
+    asked, now = asdict(chosen.recorded()), asdict(record.settings)
+    differing = [n for n, x in asked.items() if x not in (now[n], record.began_with.get(n, now[n]))]
+    free = [] if finished else [name for name in RESUMING if name not in _PLAN]
+    if any(name not in free for name in differing):
+        resume = f"qj.load({where!r}).resume({_listed(asked, differing)})"
+        raise refusal(
+            f"with {_listed(now, differing)}, where this call has {_listed(asked, differing)}",
+            f". To train it on instead: {resume}" if set(differing) <= set(RESUMING) else "",
+        )
+    if opened.circuit is not None and not own.is_same_circuit(record, opened.circuit):
+        raise refusal("with another circuit")
+    dataset = readers.load(task, data, chosen)
+    if dataset.digest != record.data_digest:
+        raise refusal("on other data")
+    if opened.optimizer is not None:
+        job = jobs().Job(task, chosen, dataset, circuit=opened.circuit, optimizer=opened.optimizer)
+        if not own.is_same_optimizer(record, job.optimizer_fingerprint()):
+            raise refusal("with another optimiser")
+    del dataset
+
+    state = "has finished, so nothing is trained" if finished else "is not finished, so it goes on"
+    say(f"{where} holds the run that this call began. It {state}.")
+    if since := [name for name, first in record.began_with.items() if first != now[name]]:
+        first = _listed(record.began_with, since)
+        say(f"It began with {first}, and was later resumed with {_listed(now, since)}.")
+    if finished:
+        return Run(opened)
+    changes: dict[str, Any] = {name: getattr(chosen, name) for name in (*differing, *LAUNCHING)}
+    return Run(opened).resume(data=data, callback=callback, **changes)
+
+
+def _listed(values: dict[str, Any], names: Iterable[str]) -> str:
+    return ", ".join(f"{name}={values[name]!r}" for name in names)

@@ -18,7 +18,7 @@ from qlstm_jax.nn.cells import linear
 from qlstm_jax.nn.embedding import dropout
 from qlstm_jax.nn.layout import Layout
 from qlstm_jax.settings import ForecastSettings
-from qlstm_jax.tasks.base import Figures, Splits, Task, refuse_options
+from qlstm_jax.tasks.base import Figures, Splits, Task, refuse_options, shuffled_batches
 from qlstm_jax.tasks.forecast_dates import continue_dates
 from qlstm_jax.tasks.forecast_windows import Scaler, Windows, split_rows, window_starts
 from qlstm_jax.training.protocol import Draw, Part, Result
@@ -121,11 +121,19 @@ class Forecast(Task[ForecastSettings, Series]):
     def baselines(self, splits: Splits) -> dict[str, Figures]:
         train, _, test = splits
         assert isinstance(train, Windows) and isinstance(test, Windows)
-        found = {
-            "persistence": self._figures(test, test.last()),
-            "linear": self._figures(test, _autoregression(train, test)),
-        }
+        found = {n: self._figures(test, f) for n, f in _classical_forecasts(train, test).items()}
         return {n: {"loss": (f["rmse"] / self.scaler.unit) ** 2, **f} for n, f in found.items()}
+
+    def backtest(self, model: Forecaster, data: Series) -> tuple[Windows, dict[str, np.ndarray]]:
+        """The test windows, with the model's and each baseline's ``[windows, horizon]`` values."""
+        train, _, test = (self._windows(data, rows) for rows in split_rows(data, self.settings))
+        graph, state = nnx.split(model)
+        size, scaled = min(len(test), max(self.settings.batch_size, 256)), []
+        for ids in shuffled_batches(len(test), size, None):
+            part = test.collate(np.resize(ids, size))
+            scaled.append((part["gain"] * _outputs(graph, state, part["inputs"]))[: len(ids)])
+        forecasts = self._unscaled(np.concatenate(scaled), test.last())
+        return test, {"this model": forecasts, **_classical_forecasts(train, test)}
 
     def predict(
         self, model: Forecaster, data: Any, text: list[str] | None, **options: Any
@@ -167,7 +175,8 @@ class Forecast(Task[ForecastSettings, Series]):
         past, forecasts = values[-window:], list[float]()
         while True:
             inputs, gain = self.scaler.read(past)
-            outputs = np.asarray(_outputs(graph, state, inputs.astype(self.settings.precision)))
+            inputs = inputs[None].astype(self.settings.precision)
+            outputs = np.asarray(_outputs(graph, state, inputs))[0]
             ahead = self._unscaled(gain * outputs, past[-1, :1])
             if not np.isfinite(ahead).all():
                 raise InputError(
@@ -181,8 +190,15 @@ class Forecast(Task[ForecastSettings, Series]):
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _outputs(graph: Any, state: Any, inputs: Float[Array, "time columns"]) -> Array:
-    return nnx.merge(graph, state)(inputs[None])[0]
+def _outputs(graph: Any, state: Any, inputs: Float[Array, "batch time columns"]) -> Array:
+    return nnx.merge(graph, state)(inputs)
+
+
+def _classical_forecasts(train: Windows, test: Windows) -> dict[str, np.ndarray]:
+    return {
+        "persistence": test.last().repeat(test.settings.horizon, axis=1),
+        "linear": _autoregression(train, test),
+    }
 
 
 def _autoregression(train: Windows, test: Windows) -> Float[np.ndarray, "examples horizon"]:

@@ -1,6 +1,19 @@
 """Figures as text for people. Imports no JAX."""
 
+from abc import ABC, abstractmethod
 from typing import Any
+
+
+class Watcher(ABC):
+    """A callback that shows the progress itself, in place of the text bar and the epochs' lines."""
+
+    @abstractmethod
+    def step(self, epoch: int, batch: int, batches: int, loss: float, weight: float) -> None:
+        """A step is done. ``loss`` and ``weight`` are sums over the epoch, a few steps late."""
+
+    @abstractmethod
+    def __call__(self, record: dict[str, Any]) -> None:
+        """An epoch is done, and saved."""
 
 
 def number(value: float | None) -> str:
@@ -25,24 +38,36 @@ def epoch_line(record: dict[str, Any], epochs: int) -> str:
     return f"epoch {record['epoch']}/{epochs}  {record['seconds']:.2f} s  {figures_line(figures)}"
 
 
-def summary_text(summary: dict[str, Any]) -> str:
-    """The test figures beside the baselines', and where the run is."""
-    figures = {"this model": summary["test"], **summary["baselines"]}
-    names = list(summary["test"])
-    rows = [["test split", *names]]
-    rows += [[who, *(number(values.get(n)) for n in names)] for who, values in figures.items()]
+def aligned(rows: list[list[str]]) -> list[str]:
+    """A table's lines, with the first column to the left and the others to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
-    ]
-    if summary["verdict"]:
-        lines.append(summary["verdict"])
-    lines.append(
+    cells = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
+    return ["  ".join(row).rstrip() for row in cells]
+
+
+def results_table(summary: dict[str, Any]) -> list[list[str]]:
+    """The test figures above the baselines', under a row of headings."""
+    figures, names = {"this model": summary["test"], **summary["baselines"]}, list(summary["test"])
+    rows = [[who, *(number(values.get(n)) for n in names)] for who, values in figures.items()]
+    return [["test split", *names], *rows]
+
+
+def cost_line(summary: dict[str, Any]) -> str:
+    """Which weights were tested, how many there are, and the time taken."""
+    return (
         f"Weights of epoch {summary['best_epoch']} of {summary['epochs']}; "
         f"{summary['parameters']['trained']:,} trained parameters; "
         f"{summary['train_seconds']:.1f} s of training and "
         f"{summary['compile_seconds']:.1f} s of compiling."
     )
+
+
+def summary_text(summary: dict[str, Any]) -> str:
+    """The test figures beside the baselines', and where the run is."""
+    lines = aligned(results_table(summary))
+    if summary["verdict"]:
+        lines.append(summary["verdict"])
+    lines.append(cost_line(summary))
     if summary.get("examples_per_second"):
         lines += usage_lines(summary)
     return "\n".join([*lines, f"Saved in {summary['run']}"])

@@ -43,6 +43,14 @@ class Record:
     columns: dict[str, Any] = field(default_factory=dict)
     """The names of the columns that were read, whether given or detected."""
     fitted_digest: str | None = None
+    began_with: dict[str, Any] = field(default_factory=dict)
+    """The first values of the settings that resuming has changed."""
+
+    def with_settings(self, settings: Settings) -> "Record":
+        """This record, after resuming with these settings."""
+        old, new = asdict(self.settings), asdict(settings)
+        changed = {name: value for name, value in old.items() if value != new[name]}
+        return replace(self, settings=settings, began_with=changed | self.began_with)
 
 
 def newest_first(directory: Path) -> list[Path]:
@@ -104,6 +112,7 @@ class RunFolder:
     def __init__(self, path: str | os.PathLike) -> None:
         self.path = Path(path).expanduser().resolve()
         self.checkpoints, self.profile = self.path / "checkpoints", self.path / "profile"
+        self.tensorboard = self.path / "tensorboard"
 
     @classmethod
     def fresh(cls, task: str) -> "RunFolder":
@@ -125,9 +134,25 @@ class RunFolder:
             ) from None
         return True
 
+    def holds_a_run(self) -> bool:
+        """Whether there is a run here, trained or not."""
+        return (self.path / "run.json").exists()
+
+    def holds_only_a_plan(self) -> bool:
+        """Whether the run here stopped before its first save, and nothing else lies beside it."""
+        names = {entry.name for entry in self.path.iterdir()} - _UNBORN
+        return names <= {"run.json", "metrics.jsonl"} and not self.read_metrics()
+
+    def discard_plan(self) -> None:
+        """Make room for a new run, unless somebody has trained this one meanwhile."""
+        with self.locked():
+            if self.holds_only_a_plan():
+                for name in ("metrics.jsonl", "fitted.json", "run.json"):
+                    (self.path / name).unlink(missing_ok=True)
+
     def check_unused(self) -> None:
         """Refuse a path where a new run would overwrite something."""
-        if (self.path / "run.json").exists():
+        if self.holds_a_run():
             raise InputError(
                 f"{self.path} already holds a run; continue it with `qlstm resume`, "
                 "or choose another --out"

@@ -1,10 +1,10 @@
 """The one training loop."""
 
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from qlstm_jax.messages import say
-from qlstm_jax.training import checkpoints, team
-from qlstm_jax.training.display import epoch_line
+from qlstm_jax.training import checkpoints, team, tensorboard
+from qlstm_jax.training.display import Watcher, epoch_line
 from qlstm_jax.training.errors import Interrupted
 from qlstm_jax.training.folder import RunFolder
 from qlstm_jax.training.interrupts import deferred_interrupts
@@ -16,6 +16,7 @@ from qlstm_jax.training.usage import PROFILED_STEPS, profiled
 def fit(trainer: Trainer, folder: RunFolder, callback: Callback | None = None) -> None:
     """Train to the end, saving after each epoch, every so many steps, and when interrupted."""
     progress, every = trainer.progress, trainer.settings.checkpoint_every
+    watcher = callback if isinstance(callback, Watcher) else None
 
     def save() -> None:
         snapshot = trainer.snapshot()
@@ -25,9 +26,15 @@ def fit(trainer: Trainer, folder: RunFolder, callback: Callback | None = None) -
 
     def pause() -> bool:
         bar.update()
+        if watcher is not None:
+            tally = progress.tally
+            watcher.step(progress.epoch, progress.batch, total, tally.loss, tally.weight)
         return interrupt.requested or (every > 0 and progress.step % every == 0)
 
-    with deferred_interrupts(trainer.spread.ballot(STEPS_AHEAD)) as interrupt:
+    with (
+        deferred_interrupts(trainer.spread.ballot(STEPS_AHEAD)) as interrupt,
+        tensorboard.logging(folder, trainer.settings, progress.history) as log,
+    ):
         if trainer.settings.profile and not trainer.finished:
             first = progress.step
             with profiled(folder.profile):
@@ -36,8 +43,9 @@ def fit(trainer: Trainer, folder: RunFolder, callback: Callback | None = None) -
         try:
             while not trainer.finished:
                 label, total = f"epoch {progress.epoch + 1}", len(trainer.batches)
+                hide = True if watcher else None  # None hides it wherever there is no terminal
                 with tqdm(
-                    desc=label, total=total, initial=progress.batch, leave=False, disable=None
+                    desc=label, total=total, initial=progress.batch, leave=False, disable=hide
                 ) as bar:
                     while not trainer.train(pause):
                         save()
@@ -45,7 +53,9 @@ def fit(trainer: Trainer, folder: RunFolder, callback: Callback | None = None) -
                 record = trainer.end_epoch(interrupt.check)
                 save()
                 folder.append_metrics(record)
-                say(epoch_line(record, trainer.settings.epochs))
+                log(record)
+                if watcher is None:
+                    say(epoch_line(record, trainer.settings.epochs))
                 if callback is not None:
                     callback(dict(record))
                 interrupt.check()

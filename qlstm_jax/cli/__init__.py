@@ -1,0 +1,61 @@
+"""The ``qlstm`` command: flags in, text out. JAX is imported only by commands that compute."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from qlstm_jax.cli.flags import build_parser
+from qlstm_jax.messages import InputError, say
+from qlstm_jax.training.errors import TrainingError
+from qlstm_jax.training.folder import to_json
+
+
+def _cache_compilations() -> None:
+    """Turn on JAX's persistent cache. Its entries are trusted code, so never in a run folder."""
+    try:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        folder = home / "qlstm-jax" / "compiled"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except (OSError, RuntimeError):  # no home that can be written: compile each time
+        return
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+def _report_unraisable(event: Any) -> None:
+    """After a failed save, Orbax's other writes come back to a closed loop. That is no news."""
+    if str(event.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(event)
+
+
+def execute(argv: Sequence[str]) -> int:
+    """Run one command and return its exit status."""
+    try:
+        options = build_parser().parse(argv)
+        command, as_json = options.pop("command"), options.pop("json", False)
+        with redirect_stdout(sys.stderr):  # a library or the user's circuit may print
+            output = command(**options)
+    except (InputError, TrainingError) as error:
+        say(f"qlstm: {error}")
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        return 130
+    if output is not None:
+        print(to_json(output[0]) if as_json else output[1], flush=True)
+    return 0
+
+
+def main() -> int:
+    """The entry point: ``execute``, after setting up what belongs to the whole process."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.unraisablehook = _report_unraisable
+    _cache_compilations()
+    try:
+        return execute(sys.argv[1:])
+    except BrokenPipeError:  # as in `qlstm predict ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1

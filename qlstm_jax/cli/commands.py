@@ -1,0 +1,134 @@
+"""A function for each command. JAX and pandas are imported only by those that need them."""
+
+from pathlib import Path
+from typing import Any
+
+import qlstm_jax
+from qlstm_jax.messages import InputError, say
+from qlstm_jax.settings import resolve
+from qlstm_jax.training.display import figures_line, summary_text
+from qlstm_jax.training.folder import RunFolder
+
+Output = tuple[dict[str, Any], str] | None
+"""A command's result, for ``--json`` and for people. Of several hosts, only the first has one."""
+
+_COMPARISON_FILES = (".html", ".png", ".svg", ".pdf")
+
+
+def train(task: str, data: str, out: str | None = None, **options: Any) -> Output:
+    # Python's `train` takes up a run that the same call began. Here `qlstm resume` does that.
+    if out is not None and (folder := RunFolder(out)).holds_a_run():
+        folder.check_unused()
+    return _summary(qlstm_jax.train(task, data, out=out, **options))
+
+
+def resume(run: str, circuit: str | None = None, **options: Any) -> Output:
+    return _summary(qlstm_jax.load(run, circuit=circuit).resume(**options))
+
+
+def _summary(run: "qlstm_jax.Run") -> Output:
+    return None if run.process_id else (summary := run.summary, summary_text(summary))
+
+
+def doctor(task: str = "classify", **options: Any) -> Output:
+    from qlstm_jax.doctor import examine, report_text
+
+    return (found := examine(task, **options)), report_text(found)
+
+
+def evaluate(
+    run: str,
+    other: str | None = None,
+    data: str | None = None,
+    circuit: str | None = None,
+    **options: Any,
+) -> Output:
+    opened = qlstm_jax.load(run, data=data, circuit=circuit)
+    figures = opened.evaluate(other, **options)
+    return {"run": str(opened.path), "task": opened.task, **figures}, figures_line(figures)
+
+
+def predict(
+    run: str,
+    data: str | None = None,
+    moved: str | None = None,
+    out: str | None = None,
+    circuit: str | None = None,
+    **options: Any,
+) -> Output:
+    from qlstm_jax.data.output import to_csv
+    from qlstm_jax.run import saving
+
+    if out is not None:
+        saving.check_out(Path(out), data, moved)
+        saving.check_out(Path(out), RunFolder(run).read_record().data_path)
+    frame = qlstm_jax.load(run, data=moved, circuit=circuit).predict(data, **options)
+    if out is not None:
+        saving.write(Path(out), to_csv(frame))
+        return {"out": out, "rows": len(frame)}, f"Wrote {len(frame):,} rows to {out}"
+    return {"predictions": frame.to_dict("records")}, to_csv(frame).removesuffix("\n")
+
+
+def inspect(task: str, data: str, **options: Any) -> Output:
+    from qlstm_jax.data import load
+
+    dataset = load(task, data, resolve(task, **options))
+    for note in dataset.notes:
+        say(note)
+    found = dataset.describe()
+    lines = [
+        f"{name}: {', '.join(f'{k} ({v})' for k, v in x.items()) if isinstance(x, dict) else x}"
+        for name, x in found.items()
+    ]
+    return found, "\n".join(lines)
+
+
+def circuits(
+    run: str,
+    qasm: str | None = None,
+    inputs: list[float] | None = None,
+    circuit: str | None = None,
+) -> Output:
+    from qlstm_jax.run import saving
+
+    if qasm is None and inputs is not None:
+        raise InputError("--inputs sets the inputs of exported circuits; give --qasm DIR too")
+    opened = qlstm_jax.load(run, circuit=circuit)
+    if qasm is None:
+        drawings = opened.draw()
+        return {"circuits": drawings}, "\n\n".join(f"{n}\n{text}" for n, text in drawings.items())
+    files = {}
+    for name, program in opened.to_qasm(inputs).items():
+        files[name] = str(Path(qasm, f"{name.replace('/', '.')}.qasm"))
+        saving.write(Path(files[name]), program)
+    return {"files": files}, "\n".join(files.values())
+
+
+def report(
+    run: str, out: str | None = None, data: str | None = None, circuit: str | None = None
+) -> Output:
+    from qlstm_jax.run import reporting
+
+    opened = reporting.open_for_report(run, circuit)
+    path, left_out = reporting.write(opened, out, data)
+    found = {"run": str(opened.folder.path), "out": str(path), "left_out": left_out}
+    return found, f"Wrote {path}"
+
+
+def compare(runs: list[str], out: str | None = None) -> Output:
+    from qlstm_jax.report.comparison import as_json, as_page
+    from qlstm_jax.run import saving
+
+    comparison = qlstm_jax.compare(runs)
+    if out is None:
+        return as_json(comparison), f"{comparison}\nFor the curves, add --out compare.html."
+    path = Path(out)
+    if (suffix := path.suffix.lower()) not in _COMPARISON_FILES:
+        raise InputError(f"--out is {out}, but it must end in {', '.join(_COMPARISON_FILES)}")
+    saving.check_out(path, *(RunFolder(run).read_record().data_path for run in runs))
+
+    from qlstm_jax.report.canvas import render
+
+    content = as_page(comparison) if suffix == ".html" else render(comparison.plot(), suffix[1:])
+    saving.write(path, content)
+    return as_json(comparison) | {"out": out}, f"{comparison}\nWrote {out}"

@@ -1,0 +1,68 @@
+"""An argument parser that makes flags of settings, and answers misuse in one line."""
+
+import argparse
+import difflib
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
+
+from qlstm_jax.messages import InputError, suggest
+from qlstm_jax.settings import Declaration
+
+
+class Parser(argparse.ArgumentParser):
+    """Passes on only the flags that were given, and reports misuse in one line."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(
+            allow_abbrev=False,
+            argument_default=argparse.SUPPRESS,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            **options,
+        )
+        self.commands: dict[str, Parser] = {}
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see `{self.prog} --help`")
+
+    def add_commands(self, metavar: str) -> Any:
+        """Subcommands, which ``parse`` hands the rest of the line to."""
+        action = self.add_subparsers(metavar=metavar, required=True)
+        self.commands = action.choices
+        return action
+
+    def parse(self, words: Sequence[str]) -> dict[str, Any]:
+        """The given arguments by name. Flags may come before, between or after the others."""
+        if self.commands:
+            if not words or words[0].startswith("-"):
+                self.parse_args(words[:1])  # prints the help, or says what is missing
+            if words[0] not in self.commands:
+                raise InputError(
+                    f"{self.prog} has no {words[0]!r}; {suggest(words[0], self.commands)}"
+                )
+            return self.commands[words[0]].parse(words[1:])
+        given, unknown = self.parse_known_intermixed_args(words)
+        for flag in (word.partition("=")[0] for word in unknown if word.startswith("--")):
+            if close := difflib.get_close_matches(flag, self._option_string_actions, 1, 0.75):
+                raise InputError(f"there is no flag {flag}; did you mean {close[0]}?")
+            self.error(f"there is no flag {flag}")
+        if unknown:
+            self.error(f"did not expect {' '.join(unknown)}")
+        return vars(given)
+
+    def add_settings(self, settings: Iterable[Declaration], default: str | None = None) -> None:
+        """A flag for each setting. ``default`` describes all their defaults, if not their own."""
+        for setting in settings:
+            how: dict[str, Any] = {"type": setting.kind, "metavar": "TEXT"}
+            if setting.kind is bool:
+                how = {"action": argparse.BooleanOptionalAction}
+            elif setting.kind is tuple:
+                how = {"nargs": "+", "action": "extend", "metavar": "NAME"}
+            elif setting.choices:
+                how["metavar"] = "|".join(setting.choices)
+            elif setting.kind is not str:
+                how["metavar"] = "N" if setting.kind is int else "X"
+            shown = {None: "none", (): "none"}.get(setting.default, setting.default)
+            if setting.kind is bool:
+                shown = "on" if setting.default else "off"
+            text = f"{setting.help} (default: {default or shown})".replace("%", "%%")
+            self.add_argument(f"--{setting.name.replace('_', '-')}", help=text, **how)

@@ -1,0 +1,54 @@
+"""Matplotlib figures that belong to no window, and their common look."""
+
+import io
+import warnings
+from typing import Any
+
+import matplotlib
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+
+_LONGEST = 60
+
+
+class Picture(Figure):
+    """A figure that pyplot does not know of, so a notebook shows it once and nothing keeps it."""
+
+    def __init__(self, width: float, height: float, **options: Any) -> None:
+        super().__init__(figsize=(width, height), **{"layout": "constrained"} | options)
+        FigureCanvasAgg(self)
+
+    def grid(self, rows: int, columns: int, **options: Any) -> Any:
+        """A two-dimensional array of axes, in the plain style of all the plots."""
+        grid = self.subplots(rows, columns, squeeze=False, **options)
+        for axes in grid.flat:
+            axes.spines[["top", "right"]].set_visible(False)
+            axes.grid(alpha=0.25)
+        return grid
+
+    def _repr_png_(self) -> bytes:
+        """For a notebook in which pyplot has not taught IPython to show figures."""
+        return render(self, "png")
+
+
+def render(figure: Figure, kind: str) -> bytes:
+    """The bytes of an image file. An SVG keeps its text as text, so any script can be shown."""
+    file, svg = io.BytesIO(), kind == "svg"
+    with (
+        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "qlstm"}),
+        warnings.catch_warnings(),
+    ):
+        if svg:
+            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+        figure.savefig(file, format=kind, **{"metadata": {"Date": None}, "dpi": 150} if svg else {})
+    return file.getvalue()
+
+
+def literal(text: str, longest: int = _LONGEST) -> str:
+    r"""A user's text as a label: on one line, not too long, and never taken for a formula.
+
+    >>> print(literal("$5 to $10\n"))
+    \$5 to \$10
+    """
+    text = "".join(c if c.isprintable() else " " for c in text).strip()
+    return (text if len(text) <= longest else f"{text[: longest - 1]}…").replace("$", r"\$")

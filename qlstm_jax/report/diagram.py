@@ -1,0 +1,83 @@
+"""Circuit diagrams, by PennyLane's drawer, with each angle named after where it comes from."""
+
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pennylane as qml
+from pennylane.tape import QuantumScript
+
+from qlstm_jax.circuits import Circuit
+from qlstm_jax.circuits.circuit import record_known, trial_point
+from qlstm_jax.report.canvas import Picture, literal
+
+_COLUMNS = 12
+"""A deeper circuit goes on in another row."""
+_HEADING = 1.0
+_STYLE: Any = {
+    "figure.facecolor": "white",
+    "axes.facecolor": "white",
+    "patch.facecolor": "#e8f0f8",
+    "patch.edgecolor": "black",
+    "patch.force_edgecolor": True,
+    "patch.linewidth": 1.5,
+    "lines.color": "black",
+    "text.color": "black",
+}
+
+
+def diagram(circuits: dict[str, Circuit]) -> Picture:
+    """The circuits, one below another, each under the name of what uses it."""
+    with matplotlib.rc_context(_STYLE):
+        figure, strips = Picture(1, 1, layout="none", dpi=72), []
+        for user, circuit in circuits.items():
+            tape = symbolic(circuit)
+            options = {"show_all_wires": True, "style": "rcParams", "max_length": _COLUMNS}
+            rows = qml.drawer.tape_mpl(tape, range(circuit.n_qubits), fig=figure, **options)
+            measured = ", ".join(f"⟨{observable}⟩" for observable in tape.observables)
+            heading = f"{literal(circuit.name)}, in {user}\nmeasures {literal(measured, 70)}"
+            rows[0][1].set_title(heading, loc="left", x=0.04, fontsize=14)
+            strips += [(axes, _HEADING * (row == 0)) for row, (_, axes) in enumerate(rows)]
+
+    # The drawer fills the figure with each strip, at an inch a gate: stack them instead.
+    sizes = [(np.ptp(axes.get_xlim()), np.ptp(axes.get_ylim())) for axes, _ in strips]
+    width = max(8, *(across for across, _ in sizes))
+    top = height = sum(down for _, down in sizes) + sum(above for _, above in strips)
+    figure.set_size_inches(width, height)
+    for (axes, above), (across, down) in zip(strips, sizes, strict=True):
+        top -= above + down
+        axes.set_position((0, top / height, across / width, down / height))
+    return figure
+
+
+def symbolic(circuit: Circuit) -> QuantumScript:
+    """The circuit's tape, with gates labelled as RZ x0, RY θ3, or RY f(x0) for any function."""
+    inputs, weights = trial_point(circuit)
+    exact = {value: f"x{i}" for i, value in enumerate(inputs)}
+    exact |= {value: f"θ{i}" for i, value in enumerate(np.ravel(weights))}
+    moved = {
+        f"x{i}": record_known(circuit, inputs + 0.05 * step, weights)
+        for i, step in enumerate(np.eye(len(inputs)))
+    }
+    moved["θ"] = record_known(circuit, inputs, weights * 0.99)
+    tape = record_known(circuit, inputs, weights)
+
+    def name(gate: int, place: int, value: Any) -> str:
+        sources = [
+            source
+            for source, other in moved.items()
+            if not np.array_equal(other.operations[gate].data[place], value)
+        ]
+        if not sources:
+            return f"{value:.3g}" if np.ndim(value) == 0 else "…"
+        if np.ndim(value) == 0 and (same := exact.get(complex(value).real)):
+            return same
+        if len(sources) > 2:
+            sources = list(dict.fromkeys(source[0] for source in sources))
+        return f"f({', '.join(sources)})"
+
+    for gate, operation in enumerate(tape.operations):
+        names = [name(gate, place, value) for place, value in enumerate(operation.data)]
+        label = "\n".join([operation.label(), *[" ".join(names)] * bool(names)])
+        operation.label = lambda *_, label=label, **__: label
+    return tape

@@ -1,0 +1,170 @@
+"""Training as a notebook shows it: a progress bar and a loss curve, redrawn in one output.
+
+It needs no widget. The curve is a few lines of SVG, because matplotlib would take a tenth of a
+second from training at each redraw.
+"""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tqdm import tqdm
+
+from qlstm_jax.messages import InputError, notebook
+from qlstm_jax.report.markup import BLUE, FAINT, ORANGE, Html, image, piece, tag
+from qlstm_jax.training.display import Watcher, epoch_line, number
+from qlstm_jax.training.folder import RunFolder
+from qlstm_jax.training.launch import Callback
+
+Points = list[tuple[float, float]]
+
+_SECONDS_BETWEEN = 0.25
+_MOST_POINTS = 400
+_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 640, 220, 70, 620, 26, 192
+
+
+@contextmanager
+def watching(
+    callback: Callback | None, folder: RunFolder | None, epochs: int
+) -> Iterator[Callback | None]:
+    """The callback to train with: in a notebook a panel that calls ``callback``, else that one."""
+    if notebook() is None:
+        yield callback
+        return
+    panel = _Panel(callback, _history(folder), epochs)
+    ending = "Failed"
+    try:
+        yield panel
+        ending = "Finished"
+    except KeyboardInterrupt as interrupt:
+        ending = "Interrupted"
+        # IPython shows this in place of a traceback, which would only bury the way to resume.
+        vars(interrupt)["_render_traceback_"] = lambda: ["KeyboardInterrupt"]
+        raise
+    finally:
+        panel.end(ending)
+
+
+def _history(folder: RunFolder | None) -> list[dict[str, Any]]:
+    try:
+        return folder.read_metrics() if folder else []
+    except InputError:  # resuming writes the file again
+        return []
+
+
+class _Panel(Watcher):
+    def __init__(
+        self, callback: Callback | None, history: list[dict[str, Any]], epochs: int
+    ) -> None:
+        from IPython.display import display
+
+        self._callback, self._history, self._epochs = callback, history, epochs
+        self._position = 0.0
+        """Epochs done, with their fraction."""
+        self._first: tuple[float, float] | None = None
+        """The time and the position at the first step."""
+        self._recent: Points = []
+        self._counted, self._drawn = (-1, 0.0, 0.0), -math.inf
+        self._output = display(_bundle("Reading and compiling", {}), raw=True, display_id=True)
+
+    def step(self, epoch: int, batch: int, batches: int, loss: float, weight: float) -> None:
+        self._advance(epoch + batch / batches)
+        if time.monotonic() - self._drawn < _SECONDS_BETWEEN:
+            return
+        _, old_loss, old_weight = self._counted if self._counted[0] == epoch else (epoch, 0, 0)
+        if weight > old_weight:
+            self._recent.append((self._position, (loss - old_loss) / (weight - old_weight)))
+            self._recent = self._recent[:: 1 + (len(self._recent) > _MOST_POINTS)]
+        self._counted = epoch, loss, weight
+        self._draw(f"Epoch {epoch + 1} of {self._epochs}, step {batch} of {batches}{self._left()}")
+
+    def __call__(self, record: dict[str, Any]) -> None:
+        epoch = record["epoch"]
+        self._history = [*(line for line in self._history if line["epoch"] < epoch), dict(record)]
+        self._advance(epoch)
+        if epoch == self._epochs:
+            self._draw("Testing the best weights and the baselines")
+        elif time.monotonic() - self._drawn >= _SECONDS_BETWEEN:
+            self._draw(f"Epoch {epoch} of {self._epochs} is done{self._left()}")
+        if self._callback is not None:
+            self._callback(record)
+
+    def end(self, how: str) -> None:
+        """Leave the last picture, or nothing if no step was taken."""
+        if self._first is None:
+            self._output.update({"text/plain": "", "text/html": ""}, raw=True)
+        else:
+            self._draw(f"{how} after {math.floor(self._position)} of {self._epochs} epochs")
+
+    def _advance(self, position: float) -> None:
+        self._position = position
+        self._first = self._first or (time.monotonic(), position)
+
+    def _left(self) -> str:
+        start, first = self._first or (0, self._position)
+        spent, done = time.monotonic() - start, self._position - first
+        if spent < 1 or done <= 0:
+            return ""
+        return (
+            f", about {tqdm.format_interval(spent / done * (self._epochs - self._position))} left"
+        )
+
+    def _draw(self, state: str) -> None:
+        lines = [
+            [(line["epoch"], line[name]) for line in self._history if line[name] is not None]
+            for name in ("train_loss", "val_loss")
+        ]
+        last = epoch_line(self._history[-1], self._epochs) if self._history else ""
+        chart = _chart(self._recent, lines[0], lines[1], self._epochs)
+        bar = {"value": f"{self._position:.3f}", "max": self._epochs}
+        self._output.update(_bundle(state, bar, last, chart), raw=True)
+        self._drawn = time.monotonic()
+
+
+def _bundle(
+    state: str, bar: dict[str, Any], figures: str = "", chart: Html | None = None
+) -> dict[str, str]:
+    progress = tag("progress", **bar, style="width:16em;margin-right:1em")
+    shown = piece(tag("div", progress, state), tag("div", figures, style=FAINT), chart)
+    return {"text/plain": f"{state}\n{figures}".strip(), "text/html": str(shown)}
+
+
+def _chart(recent: Points, training: Points, validation: Points, epochs: int) -> Html | None:
+    """The losses over the planned epochs, on a log scale if they span over a factor of 30."""
+    values = [y for _, y in (*recent, *training, *validation)]
+    if not values:
+        return None
+    low, high = min(values), max(values)
+    logarithmic = 0 < 30 * low < high
+    scale: Any = math.log if logarithmic else float
+
+    def at(x: float, y: float) -> tuple[float, float]:
+        share = (scale(y) - scale(low)) / (scale(high) - scale(low)) if high > low else 0.5
+        across, up = _LEFT + x / epochs * (_RIGHT - _LEFT), _BOTTOM - share * (_BOTTOM - _TOP)
+        return round(across, 1), round(up, 1)
+
+    def line(points: Points, colour: str, **style: Any) -> Html:
+        joined = " ".join("{},{}".format(*at(*point)) for point in points)
+        return tag("polyline", points=joined, fill="none", stroke=colour, **style)
+
+    def label(text: str, x: float, y: float, anchor: str, colour: str = "#888") -> Html:
+        return tag("text", text, x=x, y=y, text_anchor=anchor, fill=colour)
+
+    parts = [line(recent, BLUE, opacity=0.35)]
+    for y in {low, math.sqrt(low * high) if logarithmic else (low + high) / 2, high}:
+        parts.append(line([(0, y), (epochs, y)], "#888", opacity=0.25))
+        parts.append(label(number(y), _LEFT - 6, at(0, y)[1] + 4, "end"))
+    for x in sorted({0, epochs // 2, epochs}):
+        parts.append(label(str(x) if x else "epoch 0", at(x, low)[0], _BOTTOM + 20, "middle"))
+    for points, colour in ((training, BLUE), (validation, ORANGE)):
+        parts.append(line(points, colour, stroke_width=2))
+        dots = (at(*point) for point in points[-1 if epochs > 30 else 0 :])
+        parts += [tag("circle", cx=x, cy=y, r=3, fill=colour) for x, y in dots]
+    parts.append(label("training loss", _LEFT, 14, "start", BLUE))
+    if validation:
+        parts.append(label("validation loss", _LEFT + 100, 14, "start", ORANGE))
+    frame = {"width": _WIDTH, "height": _HEIGHT, "font_family": "sans-serif", "font_size": 12}
+    svg = tag("svg", *parts, xmlns="http://www.w3.org/2000/svg", **frame)
+    return image(str(svg).encode(), "the loss so far")

@@ -1,0 +1,148 @@
+"""A run as HTML: the card that a notebook shows, and the report."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import PurePath
+from typing import Any
+
+from qlstm_jax.messages import short_path
+from qlstm_jax.report.facts import Facts
+from qlstm_jax.report.markup import FAINT, Html, image, join, piece, table, tag
+from qlstm_jax.settings import LAUNCHING, declarations
+from qlstm_jax.training.display import cost_line, epoch_line, number, results_table, usage_lines
+
+_SECTIONS = {
+    "curves": (
+        "Learning curves",
+        "The training loss is the mean over an epoch, while the weights move and any dropout is "
+        "on. The validation figures are taken at its end.",
+    ),
+    "confusion": ("Confusion matrix", "The best weights' answers on the test split."),
+    "attention": (
+        "Attention",
+        "The test texts that the model is surest of, rightly and wrongly. A token's weight is that "
+        "of the state after it, which holds what came before too.",
+    ),
+    "forecast": (
+        "Forecasts",
+        "Each forecast is made from the true values before it. Persistence repeats the last one, "
+        "and linear is a ridge regression on the same window.",
+    ),
+    "circuit": (
+        "Circuits",
+        "x is an input, θ a weight, and f a function of them. Each gate has its own weights.",
+    ),
+    "gates": (
+        "What the gates have learned",
+        "A gate's activation as one input of its circuit moves and the others stay still. "
+        "A flat line means that, from this point, the gate ignores that input.",
+    ),
+}
+_CSS = """
+body{font:16px/1.5 system-ui,sans-serif;color:#1c2430;background:#fff;max-width:60em;
+margin:2em auto;padding:0 1em;overflow-wrap:break-word}
+h1{margin-bottom:0}h2{margin:1.8em 0 .3em;border-bottom:1px solid #d8dee6}
+table{border-collapse:collapse;font-variant-numeric:tabular-nums;display:block;overflow-x:auto;
+margin:.8em 0}th{border-bottom:2px solid #b8c2ce}td{border-bottom:1px solid #e4e8ee}
+img{display:block;margin:1em 0}summary{cursor:pointer;margin:.6em 0}
+"""
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+
+def card(facts: Facts) -> str:
+    """What the run is, and how it did beside the baselines."""
+    title = tag("b", short_path(facts.path)), f": {facts.record.task}, {facts.model_text}"
+    return str(piece(tag("div", *title), _results(facts)))
+
+
+def report(facts: Facts, pictures: Mapping[str, Sequence[Any]], left_out: dict[str, str]) -> str:
+    """The whole page. ``pictures`` holds figures and pieces of HTML, by kind."""
+    record = facts.record
+    data = "a DataFrame" if record.data_path is None else PurePath(record.data_path).name
+    parts = [
+        tag("p", f"{record.task} on {data}; {facts.model_text}"),
+        tag("h2", "Results"),
+        _results(facts),
+    ]
+    if summary := facts.summary:
+        engine = f"Engine: {summary['engine']} ({summary['engine_reason']}), on the "
+        usage = usage_lines(summary) if summary.get("examples_per_second") else []
+        parts.append(tag("p", " ".join([f"{engine}{summary['device']}.", *usage]), style=FAINT))
+    if left_out:
+        parts.append(tag("h2", "Left out"))
+        for reason, kinds in by_reason(left_out).items():
+            titles = ", ".join(_SECTIONS[kind][0] for kind in kinds)
+            parts.append(tag("p", tag("b", titles), f": {reason}."))
+    for kind, drawn in pictures.items():
+        title, caption = _SECTIONS[kind]
+        parts += [tag("h2", title), tag("p", caption, style=FAINT)]
+        parts += [one if isinstance(one, Html) else embedded(one, title) for one in drawn]
+        if kind == "curves":
+            parts.append(tag("details", tag("summary", "Every epoch"), _epochs(facts)))
+    return document(facts.path.name, *parts, tag("h2", "Settings"), _settings(facts))
+
+
+def document(title: str, *parts: Html) -> str:
+    """A page that needs no other file, and on which no script may run."""
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("title", title),
+        tag("style", Html(_CSS)),
+    )
+    page = tag("html", head, tag("body", tag("h1", title), *parts), lang="en")
+    return f"<!doctype html>\n{page}\n"
+
+
+def embedded(figure: Any, description: str) -> Html:
+    """A matplotlib figure inside a page."""
+    from qlstm_jax.report.canvas import render
+
+    return image(render(figure, "svg"), description)
+
+
+def by_reason(left_out: dict[str, str]) -> dict[str, list[str]]:
+    """The kinds of picture that each reason accounts for."""
+    return {why: [k for k in left_out if left_out[k] == why] for why in left_out.values()}
+
+
+def _results(facts: Facts) -> Html:
+    summary, epochs = facts.summary, facts.record.settings.epochs
+    if summary is None:
+        state = (
+            f"Not finished: {len(facts.history)} of {epochs} epochs are done, so there are no "
+            "test figures or baselines yet. Resuming the run gives them."
+        )
+        last = epoch_line(facts.history[-1], epochs) if facts.history else None
+        return join([tag("p", state), tag("p", last, style=FAINT)])
+    verdict = tag("p", tag("b", summary["verdict"])) if summary["verdict"] else None
+    early = " Training stopped early." * summary["stopped_early"]
+    cost = tag("p", cost_line(summary), early, style=FAINT)
+    return join([table(results_table(summary)), verdict, cost])
+
+
+def _epochs(facts: Facts) -> Html:
+    names = [name for name in facts.history[0] if name != "epoch"]
+    rows = [[str(line["epoch"]), *(number(line[n]) for n in names)] for line in facts.history]
+    return table([["epoch", *names], *rows])
+
+
+def _settings(facts: Facts) -> Html:
+    """Those that differ from the task's defaults, and then the rest."""
+    record = facts.record
+    values, heading = asdict(record.settings), ["setting", "value", "meaning"]
+    own, usual = [heading], [heading]
+    for name, setting in declarations(type(record.settings)).items():
+        if name not in LAUNCHING:
+            value = values[name]
+            text = ", ".join(value) if isinstance(value, tuple) else str(value)
+            if name in record.began_with:
+                text += f" (began with {record.began_with[name]})"
+            is_usual = value == setting.default and name not in record.began_with
+            (usual if is_usual else own).append([name, text, setting.help])
+    changed = table(own, "left") if own[1:] else tag("p", "Every setting has its default.")
+    rest = tag("details", tag("summary", "The settings at their defaults"), table(usual, "left"))
+    digest = tag("p", f"The data's digest is {record.data_digest}.", style=FAINT)
+    return join([changed, rest, digest])

@@ -1,0 +1,110 @@
+"""Questions put to a trained model for its pictures. The answers are NumPy. Imports JAX."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from flax import nnx
+
+from qlstm_jax.circuits import Circuit
+from qlstm_jax.data.labelled import Labelled
+from qlstm_jax.data.series import Series
+from qlstm_jax.data.text import clean
+from qlstm_jax.job import Trained
+from qlstm_jax.nn.cells import LSTM_GATES, Cell, ChenCell
+from qlstm_jax.report.findings import Backtest, Reading, Responses
+from qlstm_jax.tasks.forecast_windows import split_rows
+from qlstm_jax.training.devices import computing
+
+_POINTS = 65
+
+
+def answers_on_test(best: Trained, data: Labelled) -> pd.DataFrame:
+    """Each test text's ``text``, ``truth``, predicted ``label`` and that label's probability."""
+    rows = data.split[2]
+    answers = best.predict(None, [data.texts[row] for row in rows], {})
+    answers["probability"] = answers[[f"p_{name}" for name in data.classes]].max(axis=1)
+    answers["truth"] = [data.classes[label] for label in data.labels[rows]]
+    return answers[["text", "truth", "label", "probability"]]
+
+
+def readings(best: Trained, texts: list[str]) -> list[Reading]:
+    """How the classifier reads and labels each text."""
+    task: Any = best.task
+    with computing(best.settings):
+        weights = task.attention(best.model, texts)
+    answers = best.predict(None, texts, {}).to_dict("records")
+    return [
+        Reading(text, clean(text), tokens, answer["label"], answer[f"p_{answer['label']}"])
+        for text, tokens, answer in zip(texts, weights, answers, strict=True)
+    ]
+
+
+def backtest(best: Trained, series: Series, step: int) -> Backtest:
+    """The forecasts for the test split that were made ``step`` rows before their targets."""
+    task: Any = best.task
+    with computing(best.settings):
+        windows, forecasts = task.backtest(best.model, series)
+    return Backtest(
+        target=series.names[0],
+        times=np.arange(len(series.values)) if series.dates is None else series.dates.to_numpy(),
+        truth=np.where(series.filled, np.nan, series.values[:, 0]),
+        parts=split_rows(series, task.settings),
+        step=step,
+        rows=windows.starts + step - 1,
+        forecasts={name: values[:, step - 1] for name, values in forecasts.items()},
+    )
+
+
+def kinds_of_circuit(best: Trained) -> dict[str, Circuit]:
+    """Each distinct circuit, under the names of all the parts that use it."""
+    users: dict[Circuit, dict[str, None]] = {}
+    for name, (circuit, _) in best.circuits().items():
+        part = "the attention" if "attention" in name else "the cell's gates"
+        users.setdefault(circuit, {})[part] = None
+    return {" and ".join(sorted(parts, reverse=True)): c for c, parts in users.items()}
+
+
+def cells(best: Trained) -> dict[str, Cell]:
+    """The model's recurrent cells, by a name that says where each is."""
+    found = {}
+    for path, module in nnx.iter_modules(best.model):
+        if isinstance(module, Cell):
+            owner, *_, layer, backward, _ = path
+            side = "" if owner in ("rnn", "reader") else f"{owner}, "
+            found[f"{side}layer {int(layer) + 1}{', backward' if backward else ''}"] = module
+    return found
+
+
+def responses(best: Trained, place: str, cell: Any) -> Responses:
+    """Each gate's activation as one of its circuit's inputs moves, and the others stay at rest.
+
+    At rest, the cell's input and its hidden state are zero.
+    """
+    bank, plain = cell.circuits, isinstance(cell, ChenCell)
+    names, n_inputs = LSTM_GATES if plain else bank.names, bank.circuit.n_inputs
+    sweep = np.linspace(-np.pi, np.pi, _POINTS)
+    moves = (np.eye(n_inputs)[:, None] * sweep[:, None]).reshape(-1, n_inputs)
+
+    @nnx.jit
+    def gates(cell: Any) -> jax.Array:
+        if plain:  # whose circuits read [x, h], and give the gates, with no map between
+            return cell.circuits.run(jnp.stack([moves] * len(bank.names)))[: len(names)]
+        rest = cell.project(jnp.zeros(cell.in_features)).reshape(len(names), 1, n_inputs)
+        outputs = cell.circuits.run(rest + moves)
+        z = jnp.matmul(outputs, cell.readout_kernel[...], precision="highest")
+        return z + cell.readout_bias[...][:, None]
+
+    with computing(best.settings):
+        z = np.asarray(gates(cell)).reshape(len(names), n_inputs, _POINTS, -1)
+    activations = {
+        name: np.tanh(one) if name == "candidate" else (np.tanh(one / 2) + 1) / 2
+        for name, one in zip(names, z, strict=True)
+    }
+    inputs = [f"angle {i}" for i in range(n_inputs)]
+    if plain:
+        inputs = [f"x{i}" for i in range(cell.in_features)]
+        inputs += [f"h{i}" for i in range(cell.hidden_features)]
+    return Responses(place, inputs, sweep, activations)
