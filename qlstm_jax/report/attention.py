@@ -1,26 +1,25 @@
 """Texts coloured by their attention weights."""
 
+import itertools
 import re
 from collections.abc import Sequence
 
 from qlstm_jax.report.findings import Reading
 from qlstm_jax.report.markup import FAINT, Html, join, piece, tag
 
+_NEARLY_EVEN = 1.5
 
-def coloured(readings: Sequence[Reading], truths: Sequence[str] | None = None) -> Html:
+
+def coloured(readings: Sequence[Reading], truths: Sequence[str] = ()) -> Html:
     """Each text under the model's answer, and its true label if that is known."""
-    known = truths or [None] * len(readings)
-    return piece(*(_one(*pair) for pair in zip(readings, known, strict=True)))
+    return piece(*(_one(*pair) for pair in itertools.zip_longest(readings, truths)))
 
 
 def _one(reading: Reading, truth: str | None) -> Html:
     answer = f" with probability {reading.probability:.3f}"
     if truth is not None:
         answer += "; right" if truth == reading.label else f"; wrong, the label is {truth}"
-    notes = ["The model read no token here."]
-    if count := len(reading.weights):
-        token, most = max(reading.weights, key=lambda pair: pair[1])
-        notes = [f"Darkest: “{token}”, {most:.3g}. Even attention would give each {1 / count:.3g}."]
+    notes = [_key(reading.weights)]
     if reading.cleaned.split() != reading.text.split():
         notes.append(f"Before cleaning: {reading.text}")
     return tag(
@@ -32,19 +31,37 @@ def _one(reading: Reading, truth: str | None) -> Html:
     )
 
 
+def _key(weights: list[tuple[str, float]]) -> str:
+    """The colours span a text's own range, so the reader is told when that range is narrow."""
+    if not weights:
+        return "The model read no token here."
+    least = min(weight for _, weight in weights)
+    token, most = max(weights, key=lambda pair: pair[1])
+    key = f"The weights sum to 1, and run from {least:.3g} (no colour) to {most:.3g} (“{token}”)."
+    return key + " They are nearly even, so the colours mean little." * (
+        most < _NEARLY_EVEN * least
+    )
+
+
 def _text(reading: Reading) -> Html:
     """The cleaned text with each token marked in place, and faint after the last that was read."""
+    weights = [weight for _, weight in reading.weights]
+    least, most = min(weights, default=0), max(weights, default=0)
+
+    def marked(text: str, weight: float) -> Html:
+        depth = 0.85 * (weight - least) / ((most - least) or 1)
+        style = f"background:rgba(245,140,20,{depth:.2f});border-radius:3px"
+        return tag("span", text, style=style, title=f"{weight:.4g}")
+
     text, parts, place = reading.cleaned, list[Html | str](), 0
-    most = max((weight for _, weight in reading.weights), default=1.0)
     for token, weight in reading.weights:
         found = re.compile(re.escape(token), re.IGNORECASE).search(text, place)
         if found is None:  # cutting has respelt it
-            return join(part for t, w in reading.weights for part in (_token(t, w, most), " "))
-        parts += [text[place : found.start()], _token(found[0], weight, most)]
+            return join(part for pair in reading.weights for part in (marked(*pair), " "))
+        parts += [text[place : found.start()], marked(found[0], weight)]
         place = found.end()
-    return join([*parts, tag("span", text[place:], style="opacity:.45", title="not read")])
-
-
-def _token(text: str, weight: float, most: float) -> Html:
-    style = f"background:rgba(245,140,20,{0.85 * weight / most:.2f});border-radius:3px"
-    return tag("span", text, style=style, title=f"{weight:.4g}")
+    rest = text[place:]
+    unread = any(map(str.isalnum, rest))
+    return join(
+        [*parts, tag("span", rest, style="opacity:.45", title="not read") if unread else rest]
+    )

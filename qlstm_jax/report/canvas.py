@@ -14,8 +14,8 @@ _LONGEST = 60
 class Picture(Figure):
     """A figure that pyplot does not know of, so a notebook shows it once and nothing keeps it."""
 
-    def __init__(self, width: float, height: float, **options: Any) -> None:
-        super().__init__(figsize=(width, height), **{"layout": "constrained"} | options)
+    def __init__(self, width: float, height: float, layout: Any = "constrained") -> None:
+        super().__init__(figsize=(width, height), layout=layout)
         FigureCanvasAgg(self)
 
     def grid(self, rows: int, columns: int, **options: Any) -> Any:
@@ -33,14 +33,16 @@ class Picture(Figure):
 
 def render(figure: Figure, kind: str) -> bytes:
     """The bytes of an image file. An SVG keeps its text as text, so any script can be shown."""
-    file, svg = io.BytesIO(), kind == "svg"
+    file = io.BytesIO()
     with (
         matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "qlstm"}),
         warnings.catch_warnings(),
     ):
-        if svg:
+        if kind == "svg":
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
-        figure.savefig(file, format=kind, **{"metadata": {"Date": None}, "dpi": 150} if svg else {})
+            figure.savefig(file, format=kind, dpi=150, metadata={"Date": None})
+        else:
+            figure.savefig(file, format=kind)
     return file.getvalue()
 
 

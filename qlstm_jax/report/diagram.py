@@ -1,5 +1,6 @@
 """Circuit diagrams, by PennyLane's drawer, with each angle named after where it comes from."""
 
+import textwrap
 from typing import Any
 
 import matplotlib
@@ -22,6 +23,7 @@ _STYLE: Any = {
     "patch.force_edgecolor": True,
     "patch.linewidth": 1.5,
     "lines.color": "black",
+    "figure.dpi": 72,
     "text.color": "black",
 }
 
@@ -29,7 +31,7 @@ _STYLE: Any = {
 def diagram(circuits: dict[str, Circuit]) -> Picture:
     """The circuits, one below another, each under the name of what uses it."""
     with matplotlib.rc_context(_STYLE):
-        figure, strips = Picture(1, 1, layout="none", dpi=72), []
+        figure, strips = Picture(1, 1, layout="none"), []
         for user, circuit in circuits.items():
             tape = symbolic(circuit)
             options = {"show_all_wires": True, "style": "rcParams", "max_length": _COLUMNS}
@@ -74,10 +76,12 @@ def symbolic(circuit: Circuit) -> QuantumScript:
             return same
         if len(sources) > 2:
             sources = list(dict.fromkeys(source[0] for source in sources))
-        return f"f({', '.join(sources)})"
+        return f"f({','.join(sources)})"
 
     for gate, operation in enumerate(tape.operations):
         names = [name(gate, place, value) for place, value in enumerate(operation.data)]
-        label = "\n".join([operation.label(), *[" ".join(names)] * bool(names)])
+        label = "\n".join(
+            [operation.label(), *textwrap.wrap(" ".join(names), 7, break_long_words=False)]
+        )
         operation.label = lambda *_, label=label, **__: label
     return tape

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from qlstm_jax.data.dataset import count
 from qlstm_jax.settings import CIRCUITS
 from qlstm_jax.training.folder import Record, RunFolder
 
@@ -49,8 +50,9 @@ class Facts:
     def model_text(self) -> str:
         """The model in a few words."""
         settings = self.record.settings
+        qubits = count(settings.qubits, "qubit")
         name = f"the {settings.circuit}" if settings.circuit in CIRCUITS else "your own"
-        circuit = "classical" if self.classical else f"{name} circuit, qubits {settings.qubits}"
+        circuit = "classical" if self.classical else f"{name} circuit on {qubits}"
         return f"{settings.cell} cell ({circuit}), hidden size {settings.hidden_size}"
 
     def curve(self, name: str) -> list[float]:

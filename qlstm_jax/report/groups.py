@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from qlstm_jax.data.dataset import count
 from qlstm_jax.messages import short_path
 from qlstm_jax.report.facts import Facts
 from qlstm_jax.settings import LAUNCHING, READING
@@ -44,7 +45,7 @@ class Group:
 
     @property
     def seeds_text(self) -> str:
-        return f"{len(self.runs)} seed{'s' * (len(self.runs) > 1)}"
+        return count(len(self.runs), "seed")
 
     @property
     def exam(self) -> dict[str, Any]:

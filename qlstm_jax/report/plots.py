@@ -89,7 +89,7 @@ def confusion(classes: Sequence[str], truth: Iterable[str], predicted: Iterable[
     names = [literal(name, 24) for name in classes]
     side = min(2.8 + 0.4 * n, 10) + 0.06 * max(map(len, names))
     figure = Picture(side + 1.3, side, layout="compressed")
-    axes = figure.subplots()
+    axes: Any = figure.subplots()
     shading = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
     figure.colorbar(shading, label="share of the true class")
     if n <= _NAMED_CLASSES:

@@ -74,7 +74,7 @@ def cells(best: Trained) -> dict[str, Cell]:
         if isinstance(module, Cell):
             owner, *_, layer, backward, _ = path
             side = "" if owner in ("rnn", "reader") else f"{owner}, "
-            found[f"{side}layer {int(layer) + 1}{', backward' if backward else ''}"] = module
+            found[f"{side}layer {int(str(layer)) + 1}{', backward' if backward else ''}"] = module
     return found
 
 

@@ -35,7 +35,7 @@ def train(
     callback: Callback | None = None,
     **settings: Any,
 ) -> Run:
-    """Train a model, test its best weights, and return the run.
+    """Train a new model, test its best weights, and return the run.
 
     ``task`` is classify, forecast, lm or seq2seq. The settings are the flags' names, and override
     the TOML file ``config``, which overrides ``preset``. ``circuit`` may be a ``Circuit`` and
