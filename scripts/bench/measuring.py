@@ -68,6 +68,7 @@ def one_card() -> dict[str, str]:
 
 def call(target: str, *args: Any) -> Any:
     """Call ``module.function`` of this package."""
+    sys.dont_write_bytecode = False  # or each process might compile its imports' source again
     module, function = target.split(".")
     return getattr(importlib.import_module(f"{__package__}.{module}"), function)(*args)
 

@@ -55,7 +55,7 @@ def epoch(results: Row, path: Path) -> None:
     edge = 1.15 * max(t for t in times if t <= 10 * times[len(times) // 2])
     mixed = len({row["device"] for row in rows.values()}) > 1
 
-    picture = Figure(figsize=(8, 1.6 + 0.29 * len(rows)), layout="constrained")
+    picture = Figure(figsize=(8, 1.2 + 0.29 * len(rows)), layout="constrained")
     axes = picture.subplots()
     for y, (name, row) in enumerate(rows.items()):
         colour, seconds = KINDS[who[name].kind][1], row["seconds"]
@@ -73,7 +73,7 @@ def epoch(results: Row, path: Path) -> None:
     axes.spines[["top", "right", "bottom"]].set_visible(False)
     shown = {who[name].kind for name in rows}
     handles = [Patch(color=c, label=label) for kind, (label, c) in KINDS.items() if kind in shown]
-    picture.legend(handles=handles, loc="outside upper center", ncols=3, frameon=False, fontsize=9)
+    axes.legend(handles=handles, loc="best", frameon=False, fontsize=9)
     axes.set_title("Time for one training epoch on IMDB reviews", loc="left", weight="bold")
     sliced = any("slice" in row for row in rows.values())
     _save(picture, results, f"{epochs.sizes(results)}.{' * Extrapolated.' * sliced}", path)

@@ -26,8 +26,12 @@ DEPENDENCIES = (
 
 
 def _run(arguments: list[str], cache: Path) -> tuple[float, str, list[tuple[float, str]]]:
-    """Python's seconds and output, and each line of its standard error with the time it came."""
-    variables = {k: v for k, v in os.environ.items() if not re.match("JAX_.*CACHE", k)}
+    """Python's seconds and output, and each line of its standard error with the time it came.
+
+    It may store bytecode: imports that compile their source each time would be a slack yardstick.
+    """
+    unwanted = re.compile("JAX_.*CACHE|PYTHONDONTWRITEBYTECODE")
+    variables = {name: value for name, value in os.environ.items() if not unwanted.match(name)}
     variables |= one_card() | {"JAX_COMPILATION_CACHE_DIR": str(cache)}
     with tempfile.TemporaryFile("w+") as output:
         start = time.perf_counter()
