@@ -1,0 +1,107 @@
+"""Every notebook runs from top to bottom in a kernel of its own, at a reduced size."""
+
+import re
+from pathlib import Path
+
+import nbformat
+import numpy as np
+import pytest
+from jupyter_client import AsyncKernelManager
+from nbclient import NotebookClient
+
+FOLDER = Path(__file__).parent.parent / "notebooks"
+
+SMALL = {
+    "1-sentiment": {"SETTINGS": {"limit": 200, "max_length": 32, "epochs": 1}},
+    "2-forecasting": {"EPOCHS": 2, "SEEDS": [0]},
+    "3-your-own-circuit": {"STEPS": 3, "NOISE": [0.01], "SHOTS": [10], "EPOCHS": 1},
+    "4-from-pytorch": {"BATCH": 8, "STEPS": 6, "ENGINES": ["auto"]},
+}
+"""What replaces each notebook's cell with the tag ``parameters``."""
+
+NO_TORCH = """
+import sys
+
+class NoTorch:
+    def find_spec(name, path=None, target=None):
+        if name == "torch":
+            raise ModuleNotFoundError(name)
+
+sys.meta_path.insert(0, NoTorch)
+"""
+
+CHECKS = {
+    "1-sentiment": """
+assert len(run.history) == 3 and run.summary["finished"]
+assert "tfidf" in run.summary["baselines"]
+""",
+    "2-forecasting": """
+assert len(comparison.table) == 5  # three cells and two baselines
+
+from IPython.core.completer import provisionalcompleter
+code = 'qj.train("forecast", series, hor'
+with provisionalcompleter():
+    assert [c.text for c in get_ipython().Completer.completions(code, len(code))] == ["horizon="]
+""",
+    "3-your-own-circuit": """
+assert errors["QLSTM"] != errors["QLSTM, depolarising 1.0%"]
+assert figures["10 shots"]["rmse"] != figures["exact"]["rmse"]
+""",
+    "4-from-pytorch": "assert difference < 1e-5 and miss < 1e-12",
+}
+"""A last cell for each."""
+
+
+def read(name):
+    return nbformat.read(FOLDER / f"{name}.ipynb", as_version=4)
+
+
+def reduced(name):
+    notebook = read(name)
+    (cell,) = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", [])]
+    exec(cell.source, {}, given := {})
+    assert given.keys() == SMALL[name].keys()
+    cell.source = "\n".join(f"{key} = {value!r}" for key, value in SMALL[name].items())
+    return notebook
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in FOLDER.glob("*.ipynb")))
+def test_it_is_stored_without_outputs_and_its_links_lead_somewhere(name):
+    notebook = reduced(name)
+    nbformat.validate(notebook)
+    assert "widgets" not in notebook.metadata
+    for cell in notebook.cells:
+        assert not cell.get("outputs") and not cell.get("execution_count"), "clear the outputs"
+        if cell.cell_type == "markdown":
+            for link in re.findall(r"\]\((?!https?:)([^)#]+)", cell.source):
+                assert (FOLDER / link).exists()
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", SMALL)
+def test_it_runs_without_pytorch(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    notebook, code = reduced(name), nbformat.v4.new_code_cell
+    notebook.cells = [code(NO_TORCH), *notebook.cells, code(CHECKS[name])]
+    manager = AsyncKernelManager(kernel_name="python3")
+    client = NotebookClient(notebook, manager, timeout=600, startup_timeout=300)
+    client.execute(cwd=tmp_path, cleanup_kc=True)
+
+    for cell in notebook.cells:
+        if cell.cell_type == "code" and ".plot(" in cell.source:
+            shown = [kind for output in cell.outputs for kind in output.get("data", {})]
+            assert shown.count("image/png") + shown.count("text/html") == 1, cell.source
+
+
+@pytest.mark.heavy
+def test_the_pytorch_module_in_the_text_is_the_model_that_is_ported():
+    torch = pytest.importorskip("torch")
+    names = {}
+    for cell in reduced("4-from-pytorch").cells:
+        blocks = re.findall(r"```python\n(.*?)```", cell.source, re.DOTALL)
+        exec(cell.source if cell.cell_type == "code" else "".join(blocks), names)
+        if "port" in names:
+            break
+    model, x = names["TorchQLSTM"](), names["x"]
+    ported = names["port"]({name: w.numpy() for name, w in model.state_dict().items()})
+    np.testing.assert_allclose(ported(x), model(torch.from_numpy(x)).detach(), atol=1e-5)
