@@ -14,6 +14,7 @@ from training.runs import outcome
 
 import qlstm_jax as qj
 from qlstm_jax import cli
+from qlstm_jax.settings import TASKS, resolve
 
 QLSTM = [sys.executable, "-m", "qlstm_jax"]
 
@@ -34,14 +35,31 @@ def parsers(parser):
         yield from parsers(command)
 
 
-def test_every_flag_has_an_explanation_and_a_default_and_every_example_parses():
+def test_every_flag_has_an_explanation_and_a_default():
+    for parser in parsers(cli.build_parser()):
+        for action in parser._actions:
+            if action.dest == "help" or action.choices:  # the latter lists the commands
+                continue
+            explanation, _, default = action.help.partition(" (default: ")
+            assert len(explanation.split()) > 1, (parser.prog, action.dest)
+            assert action.required or default[:-1], (parser.prog, action.dest)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_the_defaults_in_the_help_are_the_tasks_own(task):
+    helps = {a.dest: a.help for a in cli.build_parser().commands["train"].commands[task]._actions}
+    for name, value in vars(resolve(task)).items():
+        word = {"None": "none", "()": "none", "True": "on", "False": "off"}.get(str(value), value)
+        assert helps[name].endswith(f"(default: {word})")
+
+
+def test_every_command_shows_an_example_of_itself_that_parses():
     top = cli.build_parser()
     for parser in parsers(top):
+        assert parser.description
+        assert parser.epilog.startswith(f"example: {parser.prog}")
         assert parser.epilog in parser.format_help()
         assert top.parse(shlex.split(parser.epilog.removeprefix("example: qlstm")))
-        for action in parser._actions:
-            if action.option_strings and action.dest != "help":
-                assert "(default: " in action.help[5:], action.dest
 
 
 @pytest.mark.parametrize(

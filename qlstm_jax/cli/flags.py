@@ -1,5 +1,6 @@
 """Every command's flags, help and example."""
 
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -62,7 +63,11 @@ def _task_commands(
             parser.add_argument(
                 "--out", metavar="DIR", help="the run folder (default: runs/TASK-N)"
             )
-        parser.add_settings(declarations(cls).values())
+        settings, shared = declarations(cls), declarations(Settings)
+        parser.add_settings(
+            f"settings of {task}", (settings[n] for n in settings if n not in shared)
+        )
+        parser.add_settings("settings of every task", (settings[name] for name in shared))
 
 
 def _run_command(
@@ -71,6 +76,7 @@ def _run_command(
     text: str,
     example: str,
     settings: Sequence[str] = (),
+    reads_other: bool = False,
 ) -> Parser:
     name = function.__name__
     parser = _command(commands, name, function, text, f"qlstm {name} runs/classify-1 {example}")
@@ -80,8 +86,12 @@ def _run_command(
         metavar="FILE:NAME",
         help="your own circuit again, if the run used one (default: none)",
     )
-    every = {name: d for cls in TASKS.values() for name, d in declarations(cls).items()}
-    parser.add_settings([every[name] for name in settings], default="the run's")
+    parser.usage = f"%(prog)s RUN {'[DATA] ' * reads_other}[flags]"
+    if settings:
+        every = ChainMap(*map(declarations, TASKS.values()))
+        parser.add_settings("what may differ", (every[name] for name in settings), "the run's")
+        default = "the run's, or detected in other data" if reads_other else "the run's"
+        parser.add_settings("how the data is read", (every[name] for name in READING), default)
     return parser
 
 
@@ -98,13 +108,15 @@ def build_parser() -> Parser:
     _task_commands(commands, do.train, "Train a new model.", out=True)
 
     text = "Train on from the latest checkpoint; --epochs is the new total."
-    resume = _run_command(commands, do.resume, text, "--epochs 10", RESUMING + READING)
+    resume = _run_command(commands, do.resume, text, "--epochs 10", RESUMING)
     shared = declarations(Settings)
-    resume.add_settings(shared[name] for name in LAUNCHING)
+    resume.add_settings("for this command only", (shared[name] for name in LAUNCHING))
     resume.add_argument("--data", metavar="PATH", help=moved)
 
     text = "Score the best weights on the test split, or on other data."
-    evaluate = _run_command(commands, do.evaluate, text, "--shots 1000", EVALUATING + READING)
+    evaluate = _run_command(
+        commands, do.evaluate, text, "--shots 1000", EVALUATING, reads_other=True
+    )
     add = evaluate.add_argument
     add("other", metavar="DATA", nargs="?", help="score all of this (default: the test split)")
     add("--data", metavar="PATH", help=moved)
@@ -113,7 +125,9 @@ def build_parser() -> Parser:
     add("--pennylane-device", metavar="NAME", help="runs the circuits (default: default.qubit)")
 
     text = "Print predictions as CSV."
-    predict = _run_command(commands, do.predict, text, '--text "A fine film"', PLACING + READING)
+    predict = _run_command(
+        commands, do.predict, text, '--text "A fine film"', PLACING, reads_other=True
+    )
     add = predict.add_argument
     add("data", metavar="DATA", nargs="?", help="the inputs (default: a forecast's own series)")
     add("--data", dest="moved", metavar="PATH", help=moved)
@@ -156,5 +170,5 @@ def build_parser() -> Parser:
     add("--preset", metavar="NAME", help="named settings (default: none)")
     add("--config", metavar="FILE", help="a TOML file of settings (default: none)")
     add("--length", type=int, metavar="N", help="steps in a sequence (default: the task's)")
-    doctor.add_settings((shared[name] for name in _TIMED), default="the task's")
+    doctor.add_settings("the step to time", (shared[name] for name in _TIMED), default="the task's")
     return parser

@@ -49,8 +49,11 @@ class Parser(argparse.ArgumentParser):
             self.error(f"did not expect {' '.join(unknown)}")
         return vars(given)
 
-    def add_settings(self, settings: Iterable[Declaration], default: str | None = None) -> None:
-        """A flag for each setting. ``default`` describes all their defaults, if not their own."""
+    def add_settings(
+        self, title: str, settings: Iterable[Declaration], default: str | None = None
+    ) -> None:
+        """A group of flags. ``default`` describes all their defaults, if not their own."""
+        group = self.add_argument_group(title)
         for setting in settings:
             how: dict[str, Any] = {"type": setting.kind, "metavar": "TEXT"}
             if setting.kind is bool:
@@ -65,4 +68,4 @@ class Parser(argparse.ArgumentParser):
             if setting.kind is bool:
                 shown = "on" if setting.default else "off"
             text = f"{setting.help} (default: {default or shown})".replace("%", "%%")
-            self.add_argument(f"--{setting.name.replace('_', '-')}", help=text, **how)
+            group.add_argument(f"--{setting.name.replace('_', '-')}", help=text, **how)

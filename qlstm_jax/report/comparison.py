@@ -17,7 +17,7 @@ from qlstm_jax.training.display import aligned, number
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_KEY = "Test figures: the mean ± the standard deviation over seeds. Seconds are of training alone."
+_KEY = "Test figures are means over seeds, ± a standard deviation. Seconds are of training alone."
 _CURVES = (
     "A band is one standard deviation over seeds, and classical cells are dashed. Once a seed has "
     "stopped early, the others go on as thin lines."
@@ -42,7 +42,8 @@ class Comparison:
         self._groups, left_out = gather(runs)
         if not self._groups:
             raise InputError("none of these runs has finished; resume them, and compare again")
-        self._figures = list(self._groups[0].summary["test"])
+        self._task, self._headline = first.record.task, first.headline[0]
+        self._figures = list(dict.fromkeys([self._headline, *self._groups[0].summary["test"]]))
         self._contrasts = verdicts.contrasts(self._groups)
         self._rows = {group.name: self._row(group) for group in self._groups}
         self._baselines = _baselines(self._groups)
@@ -55,7 +56,7 @@ class Comparison:
         """Each row's learning curves, overlaid, in a band of one standard deviation."""
         from qlstm_jax.report import plots
 
-        return plots.overlaid(self._groups, self._groups[0].runs[0].headline[0])
+        return plots.overlaid(self._groups, self._headline)
 
     def __repr__(self) -> str:
         notes = [textwrap.fill(note, 100, subsequent_indent="  ") for note in self.notes]
@@ -75,37 +76,36 @@ class Comparison:
             "parameters": group.summary["parameters"]["trained"],
             "epochs": group.values("epochs").mean(),
             "seconds": group.values("train_seconds").mean(),
+            "runs": [str(run.path) for run in group.runs],
         }
 
     def _cells(self) -> list[list[str]]:
         def figure(row: dict[str, Any], name: str) -> str:
-            spread = row.get(f"{name}_std", math.nan)
+            spread = row.get(f"{name}_std", math.nan) if name == self._headline else math.nan
             return number(row.get(name)) + f" ± {spread:.2g}" * math.isfinite(spread)
 
-        cells = [["", "seeds", *self._figures, "parameters", "epochs", "seconds"]]
-        for name, row in self._rows.items():
-            costs = (
+        costs = ["parameters", "epochs", "seconds"]
+        cells = [["", "seeds", *self._figures, *costs, "runs"]]
+        for group in self._groups:
+            row = self._rows[group.name]
+            figures = [figure(row, name) for name in self._figures]
+            spent = (
                 f"{row['parameters']:,}",
                 f"{round(row['epochs'], 1):g}",
                 f"{row['seconds']:.1f}",
             )
-            cells.append(
-                [name, str(row["seeds"]), *(figure(row, n) for n in self._figures), *costs]
-            )
+            folders = group.runs[0].path.name + ", …" * (len(group.runs) > 1)
+            cells.append([group.name, str(row["seeds"]), *figures, *spent, folders])
         for name, row in self._baselines.items():
-            cells.append([name, "", *(figure(row, n) for n in self._figures), "", "", ""])
+            cells.append([name, "", *(figure(row, n) for n in self._figures), *[""] * 4])
         return cells
 
 
 def as_json(comparison: Comparison) -> dict[str, Any]:
     """What ``qlstm compare --json`` prints."""
-    rows = [
-        {"name": g.name, "runs": [str(run.path) for run in g.runs], **comparison._rows[g.name]}
-        for g in comparison._groups
-    ]
     return {
-        "task": comparison._groups[0].runs[0].record.task,
-        "rows": rows,
+        "task": comparison._task,
+        "rows": [{"name": name, **row} for name, row in comparison._rows.items()],
         "baselines": comparison._baselines,
         "contrasts": comparison._contrasts,
         "notes": comparison.notes,
@@ -116,7 +116,7 @@ def as_page(comparison: Comparison) -> str:
     """The table, the notes, the curves and each row's runs, as one HTML page."""
     folders = [[g.name, ", ".join(run.path.name for run in g.runs)] for g in comparison._groups]
     return page.document(
-        f"{comparison._groups[0].runs[0].record.task} runs compared",
+        f"{comparison._task} runs compared",
         Html(comparison._repr_html_()),
         tag("h2", "Learning curves"),
         tag("p", _CURVES, style=FAINT),

@@ -32,12 +32,14 @@ def diagram(circuits: dict[str, Circuit]) -> Picture:
     """The circuits, one below another, each under the name of what uses it."""
     with matplotlib.rc_context(_STYLE):
         figure, strips = Picture(1, 1, layout="none"), []
+        shared = _Uncleared(figure)
         for user, circuit in circuits.items():
-            tape = symbolic(circuit)
+            tape = symbolic(circuit.with_noise(None))
             options = {"show_all_wires": True, "style": "rcParams", "max_length": _COLUMNS}
-            rows = qml.drawer.tape_mpl(tape, range(circuit.n_qubits), fig=figure, **options)
+            rows = qml.drawer.tape_mpl(tape, range(circuit.n_qubits), fig=shared, **options)
             measured = ", ".join(f"⟨{observable}⟩" for observable in tape.observables)
-            heading = f"{literal(circuit.name)}, in {user}\nmeasures {literal(measured, 70)}"
+            name = literal(circuit.name) + " (its noise is not drawn)" * bool(circuit.noise)
+            heading = f"{name}, in {user}\nmeasures {literal(measured, 70)}"
             rows[0][1].set_title(heading, loc="left", x=0.04, fontsize=14)
             strips += [(axes, _HEADING * (row == 0)) for row, (_, axes) in enumerate(rows)]
 
@@ -50,6 +52,16 @@ def diagram(circuits: dict[str, Circuit]) -> Picture:
         top -= above + down
         axes.set_position((0, top / height, across / width, down / height))
     return figure
+
+
+class _Uncleared:
+    """A figure as the drawer sees it, which would otherwise clear it before each strip."""
+
+    def __init__(self, figure: Picture) -> None:
+        self._figure = figure
+
+    def __getattr__(self, name: str) -> Any:
+        return (lambda: None) if name in ("clear", "clf") else getattr(self._figure, name)
 
 
 def symbolic(circuit: Circuit) -> QuantumScript:
@@ -78,10 +90,28 @@ def symbolic(circuit: Circuit) -> QuantumScript:
             sources = list(dict.fromkeys(source[0] for source in sources))
         return f"f({','.join(sources)})"
 
-    for gate, operation in enumerate(tape.operations):
-        names = [name(gate, place, value) for place, value in enumerate(operation.data)]
-        label = "\n".join(
-            [operation.label(), *textwrap.wrap(" ".join(names), 7, break_long_words=False)]
-        )
-        operation.label = lambda *_, label=label, **__: label
-    return tape
+    gates = [
+        _labelled(operation, [name(gate, *pair) for pair in enumerate(operation.data)])
+        for gate, operation in enumerate(tape.operations)
+    ]
+    return tape.copy(operations=gates)
+
+
+def _labelled(gate: Any, names: list[str]) -> Any:
+    if not names:
+        return gate
+    if isinstance(gate, qml.ops.Controlled):
+        return qml.ctrl(_labelled(gate.base, names), gate.control_wires, gate.control_values)
+    if isinstance(gate, qml.ops.Conditional):
+        return qml.ops.Conditional(gate.meas_val, _labelled(gate.base, names))
+    box = _Box(wires=gate.wires)
+    lines = textwrap.wrap(" ".join(names), 7, break_long_words=False)
+    box.hyperparameters["text"] = "\n".join([*map(literal, textwrap.wrap(gate.label(), 9)), *lines])
+    return box
+
+
+class _Box(qml.operation.Operation):
+    """A gate that is only ever drawn."""
+
+    def label(self, *_: Any, **__: Any) -> str:
+        return self.hyperparameters["text"]

@@ -55,10 +55,11 @@ def piece(*children: Html | str | None) -> Html:
 
 def table(rows: Sequence[Sequence[str]], align: str = "right") -> Html:
     """A table under its first row. The first column is to the left, and the others to ``align``."""
+    rest = f"{align};white-space:nowrap" if align == "right" else align
 
     def line(cells: Sequence[str], kind: str) -> Html:
-        sides = ["left", *[align] * (len(cells) - 1)]
-        styled = zip(cells, (f"text-align:{side};padding:.2em .8em" for side in sides), strict=True)
+        sides = ["left", *[rest] * (len(cells) - 1)]
+        styled = zip(cells, (f"text-align:{side};padding:.2em .6em" for side in sides), strict=True)
         return tag("tr", *(tag(kind, cell, style=style) for cell, style in styled))
 
     body = tag("tbody", *(line(row, "td") for row in rows[1:]))

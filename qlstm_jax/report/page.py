@@ -43,7 +43,7 @@ body{font:16px/1.5 system-ui,sans-serif;color:#1c2430;background:#fff;max-width:
 margin:2em auto;padding:0 1em;overflow-wrap:break-word}
 h1{margin-bottom:0}h2{margin:1.8em 0 .3em;border-bottom:1px solid #d8dee6}
 table{border-collapse:collapse;font-variant-numeric:tabular-nums;display:block;overflow-x:auto;
-margin:.8em 0}th{border-bottom:2px solid #b8c2ce}td{border-bottom:1px solid #e4e8ee}
+margin:.8em 0;font-size:90%}th{border-bottom:2px solid #b8c2ce}td{border-bottom:1px solid #e4e8ee}
 img{display:block;margin:1em 0}summary{cursor:pointer;margin:.6em 0}
 """
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"

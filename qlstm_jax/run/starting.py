@@ -137,6 +137,8 @@ def _take_up(
 
     state = "has finished, so nothing is trained" if finished else "is not finished, so it goes on"
     say(f"{where} holds the run that this call began. It {state}.")
+    if opened.optimizer is not None:
+        say("Optimisers are told apart by their first steps; for a new schedule, use another out.")
     if since := [name for name, first in record.began_with.items() if first != now[name]]:
         first = _listed(record.began_with, since)
         say(f"It began with {first}, and was later resumed with {_listed(now, since)}.")

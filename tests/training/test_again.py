@@ -1,0 +1,89 @@
+"""Calling ``train`` again with the same ``out``, and TensorBoard's logs across such breaks."""
+
+import shutil
+import struct
+import sys
+
+import optax
+import pandas as pd
+import pytest
+from training.runs import contents, outcome, stop_after
+
+import qlstm_jax as qj
+from qlstm_jax import cli
+
+pytestmark = pytest.mark.heavy
+
+SMALL = {"cell": "lstm", "window": 4, "hidden_size": 2, "epochs": 3}
+
+
+@pytest.fixture
+def copy(tiny_run, tmp_path):
+    return shutil.copytree(tiny_run.path, tmp_path / "copy")
+
+
+def logged(run, tag):
+    from tensorboardX.proto.event_pb2 import Event
+
+    (path,) = (run.path / "tensorboard").iterdir()
+    rest, found = path.read_bytes(), []
+    while rest:  # a record is its length, a checksum, the event and a checksum
+        end = 12 + struct.unpack_from("<Q", rest)[0]
+        event, rest = Event.FromString(rest[12:end]), rest[end + 4 :]
+        found += [(event.step, v.simple_value) for v in event.summary.value if v.tag == tag]
+    return found
+
+
+def test_a_finished_run_is_returned_untouched(tiny_run, tiny_reviews, tiny_settings, copy, capsys):
+    before = contents(copy)
+    run = qj.train("classify", pd.read_csv(tiny_reviews), out=copy, **tiny_settings)
+    assert "has finished, so nothing is trained" in capsys.readouterr().err
+    assert (outcome(run), contents(copy)) == (outcome(tiny_run), before)
+
+
+def test_anything_else_is_refused_by_name(tiny_reviews, tiny_settings, copy, capsys):
+    before, frame = contents(copy), pd.read_csv(tiny_reviews)
+    for data, changes, message in [
+        (frame, {"seed": 1}, "with seed=0, where this call has seed=1; .* the folder$"),
+        (frame, {"epochs": 6}, r"\.resume\(epochs=6\)$"),
+        (frame, {"engine": "qnode"}, "engine='auto'"),
+        (frame[:100], {}, "on other data"),
+    ]:
+        with pytest.raises(qj.InputError, match=message):
+            qj.train("classify", data, out=copy, **tiny_settings | changes)
+    with pytest.raises(qj.InputError, match="of the task classify"):
+        qj.train("forecast", "sine", out=copy)
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in tiny_settings.items()]
+    assert cli.execute(["train", "classify", str(tiny_reviews), "--out", str(copy), *flags]) == 2
+    assert "qlstm resume" in capsys.readouterr().err
+    assert contents(copy) == before
+
+
+def test_a_call_with_an_own_optimiser_goes_on_and_logs_each_epoch_once(tmp_path, capsys):
+    def train(rate=0.1, **more):
+        return qj.train("forecast", "sine", out=tmp_path, optimizer=optax.sgd(rate), **SMALL | more)
+
+    with pytest.raises(qj.TrainingError):
+        train(1e38)
+    with pytest.raises(KeyboardInterrupt):
+        train(callback=stop_after(1))
+    assert "had saved nothing, so this one replaces it" in capsys.readouterr().err
+    with pytest.raises(qj.InputError, match="another optimiser"):
+        train(0.2)
+    seen = []
+    run = train(callback=seen.append, tensorboard=True)
+    assert seen == run.history[1:]
+
+    run.resume(epochs=4)
+    for name, tag in [("train_loss", "train/loss"), ("rmse", "validation/rmse")]:
+        assert logged(run, tag) == [(r["epoch"], pytest.approx(r[name])) for r in run.history]
+    assert len(train().history) == 4
+    assert "began with epochs=3, tensorboard=False" in capsys.readouterr().err
+
+
+def test_what_would_fail_later_is_refused_before_any_work(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorboardX", None)
+    for given, message in [({"tensorboard": True}, "pip install"), ({"callback": []}, "function")]:
+        with pytest.raises(qj.InputError, match=message):
+            qj.train("forecast", "sine", out=tmp_path / "run", **given)
+    assert not any(tmp_path.iterdir())
