@@ -110,7 +110,7 @@ class Bank(nnx.Module):
         if isinstance(self.circuit, Tanh):
             # Output i is the one monomial that holds tanh xᵢ alone.
             picks = np.arange(2**n)[:, None] == 2 ** np.arange(n)[::-1]
-            coefficients = jnp.asarray([picks] * len(self.names), jnp.float32)
+            coefficients = jnp.asarray([picks] * max(len(self.names), 1), jnp.float32)
             return KernelForm((kernel.TANH,) * n, (1.0,) * n, coefficients)
         basis = polynomial.basis_of(self.circuit)
         if isinstance(basis, Fourier):
@@ -157,7 +157,13 @@ def as_features(module: nnx.Module, inputs: Any, width: int) -> Array:
             f"{type(module).__name__} takes {width} real features on the last axis, but the inputs "
             f"are {inputs.dtype} of shape {inputs.shape}"
         )
-    return inputs.astype(jnp.result_type(inputs, jnp.float32, *jax.tree.leaves(nnx.state(module))))
+    weights = jax.tree.leaves(nnx.state(module))
+    if jnp.result_type(float) != np.float64 and any(w.dtype == np.float64 for w in weights):
+        raise InputError(
+            f"{type(module).__name__} has float64 weights, but JAX is computing in float32; "
+            "call it under `with jax.enable_x64(True):`"
+        )
+    return inputs.astype(jnp.result_type(inputs, jnp.float32, *weights))
 
 
 def _banks(model: nnx.Module) -> dict[str, Bank]:

@@ -134,3 +134,10 @@ def test_the_chen_cell_has_144_angles_and_nothing_else():
     assert [a.size for a in jax.tree.leaves(nnx.state(rnn))] == [144]
     (c, h), y = jax.eval_shape(lambda: rnn(X[..., :1], return_carry=True))
     assert (c.shape, h.shape, y.shape) == ((4, 4), (4, 3), (4, 6, 4))
+
+
+def test_float64_weights_are_not_rounded_silently():
+    with jax.enable_x64(True):
+        layer = qj.QuantumLayer(qj.circuits.chain(2), rngs=nnx.Rngs(0))
+    with pytest.raises(qj.InputError, match="enable_x64"):
+        layer(np.ones((3, 2)))
