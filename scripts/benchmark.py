@@ -52,7 +52,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--embeddings", metavar="FILE", help="GloVe-50, in place of its download")
     listing = "; ".join(f"{name}: {', '.join(known)}" for name, known in contenders.items())
     parser.add_argument("--only", nargs="+", metavar="NAME", help=f"contenders. {listing}")
-    add(parser, "--seconds", "repeat an epoch for this long", 5, type=float, metavar="S")
+    add(parser, "--seconds", "repeat an epoch for this long", 4, type=float, metavar="S")
     parser.add_argument("--smoke", action="store_true", help="tiny sizes, to see that it runs")
     parser.add_argument("--redraw", action="store_true", help="time nothing: use --out's JSON")
 

@@ -22,7 +22,7 @@ CONTENDERS = {
     "flax_lstm": "Flax LSTM",
     "torch_lstm": "torch.nn.LSTM",
 }
-USUAL = ("auto", "polynomial", "plain_jax", "flax_lstm", "torch_lstm")
+USUAL = ("auto", "plain_jax", "flax_lstm", "torch_lstm")
 
 
 class Point(NamedTuple):
@@ -44,7 +44,12 @@ def measure(lab: Lab, reference: Reference, options: Namespace) -> Row:
 
     def time(name: str) -> Row:
         plan = ("torch_epochs.layers",) if name == "torch_lstm" else ("jax_layers.layers", name)
-        return lab.attempt(name, lambda: lab.run(*plan, points, enough))
+        wanted = [p._replace(qubits=base.qubits) if name.endswith("_lstm") else p for p in points]
+        distinct = list(dict.fromkeys(wanted))
+        row = lab.attempt(name, lambda: lab.run(*plan, distinct, enough))
+        if "points" in row:
+            row["points"] = [row["points"][distinct.index(point)] for point in wanted]
+        return row
 
     return {
         "points": [point._asdict() for point in points],
@@ -84,7 +89,7 @@ def markdown(results: Row) -> str:
     ]
     return paragraphs(
         f"The layer alone, forward and backward, with no padding: {fixed(results)}. Each time is "
-        "the median of at least 3 calls. The LSTMs are classical, so qubits mean nothing to them.",
+        "the median of at least 3 calls. The classical LSTMs have one time for any qubits.",
         table(heading, lines),
         f"Compiling one size: {', '.join(compiling)}." * bool(compiling),
         skipped(results["rows"] | refusals),
