@@ -15,6 +15,7 @@ from tqdm import tqdm
 from qlstm_jax.messages import InputError, notebook
 from qlstm_jax.report.markup import BLUE, FAINT, ORANGE, Html, image, piece, tag
 from qlstm_jax.training.display import Watcher, epoch_line, number
+from qlstm_jax.training.errors import TrainingError
 from qlstm_jax.training.folder import RunFolder
 from qlstm_jax.training.launch import Callback
 
@@ -22,6 +23,8 @@ Points = list[tuple[float, float]]
 
 _SECONDS_BETWEEN = 0.25
 _MOST_POINTS = 400
+_FEW_EPOCHS = 15
+"""Until so many are done, a faint line gives the loss of the steps between redraws too."""
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 640, 220, 70, 620, 26, 192
 
 
@@ -38,10 +41,12 @@ def watching(
     try:
         yield panel
         ending = "Finished"
-    except KeyboardInterrupt as interrupt:
-        ending = "Interrupted"
-        # IPython shows this in place of a traceback, which would only bury the way to resume.
-        vars(interrupt)["_render_traceback_"] = lambda: ["KeyboardInterrupt"]
+    except (KeyboardInterrupt, TrainingError) as error:
+        if isinstance(error, KeyboardInterrupt):
+            ending = "Interrupted"
+        line = "KeyboardInterrupt" if ending == "Interrupted" else f"TrainingError: {error}"
+        # IPython shows this in place of a traceback, which would only bury the remedy.
+        vars(error)["_render_traceback_"] = lambda: [line]
         raise
     finally:
         panel.end(ending)
@@ -117,7 +122,8 @@ class _Panel(Watcher):
             for name in ("train_loss", "val_loss")
         ]
         last = epoch_line(self._history[-1], self._epochs) if self._history else ""
-        chart = _chart(self._recent, lines[0], lines[1], self._epochs)
+        recent = self._recent if len(self._history) < _FEW_EPOCHS else []
+        chart = _chart(recent, lines[0], lines[1], self._epochs)
         bar = {"value": f"{self._position:.3f}", "max": self._epochs}
         self._output.update(_bundle(state, bar, last, chart), raw=True)
         self._drawn = time.monotonic()
@@ -127,7 +133,11 @@ def _bundle(
     state: str, bar: dict[str, Any], figures: str = "", chart: Html | None = None
 ) -> dict[str, str]:
     progress = tag("progress", **bar, style="width:16em;margin-right:1em")
-    shown = piece(tag("div", progress, state), tag("div", figures, style=FAINT), chart)
+    shown = piece(
+        tag("div", progress, state),
+        tag("div", figures, style=f"{FAINT};white-space:pre-wrap"),
+        chart,
+    )
     return {"text/plain": f"{state}\n{figures}".strip(), "text/html": str(shown)}
 
 

@@ -28,14 +28,18 @@ _SECTIONS = {
         "Each forecast is made from the true values before it. Persistence repeats the last one, "
         "and linear is a ridge regression on the same window.",
     ),
+    "examples": (
+        "Examples",
+        "What the best weights write: a sample at temperature 1, or the first test pairs.",
+    ),
     "circuit": (
         "Circuits",
         "x is an input, θ a weight, and f a function of them. Each gate has its own weights.",
     ),
     "gates": (
         "What the gates have learned",
-        "A gate's activation as one input of its circuit moves and the others stay still. "
-        "A flat line means that, from this point, the gate ignores that input.",
+        "A gate's activation as one input of its circuit moves and the others are held. "
+        "A flat line means that, there, the gate ignores that input.",
     ),
 }
 _CSS = """
@@ -116,7 +120,7 @@ def _results(facts: Facts) -> Html:
             "test figures or baselines yet. Resuming the run gives them."
         )
         last = epoch_line(facts.history[-1], epochs) if facts.history else None
-        return join([tag("p", state), tag("p", last, style=FAINT)])
+        return join([tag("p", state), tag("p", last, style=f"{FAINT};white-space:pre-wrap")])
     verdict = tag("p", tag("b", summary["verdict"])) if summary["verdict"] else None
     early = " Training stopped early." * summary["stopped_early"]
     cost = tag("p", cost_line(summary), early, style=FAINT)

@@ -35,7 +35,8 @@ def curves(facts: Facts) -> Picture:
     for axes, name in zip(panels, ("loss", f"validation {headline}"), strict=False):
         _over_epochs(axes, name)
         if facts.validated:
-            best = epochs[np.argmin(facts.curve("val_loss"))]
+            so_far = epochs[np.argmin(facts.curve("val_loss"))]
+            best = facts.summary["best_epoch"] if facts.summary else so_far
             axes.axvline(best, color="grey", linestyle=":", label=f"weights kept: epoch {best}")
     panels[0].legend(frameon=False)
     return figure
@@ -173,5 +174,7 @@ def gates(found: Responses) -> Picture:
     for axes, name in zip(grid[:, 0], found.inputs, strict=True):
         axes.set_ylabel(f"moving {name}")
     figure.suptitle(f"The gates of {found.place}: each of {count} units, and their mean", size=12)
-    figure.supxlabel("change of one circuit input from its value at x = 0 and h = 0", size=10)
+    figure.supxlabel(
+        "one circuit input, less its value at x = h = 0; the others are held at +π/4", size=10
+    )
     return figure

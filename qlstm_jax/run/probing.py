@@ -19,6 +19,8 @@ from qlstm_jax.tasks.forecast_windows import split_rows
 from qlstm_jax.training.devices import computing
 
 _POINTS = 65
+_HELD = np.pi / 4
+"""Angles rest near π/2, where one factor cos x would hide the effect of all the other inputs."""
 
 
 def answers_on_test(best: Trained, data: Labelled) -> pd.DataFrame:
@@ -72,21 +74,22 @@ def cells(best: Trained) -> dict[str, Cell]:
     found = {}
     for path, module in nnx.iter_modules(best.model):
         if isinstance(module, Cell):
-            owner, *_, layer, backward, _ = path
-            side = "" if owner in ("rnn", "reader") else f"{owner}, "
-            found[f"{side}layer {int(str(layer)) + 1}{', backward' if backward else ''}"] = module
-    return found
+            *owners, layer, direction, _ = map(str, path)
+            words = [word for word in owners if word not in ("reader", "rnn", "layers")]
+            words += [f"layer {int(layer) + 1}", *["backward"] * int(direction)]
+            found[", ".join(words)] = module
+    return dict(sorted(found.items(), key=lambda item: not item[0].startswith("encoder")))
 
 
 def responses(best: Trained, place: str, cell: Any) -> Responses:
-    """Each gate's activation as one of its circuit's inputs moves, and the others stay at rest.
+    """Each gate's activation as one of its circuit's inputs moves, and the others are held.
 
-    At rest, the cell's input and its hidden state are zero.
+    Inputs are measured from their values at rest, when the cell's input and state are zero.
     """
     bank, plain = cell.circuits, isinstance(cell, ChenCell)
     names, n_inputs = LSTM_GATES if plain else bank.names, bank.circuit.n_inputs
     sweep = np.linspace(-np.pi, np.pi, _POINTS)
-    moves = (np.eye(n_inputs)[:, None] * sweep[:, None]).reshape(-1, n_inputs)
+    moves = np.where(np.eye(n_inputs)[:, None], sweep[:, None], _HELD).reshape(-1, n_inputs)
 
     @nnx.jit
     def gates(cell: Any) -> jax.Array:

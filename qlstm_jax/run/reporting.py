@@ -11,7 +11,7 @@ from qlstm_jax.messages import InputError, say
 from qlstm_jax.report import page
 from qlstm_jax.run import saving
 from qlstm_jax.run.opened import Opened
-from qlstm_jax.run.viewing import KINDS, Views
+from qlstm_jax.run.viewing import Views
 from qlstm_jax.training.folder import RunFolder
 
 
@@ -38,11 +38,14 @@ def write(
         "confusion": lambda: [views.confusion()],
         "attention": lambda: [views.samples()],
         "forecast": lambda: [views.forecast(step) for step in steps],
+        "examples": lambda: [views.examples()],
         "circuit": lambda: [views.circuit()],
         "gates": lambda: [views.gates(layer + 1) for layer in range(views.count_cells())],
     }
+    if opened.record.task not in ("lm", "seq2seq"):
+        del drawers["examples"]
     pictures, left_out = {}, {}
-    for kind in (kind for kind in KINDS if not views.objection(kind)):
+    for kind in (kind for kind in drawers if not views.objection(kind)):
         try:
             pictures[kind] = drawers[kind]()
         except InputError as error:

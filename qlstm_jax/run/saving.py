@@ -19,7 +19,7 @@ def check_out(out: Path, *sources: object) -> None:
             same |= any(map(path.samefile, [out, *out.resolve(strict=True).parents]))
         if same:
             raise InputError(f"--out would overwrite the input {source}; choose another file")
-    if out.is_dir():
+    if os.path.isdir(out):  # noqa: PTH112 (Path's raises on a name that is too long)
         raise InputError(f"--out is the folder {out}; name a file")
 
 

@@ -12,16 +12,17 @@ from qlstm_jax.data.dataset import Source
 from qlstm_jax.messages import InputError, suggest
 from qlstm_jax.report.attention import coloured
 from qlstm_jax.report.facts import Facts
-from qlstm_jax.report.markup import Html
+from qlstm_jax.report.markup import Html, table, tag
 from qlstm_jax.run.opened import Opened
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-KINDS = ("curves", "confusion", "attention", "forecast", "circuit", "gates")
+_KINDS = ("curves", "confusion", "attention", "forecast", "circuit", "gates")
 _TASK_OF = {"confusion": "classify", "attention": "classify", "forecast": "forecast"}
 _SAMPLES = 2
 """How many right answers, and how many wrong ones, `samples` shows."""
+_PAIRS = 8
 
 
 class Views:
@@ -44,8 +45,8 @@ class Views:
 
     def draw(self, kind: Any, options: dict[str, Any]) -> "Figure | Html":
         """The picture that ``Run.plot`` was asked for."""
-        fitting = [name for name in KINDS if not self.objection(name)]
-        if kind not in KINDS:
+        fitting = [name for name in _KINDS if not self.objection(name)]
+        if kind not in _KINDS:
             raise InputError(f"there is no picture {kind!r}; {suggest(str(kind), fitting)}")
         if objection := self.objection(kind):
             raise InputError(f"{objection}; choose one of {', '.join(fitting)}")
@@ -93,6 +94,17 @@ class Views:
         chosen = pd.concat(sides)
         readings = _probing().readings(self.opened.best(), list(chosen["text"]))
         return coloured(readings, list(chosen["truth"]))
+
+    def examples(self) -> Html:
+        """Some text that a language model, or a seq2seq model, writes."""
+        if self.facts.record.task == "lm":
+            (text,) = self.opened.best().predict(None, None, {"length": 400})["continuation"]
+            return tag("pre", text, style="white-space:pre-wrap")
+        pairs = self.dataset
+        rows = pairs.split[2][:_PAIRS]
+        written = self.opened.best().predict(None, [pairs.sources[row] for row in rows], {})
+        written.insert(1, "target", [pairs.targets[row] for row in rows])
+        return table([list(written), *written.to_numpy().tolist()], "left")
 
     def forecast(self, step: int = 1) -> "Figure":
         from qlstm_jax.report import plots

@@ -124,7 +124,7 @@ def test_the_gates_drawn_are_the_cells_own(tiny_run):
     f, i, g, o = (axes.collections[0].get_segments() for axes in grid[1])
     f, i, g, o = (np.array(units)[:, 10, 1] for units in (f, i, g, o))
 
-    angles = cell.project(jnp.zeros((1, cell.in_features))) + np.tile([0, sweep[10]], 4)
+    angles = cell.project(jnp.zeros((1, cell.in_features))) + np.tile([np.pi / 4, sweep[10]], 4)
     carry = jnp.full((1, 4), 0.5), jnp.zeros((1, 4))
     (c, h), _ = cell.stepper(1, 1, jnp.float32)(carry, angles)
     np.testing.assert_allclose(c[0], f * 0.5 + i * g, atol=1e-5)
@@ -246,7 +246,9 @@ def test_a_report_overwrites_no_input_and_refuses_wrong_data(copy, tiny_reviews)
     ("task", "settings", "images"),
     [
         ("lm", {"cell": "bottleneck", "rnn_layers": 2, "val_fraction": 0.0}, 3),
-        pytest.param("seq2seq", {"cell": "qgru", "qubits": 2}, 4, marks=pytest.mark.slow),
+        pytest.param(
+            "seq2seq", {"cell": "qgru", "qubits": 2, "matching": True}, 8, marks=pytest.mark.slow
+        ),
         pytest.param("forecast", {"preset": "chen", "hidden_size": 3}, 4, marks=pytest.mark.slow),
     ],
 )
@@ -259,3 +261,5 @@ def test_other_tasks_and_cells_have_reports(tmp_path, task, settings, images):
     page = Page(run.report().read_text())
     assert len(page.values("src")) == images
     assert all(name in page.text for name in run.summary["baselines"])
+    assert "Left out" not in page.text
+    assert ("Examples" in page.text) == (task != "forecast")
