@@ -58,13 +58,15 @@ def new_environment(python: str, place: Path, uv: str | None) -> list[object]:
 
 def build(python: str, work: Path, uv: str | None) -> tuple[Path, Path]:
     """The sdist, and the wheel that is built from it."""
-    run("git", "clone", "--quiet", ROOT, "source", cwd=work)
-    if uv:
-        builder: list[object] = [uv, "build", "--python", python]
-    else:
-        run(*new_environment(python, work / "tools", None), "build", cwd=work)
-        builder = [work / "tools/bin/python", "-m", "build"]
-    run(*builder, "-o", "dist", "source", cwd=work)
+    if not any(work.glob("dist/*.whl")):
+        shutil.rmtree(work / "source", ignore_errors=True)
+        run("git", "clone", "--quiet", ROOT, "source", cwd=work)
+        if uv:
+            builder: list[object] = [uv, "build", "--python", python]
+        else:
+            run(*new_environment(python, work / "tools", None), "build", cwd=work)
+            builder = [work / "tools/bin/python", "-m", "build"]
+        run(*builder, "-o", "dist", "source", cwd=work)
     (sdist,), (wheel,) = work.glob("dist/*.tar.gz"), work.glob("dist/*.whl")
     return sdist, wheel
 
@@ -93,7 +95,7 @@ def check_install(python: str, way: str, archive: Path, work: Path, uv: str | No
     # Installers remember what they built by its source's path, so each case has its own copy.
     here = Path(tempfile.mkdtemp(dir=work))
     if way == "git":
-        run("git", "clone", "--quiet", "--bare", ROOT, "qlstm-jax.git", cwd=here)
+        run("git", "clone", "--quiet", "--bare", work / "source", "qlstm-jax.git", cwd=here)
         requirement = f"git+{(here / 'qlstm-jax.git').as_uri()}"
     else:
         requirement = shutil.copy(archive, here)
@@ -119,6 +121,7 @@ def main() -> int:
     parser.add_argument("pythons", nargs="+", help="interpreters; the first builds the wheel")
     parser.add_argument("--ways", nargs="+", choices=ENGINES, default=list(ENGINES))
     parser.add_argument("--pip", action="store_true", help="install with pip even if uv is there")
+    parser.add_argument("--work", type=Path, help="keep the build here, for later calls to reuse")
     options = parser.parse_args()
     if missing := [name for name in options.pythons if not shutil.which(name)]:
         parser.error(f"there is no interpreter {missing[0]}")
@@ -129,7 +132,11 @@ def main() -> int:
 
     failures = 0
     with tempfile.TemporaryDirectory(prefix="qlstm-installs-") as temporary:
-        work = Path(temporary)
+        commit = run("git", "rev-parse", "--short", "HEAD", cwd=ROOT).strip()
+        work = Path(options.work or temporary).resolve() / f"qlstm-jax-{commit}"
+        if work.is_relative_to(ROOT):
+            parser.error(f"{work.parent} is inside the checkout; give --work a folder outside it")
+        work.mkdir(parents=True, exist_ok=True)
         sdist, wheel = build(pythons[0], work, uv)
         check_contents(sdist, wheel, work / "source")
         for python in pythons:
