@@ -12,7 +12,15 @@ _INSIDE = re.compile(r"(qlstm_jax|IPython|contextlib|dataclasses|flax|jax)\b|$")
 
 
 class InputError(ValueError):
-    """A file, setting or circuit cannot be used. The message names the cause and the remedy."""
+    """A file, setting or circuit cannot be used. The message names the cause and the remedy.
+
+    >>> import qlstm_jax as qj
+    >>> try:
+    ...     qj.train("forecast", "sine", epoch=3)
+    ... except qj.InputError as error:
+    ...     print(error)
+    forecast has no setting 'epoch'; did you mean 'epochs'?
+    """
 
     def _render_traceback_(self) -> list[str]:
         """What IPython shows: the user's own lines and the message, without ours between."""

@@ -18,6 +18,11 @@ def compare(*runs: Named | Iterable[Named]) -> Comparison:
     Each argument is a ``Run``, a run folder, or a list of either. Runs that differ only in their
     seed become one row, with a mean and a standard deviation. The result displays itself, and has
     ``table`` (a DataFrame), ``notes`` (what the figures do and do not show) and ``plot()``.
+
+    >>> import qlstm_jax as qj
+    >>> runs = [qj.train("forecast", "sine", epochs=1, seed=seed) for seed in (0, 1)]
+    >>> qj.compare(runs).table.index.tolist()
+    ['qlstm', 'persistence', 'linear']
     """
     folders = {}
     for given in runs:

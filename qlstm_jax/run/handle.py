@@ -46,6 +46,11 @@ def load(
     What a folder cannot hold is passed again, and checked: the training ``data`` if it was a
     DataFrame or has moved, your own ``circuit``, and, to resume, your own ``optimizer``.
     ``engine`` and ``device`` may differ from training's.
+
+    >>> import qlstm_jax as qj
+    >>> _ = qj.train("forecast", "sine", out="runs/sine", epochs=1)
+    >>> len(qj.load("runs/sine").resume(epochs=2).history)
+    2
     """
     folder = RunFolder(path)
     record = folder.read_record()
@@ -55,7 +60,13 @@ def load(
 
 
 class Run:
-    """A run folder, as ``train`` and ``load`` return it."""
+    """A run folder, as ``train`` and ``load`` return it.
+
+    >>> import qlstm_jax as qj
+    >>> run = qj.train("forecast", "sine", epochs=1)
+    >>> run.predict(steps=3).columns.tolist()
+    ['step', 'forecast']
+    """
 
     process_id = 0
     """After training on several hosts, this one's number. Process 0 wrote the folder."""

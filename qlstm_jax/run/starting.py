@@ -44,6 +44,11 @@ def train(
     Without ``out``, the run goes into a fresh folder under ``runs/``. With it, the call can be
     repeated: it resumes the run if that was interrupted, and returns it if it has finished. Other
     data or settings are refused there, so nothing trained is ever overwritten.
+
+    >>> import qlstm_jax as qj
+    >>> run = qj.train("forecast", "sine", epochs=2)
+    >>> len(run.history), list(run.summary["baselines"])
+    (2, ['persistence', 'linear'])
     """
     chosen, circuit, optimizer = own.separate(task, preset, config, settings)
     own.check_callback(callback)

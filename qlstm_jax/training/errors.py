@@ -2,7 +2,15 @@
 
 
 class TrainingError(RuntimeError):
-    """Training cannot go on. What the run folder held before is intact."""
+    """Training cannot go on. What the run folder held before is intact.
+
+    >>> import qlstm_jax as qj
+    >>> try:
+    ...     qj.train("forecast", "sine", learning_rate=1e30)
+    ... except qj.TrainingError as error:
+    ...     print(error)  # doctest: +ELLIPSIS
+    training stopped because the loss is ...; no checkpoint was replaced. ...
+    """
 
 
 class PeerLost(TrainingError):
