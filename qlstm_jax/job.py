@@ -58,9 +58,9 @@ class Job:
             self.task = kind(settings, fitted)
             blueprint = Blueprint.from_settings(settings, circuit)
             model = self.task.build(blueprint, nnx.Rngs(settings.seed))
-            if checkpoint is None:
-                self.task.initialise(model)
             self.splits = self.task.splits(dataset)
+            if checkpoint is None:
+                self.task.initialise(model, self.splits.train)
             devices = peers(self.device)
             self.trainer = Trainer(self.task, model, settings, self.splits, optimizer, devices)
             if checkpoint is not None:
@@ -127,6 +127,8 @@ class Job:
         trainer, progress, spread = self.trainer, self.trainer.progress, self.trainer.spread
         say(f"Device: {describe(spread.devices)}. Engine: {self.engine} ({self.reason}).")
         say(f"Run folder: {folder.path}")
+        if trainer.rows < min(self.settings.batch_size, len(trainer.examples)):
+            say(f"--min-batches: the file is small, so a batch holds {trainer.rows} examples.")
         if trainer.rows < spread.count:
             say(f"Warning: a batch of {trainer.rows} leaves devices idle; raise --batch-size.")
         folder.write_metrics(progress.history)

@@ -22,14 +22,15 @@ def train(
     preset: str | None = None,
     config: str | PathLike | None = None,
     callback: Callable[[dict[str, Any]], object] | None = None,
-    epochs: int = 4,
+    epochs: int = 10,
     batch_size: int = 64,
-    learning_rate: float = 0.005,
+    learning_rate: float = 0.003,
     optimizer: str | GradientTransformation = "adam",
     schedule: Literal["cosine", "constant"] = "cosine",
     clip_norm: float = 1.0,
     weight_decay: float = 0.0,
     patience: int = 2,
+    averaging: float = 0.3,
     seed: int = 0,
     hidden_size: int = 32,
     cell: Literal["qlstm", "qgru", "chen", "lstm", "bottleneck"] = "qlstm",
@@ -60,19 +61,23 @@ def train(
     separator: str | None = None,
     sheet: str | None = None,
     header: Literal["auto", "yes", "no"] = "auto",
+    min_batches: int = 32,
     text_column: str | int | None = None,
     label_column: str | int | None = None,
     keep_na: bool = False,
     limit: int | None = None,
     max_length: int = 512,
     embeddings: str | PathLike = "learned",
-    embedding_size: int = 32,
+    embedding_size: int = 8,
+    word_pairs: int = 50000,
+    weigh_words: bool = True,
+    word_dropout: float = 0.5,
     tune_embeddings: bool = False,
     vocab_size: int = 30000,
     min_count: int = 2,
     pooling: Literal["gate", "mean", "last", "self-attention"] = "gate",
     attention_qubits: int = 2,
-    bidirectional: bool = False,
+    bidirectional: bool = True,
 ) -> Run:
     """Train a new model, test its best weights, and return the run.
 
@@ -91,6 +96,7 @@ def train(
         clip_norm: the largest gradient norm; 0 clips nothing
         weight_decay: decoupled decay of matrices and embeddings, never of biases or angles
         patience: stop after this many epochs with no better validation loss; 0 never stops
+        averaging: validate and keep the weights' mean over about this many last epochs
         seed: seeds the first weights, the data order and dropout
         hidden_size: width of the recurrent state
         cell: the recurrent cell; lstm and bottleneck are classical controls
@@ -121,6 +127,8 @@ def train(
         separator: the column separator, if not the one detected
         sheet: the sheet to read, in a workbook with several
         header: whether the file names its columns
+        min_batches: shrink a small file's batches until an epoch has this many; 0 if the batch size
+            is given
         text_column: the column of texts, if not the one detected
         label_column: the column of labels, if not the one detected
         keep_na: take labels such as NA and - as classes, not as missing
@@ -128,6 +136,9 @@ def train(
         max_length: the most tokens read from one text
         embeddings: word vectors: learned, a gensim name, or a file
         embedding_size: width of learned word vectors
+        word_pairs: with learned vectors, the most pairs of words that get one too
+        weigh_words: scale and start learned vectors by how unevenly the classes use each word
+        word_dropout: share of a text's words hidden in training
         tune_embeddings: train pretrained word vectors too
         vocab_size: the most words in the vocabulary
         min_count: occurrences that a word needs to enter the vocabulary
@@ -153,6 +164,7 @@ def train(
     clip_norm: float = 1.0,
     weight_decay: float = 0.0,
     patience: int = 30,
+    averaging: float = 0.0,
     seed: int = 0,
     hidden_size: int = 32,
     cell: Literal["qlstm", "qgru", "chen", "lstm", "bottleneck"] = "qlstm",
@@ -210,6 +222,7 @@ def train(
         clip_norm: the largest gradient norm; 0 clips nothing
         weight_decay: decoupled decay of matrices and embeddings, never of biases or angles
         patience: stop after this many epochs with no better validation loss; 0 never stops
+        averaging: validate and keep the weights' mean over about this many last epochs
         seed: seeds the first weights, the data order and dropout
         hidden_size: width of the recurrent state
         cell: the recurrent cell; lstm and bottleneck are classical controls
@@ -268,6 +281,7 @@ def train(
     clip_norm: float = 1.0,
     weight_decay: float = 0.0,
     patience: int = 0,
+    averaging: float = 0.0,
     seed: int = 0,
     hidden_size: int = 128,
     cell: Literal["qlstm", "qgru", "chen", "lstm", "bottleneck"] = "qlstm",
@@ -322,6 +336,7 @@ def train(
         clip_norm: the largest gradient norm; 0 clips nothing
         weight_decay: decoupled decay of matrices and embeddings, never of biases or angles
         patience: stop after this many epochs with no better validation loss; 0 never stops
+        averaging: validate and keep the weights' mean over about this many last epochs
         seed: seeds the first weights, the data order and dropout
         hidden_size: width of the recurrent state
         cell: the recurrent cell; lstm and bottleneck are classical controls
@@ -377,6 +392,7 @@ def train(
     clip_norm: float = 1.0,
     weight_decay: float = 0.0,
     patience: int = 0,
+    averaging: float = 0.0,
     seed: int = 0,
     hidden_size: int = 64,
     cell: Literal["qlstm", "qgru", "chen", "lstm", "bottleneck"] = "qlstm",
@@ -436,6 +452,7 @@ def train(
         clip_norm: the largest gradient norm; 0 clips nothing
         weight_decay: decoupled decay of matrices and embeddings, never of biases or angles
         patience: stop after this many epochs with no better validation loss; 0 never stops
+        averaging: validate and keep the weights' mean over about this many last epochs
         seed: seeds the first weights, the data order and dropout
         hidden_size: width of the recurrent state
         cell: the recurrent cell; lstm and bottleneck are classical controls
@@ -496,6 +513,7 @@ def train(
     clip_norm: float = ...,
     weight_decay: float = ...,
     patience: int = ...,
+    averaging: float = ...,
     seed: int = ...,
     hidden_size: int = ...,
     cell: Literal["qlstm", "qgru", "chen", "lstm", "bottleneck"] = ...,

@@ -36,7 +36,7 @@ def tiny_reviews(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_settings():
     """Six steps an epoch on ``tiny_reviews``, with dropout on."""
-    sizes = {"batch_size": 16, "hidden_size": 4, "embedding_size": 4}
+    sizes = {"batch_size": 16, "hidden_size": 4, "embedding_size": 4, "bidirectional": False}
     return {"epochs": 4, "learning_rate": 0.05, "dropout": 0.25, "patience": 0, **sizes}
 
 

@@ -121,3 +121,10 @@ def test_a_task_or_config_of_the_wrong_type_is_explained():
         resolve(["a text"])
     with pytest.raises(InputError, match="config is a dict"):
         resolve("lm", config={"epochs": 7})
+
+
+def test_a_small_files_batches_shrink_unless_their_size_is_given():
+    assert [resolve("classify").rows(n) for n in (1, 40, 700, 17_500)] == [1, 2, 21, 64]
+    assert resolve("classify", batch_size=64).rows(700) == 64
+    assert resolve("classify", "reference").rows(7000) == 1024
+    assert resolve("classify", batch_size=64, min_batches=70).rows(700) == 10

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from qlstm_jax.data.columns import clean_column, find_text, for_prediction
 from qlstm_jax.data.dataset import Dataset, Source, Split, count, digest, excerpt, some
 from qlstm_jax.data.splits import NO_SPLIT, sample_classes, split_classes
 from qlstm_jax.data.table import Table, read_table
-from qlstm_jax.data.text import clean
+from qlstm_jax.data.text import clean, words
+from qlstm_jax.data.vocabulary import Numbered
 from qlstm_jax.messages import InputError
 from qlstm_jax.settings import ClassifySettings
 
@@ -34,6 +36,11 @@ class Labelled(Dataset):
     labels: np.ndarray
     classes: list[str]
     split: Split
+
+    @cached_property
+    def words(self) -> Numbered:
+        """The texts, cut into words."""
+        return Numbered.of(map(words, self.texts))
 
     def describe(self) -> dict[str, Any]:
         counts = np.bincount(self.labels, minlength=len(self.classes)).tolist()

@@ -1,11 +1,12 @@
 """Tokens to numbers, and sequences of unequal length in two flat arrays."""
 
 from array import array
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, repeat
+from itertools import chain, count, repeat
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,11 +35,43 @@ class Ragged:
     def __iter__(self) -> Iterator[np.ndarray]:
         return (self[row] for row in range(len(self)))
 
-    def take(self, rows: Sequence[int] | np.ndarray) -> "Ragged":
-        """A copy of the given sequences, in the given order."""
-        pieces = [self[row] for row in rows]
+    def take(self, rows: Sequence[int] | np.ndarray, most: int | None = None) -> "Ragged":
+        """A copy of the given sequences, in the given order, each cut to ``most`` tokens."""
+        spans = zip(self.offsets[:-1][rows].tolist(), self.offsets[1:][rows].tolist(), strict=True)
+        pieces = [self.values[start:end][:most] for start, end in spans]
         offsets = np.cumsum([0, *map(len, pieces)], dtype=np.int64)
         return Ragged(np.concatenate([self.values[:0], *pieces]), offsets)
+
+
+class Numbered(NamedTuple):
+    """Sequences of tokens, held as places in ``spellings``: small, and quick to count."""
+
+    spellings: list[str]
+    places: Ragged
+
+    @classmethod
+    def of(cls, token_lists: Iterable[list[str]]) -> "Numbered":
+        """Read one list at a time."""
+        seen = defaultdict[str, int](count().__next__)
+        places = _ragged(map(seen.__getitem__, tokens) for tokens in token_lists)
+        return cls(list(seen), places)
+
+    def take(self, rows: Sequence[int] | np.ndarray, most: int) -> "Numbered":
+        """See `Ragged.take`."""
+        return Numbered(self.spellings, self.places.take(rows, most))
+
+    def counts(self) -> dict[str, int]:
+        """How often each token occurs."""
+        counts = np.bincount(self.places.values, minlength=len(self.spellings))
+        return dict(zip(self.spellings, counts.tolist(), strict=True))
+
+
+def _ragged(sequences: Iterable[Iterable[int]]) -> Ragged:
+    values, offsets = array("i"), [0]
+    for sequence in sequences:
+        values.fromlist(list(sequence))
+        offsets.append(len(values))
+    return Ragged(np.frombuffer(values, np.int32), np.array(offsets, np.int64))
 
 
 class Vocabulary:
@@ -59,16 +92,24 @@ class Vocabulary:
     def fit(
         cls, token_lists: Iterable[list[str]], max_size: int | None = None, min_count: int = 1
     ) -> "Vocabulary":
+        """The `commonest` of these tokens."""
+        return cls.commonest(Counter(chain.from_iterable(token_lists)), max_size, min_count)
+
+    @classmethod
+    def commonest(
+        cls, counts: Mapping[str, int], max_size: int | None, min_count: int
+    ) -> "Vocabulary":
         """The ``max_size`` commonest tokens. Ties go by spelling, so row order plays no part."""
-        counts = Counter(chain.from_iterable(token_lists))
-        common = sorted(token for token, count in counts.items() if count >= min_count)
+        common = sorted(token for token, times in counts.items() if times >= min_count)
         common.sort(key=counts.__getitem__, reverse=True)
         return cls(common[:max_size])
 
     def encode(self, token_lists: Iterable[list[str]], max_length: int | None = None) -> Ragged:
         """The ids of the first ``max_length`` tokens of each list, read one list at a time."""
-        values, offsets = array("i"), [0]
-        for tokens in token_lists:
-            values.fromlist(list(map(self._ids.get, tokens[:max_length], repeat(UNKNOWN))))
-            offsets.append(len(values))
-        return Ragged(np.frombuffer(values, np.int32), np.array(offsets, np.int64))
+        known = self._ids.get
+        return _ragged(map(known, tokens[:max_length], repeat(UNKNOWN)) for tokens in token_lists)
+
+    def renumber(self, texts: Numbered) -> Ragged:
+        """The ids of all the tokens."""
+        ids = self.encode([texts.spellings]).values
+        return Ragged(ids[texts.places.values], texts.places.offsets)

@@ -34,7 +34,10 @@ def resolve(
         raise InputError(f"{task} has no preset {preset!r}; {remedy}")
     _check_names(task, filed, f"{config}: ")
     _check_names(task, given, "")
-    return cls(**{**(cls.presets[preset] if preset else {}), **filed, **given})
+    values = {**(cls.presets[preset] if preset else {}), **filed, **given}
+    if "batch_size" in values and "min_batches" in declarations(cls):
+        values.setdefault("min_batches", 0)
+    return cls(**values)
 
 
 def _check_names(task: str, values: Mapping[str, Any], where: str) -> None:

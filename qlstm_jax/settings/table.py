@@ -29,6 +29,7 @@ READING = (
 POSITIVE = Check(lambda x: x > 0, "more than 0")
 NOT_NEGATIVE = Check(lambda x: x >= 0, "0 or more")
 PROBABILITY = Check(lambda x: 0 <= x <= 1, "from 0 to 1")
+HALF = Check(lambda x: 0 <= x <= 0.5, "from 0 to 0.5")
 SHARE = Check(lambda x: 0 <= x < 1, "at least 0 and less than 1")
 SOME_SHARE = Check(lambda x: 0 < x < 1, "more than 0 and less than 1")
 SEED = Check(lambda x: 0 <= x < 2**31, f"from 0 to {2**31 - 1}")
@@ -58,6 +59,9 @@ class Settings:
     patience: int = setting(
         0, "stop after this many epochs with no better validation loss; 0 never stops", NOT_NEGATIVE
     )
+    averaging: float = setting(
+        0.0, "validate and keep the weights' mean over about this many last epochs", NOT_NEGATIVE
+    )
     seed: int = setting(0, "seeds the first weights, the data order and dropout", SEED)
 
     hidden_size: int = setting(32, "width of the recurrent state", POSITIVE)
@@ -73,7 +77,7 @@ class Settings:
     freeze_circuits: bool = setting(False, "keep the circuits' weights at their first values")
     depolarizing: float = setting(0.0, "probability of depolarising noise", PROBABILITY)
     amplitude_damping: float = setting(0.0, "probability of amplitude damping", PROBABILITY)
-    readout_error: float = setting(0.0, "probability that a measured bit flips", PROBABILITY)
+    readout_error: float = setting(0.0, "probability that a measured bit flips", HALF)
     dropout: float = setting(0.0, "share of features zeroed in training", SHARE)
 
     engine: Literal["auto", "qnode", "polynomial", "unitary", "cpu_kernel"] = setting(
@@ -116,6 +120,10 @@ class Settings:
                 f"({self.batch_size})"
             )
 
+    def rows(self, examples: int) -> int:
+        """The size of a training batch, for a split of this many examples."""
+        return min(self.batch_size, examples)
+
     def recorded(self) -> "Settings":
         """These settings, without the ones that hold for one command only."""
         return replace(self, **{name: getattr(Settings, name) for name in LAUNCHING})
@@ -134,20 +142,36 @@ class ClassifySettings(Settings):
             "epochs": 10,
             "learning_rate": 0.01,
             "patience": 0,
+            "word_dropout": 0.0,
+            "averaging": 0.0,
+            "bidirectional": False,
         }
     }
 
-    epochs: int = 4
+    learning_rate: float = 0.003
     dropout: float = 0.5
     patience: int = 2
+    averaging: float = 0.3
 
+    min_batches: int = setting(
+        32,
+        "shrink a small file's batches until an epoch has this many; 0 if the batch size is given",
+        NOT_NEGATIVE,
+    )
     text_column: str | None = setting(None, "the column of texts, if not the one detected")
     label_column: str | None = setting(None, "the column of labels, if not the one detected")
     keep_na: bool = setting(False, "take labels such as NA and - as classes, not as missing")
     limit: int | None = setting(None, "use only this many rows, sampled across classes", POSITIVE)
     max_length: int = setting(512, "the most tokens read from one text", POSITIVE)
     embeddings: str = setting("learned", "word vectors: learned, a gensim name, or a file")
-    embedding_size: int = setting(32, "width of learned word vectors", POSITIVE)
+    embedding_size: int = setting(8, "width of learned word vectors", POSITIVE)
+    word_pairs: int = setting(
+        50_000, "with learned vectors, the most pairs of words that get one too", NOT_NEGATIVE
+    )
+    weigh_words: bool = setting(
+        True, "scale and start learned vectors by how unevenly the classes use each word"
+    )
+    word_dropout: float = setting(0.5, "share of a text's words hidden in training", SHARE)
     tune_embeddings: bool = setting(False, "train pretrained word vectors too")
     vocab_size: int = setting(30_000, "the most words in the vocabulary", POSITIVE)
     min_count: int = setting(2, "occurrences that a word needs to enter the vocabulary", POSITIVE)
@@ -155,7 +179,11 @@ class ClassifySettings(Settings):
         "gate", "how a text's hidden states become one vector"
     )
     attention_qubits: int = setting(2, "wires in the attention's circuits", POSITIVE)
-    bidirectional: bool = setting(False, "read each text in both directions")
+    bidirectional: bool = setting(True, "read each text in both directions")
+
+    def rows(self, examples: int) -> int:
+        share = max(examples // self.min_batches, 2) if self.min_batches else examples
+        return min(super().rows(examples), share)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -55,8 +55,8 @@ class Task(ABC, Generic[S, D]):
     def build(self, blueprint: Blueprint, rngs: nnx.Rngs) -> nnx.Module:
         """The model. Its ``nnx.Param``s are trained; all its variables are saved."""
 
-    def initialise(self, model: Any) -> None:
-        """Fill in what a new model takes from outside the run, such as word vectors."""
+    def initialise(self, model: Any, train: Any) -> None:
+        """Fill in what a new model takes from a file or from the training split."""
 
     def initial_carry(self, model: Any, size: int) -> Any:
         """See ``Objective.initial_carry``."""

@@ -1,4 +1,4 @@
-"""Text classification with the QSA-QLSTM: complex embedding, recurrent layers, attention."""
+"""Text classification: the terms that are read, the loss, the figures and the predictions."""
 
 import functools
 from dataclasses import dataclass
@@ -10,67 +10,26 @@ import numpy as np
 import optax
 import pandas as pd
 from flax import nnx
-from jaxtyping import Array, Float, Key
+from jaxtyping import Array, Float
 
 from qlstm_jax.data.labelled import Labelled, read_texts
+from qlstm_jax.data.terms import Terms, leanings
 from qlstm_jax.data.text import clean, words
 from qlstm_jax.data.vectors import load_vectors
-from qlstm_jax.data.vocabulary import UNKNOWN, Vocabulary
+from qlstm_jax.data.vocabulary import PADDING, UNKNOWN, Numbered
 from qlstm_jax.messages import InputError, say
-from qlstm_jax.nn import pooling
 from qlstm_jax.nn.blueprint import Blueprint
-from qlstm_jax.nn.cells import linear
-from qlstm_jax.nn.embedding import ComplexEmbedding, dropout
-from qlstm_jax.nn.layout import Layout
+from qlstm_jax.nn.classifier import Classifier
 from qlstm_jax.settings import ClassifySettings
 from qlstm_jax.tasks.base import Figures, Splits, Task, refuse_options, shuffled_batches
 from qlstm_jax.tasks.classify_figures import Side, class_figures, classical_baselines
 from qlstm_jax.tasks.packing import Packer
 from qlstm_jax.training.protocol import Draw, Part, Result
 
-
-class Classifier(nnx.Module):
-    """From a packed batch to a logit for each class."""
-
-    def __init__(
-        self,
-        blueprint: Blueprint,
-        settings: ClassifySettings,
-        sizes: tuple[int, int, int],
-        rngs: nnx.Rngs,
-    ) -> None:
-        n_words, vector_size, n_classes = sizes
-        trained = settings.embeddings == "learned" or settings.tune_embeddings
-        self.embed = ComplexEmbedding(n_words, vector_size, trained, rngs)
-        self.rnn = blueprint.stack(2 * vector_size, rngs, settings.bidirectional)
-        self.attention = _pooling(blueprint, settings, self.rnn.out_features, rngs)
-        self.dropout = settings.dropout
-        # Two classes need one logit, which makes the loss the binary cross-entropy.
-        self.head = linear(self.rnn.out_features, 1 if n_classes == 2 else n_classes, rngs)
-
-    def read(self, part: Part) -> tuple[Float[Array, "rows time width"], Layout]:
-        """The state at each token, and where the texts lie."""
-        layout = Layout(part["starts"], part["lengths"], part["owners"])
-        return self.rnn(self.embed(part["words"]), layout, tokens=part["tokens"])[1], layout
-
-    def __call__(
-        self, part: Part, keys: Key[Array, " batch"] | None = None
-    ) -> Float[Array, "batch classes"]:
-        pooled = self.attention(*self.read(part))
-        logits = self.head(pooled if keys is None else dropout(pooled, self.dropout, keys))
-        return jnp.pad(logits, ((0, 0), (1, 0))) if self.head.out_features == 1 else logits
-
-
-def _pooling(blueprint: Blueprint, settings: ClassifySettings, width: int, rngs: nnx.Rngs) -> Any:
-    if settings.pooling == "mean":
-        return pooling.Mean()
-    if settings.pooling == "last":
-        return pooling.Last(settings.bidirectional)
-    if settings.pooling == "gate":
-        circuits = blueprint.attention(settings.attention_qubits, (), rngs)
-        return pooling.AttentionGate(width, circuits, rngs)
-    circuits = blueprint.attention(settings.attention_qubits, ("query", "key", "value"), rngs)
-    return pooling.SelfAttention(width, circuits, rngs)
+_LEAN = 0.2
+"""The size of a weighed vector's first entries."""
+_LEAST_SCALE = 0.1
+"""A word that favours no class, such as "not", must still be able to act on its neighbours."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,12 +62,14 @@ def _vectors(spec: str, tokens: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray
 
 
 class Classify(Task[ClassifySettings, Labelled]):
-    """``fitted`` holds the classes, the vocabulary and the width of a word vector."""
+    """``fitted`` holds the classes, the words, the word pairs and the width of a word vector."""
 
     @classmethod
     def fit(cls, settings: ClassifySettings, data: Labelled) -> dict[str, Any]:
-        texts = (words(data.texts[row])[: settings.max_length] for row in data.split[0])
-        tokens = Vocabulary.fit(texts, settings.vocab_size, settings.min_count).tokens
+        texts = data.words.take(data.split[0], settings.max_length)
+        pairs = settings.word_pairs if settings.embeddings == "learned" else 0
+        terms = Terms.fit(texts, settings.vocab_size, pairs, settings.min_count)
+        tokens = terms.vocabulary.tokens
         if not tokens:
             raise InputError(
                 f"no word occurs {settings.min_count} times in the training texts; "
@@ -118,32 +79,30 @@ class Classify(Task[ClassifySettings, Labelled]):
         if settings.embeddings != "learned":
             _vectors.cache_clear()
             width = _vectors(settings.embeddings, tuple(tokens))[0].shape[1]
-        return {"classes": data.classes, "vocabulary": tokens, "vector_size": width}
+        return {
+            "classes": data.classes,
+            "vocabulary": tokens,
+            "pairs": terms.pairs,
+            "vector_size": width,
+        }
 
     @functools.cached_property
-    def vocabulary(self) -> Vocabulary:
-        return Vocabulary(self.fitted["vocabulary"])
+    def terms(self) -> Terms:
+        return Terms(self.fitted["vocabulary"], self.fitted["pairs"])
 
     @property
     def headline(self) -> tuple[str, int]:
         return "accuracy", 1
 
-    def _packer(self, texts: list[str]) -> Packer:
-        most, cut = self.settings.max_length, 0
-
-        def tokens(text: str) -> list[str]:
-            nonlocal cut
-            found = words(text)
-            cut += len(found) > most
-            return found
-
-        encoded = self.vocabulary.encode(map(tokens, texts), most)
-        if cut:
-            say(f"--max-length: {cut:,} of {len(texts):,} texts are cut to {most} tokens")
-        return Packer(encoded, len(self.vocabulary))
+    def _packer(self, texts: Numbered) -> Packer:
+        most, lengths = self.settings.max_length, texts.places.lengths
+        if cut := np.count_nonzero(lengths > most):
+            say(f"--max-length: {cut:,} of {len(lengths):,} texts are cut to {most} tokens")
+            texts = texts.take(np.arange(len(lengths)), most)
+        return Packer(self.terms.encode(texts), self.terms.endings)
 
     def splits(self, data: Labelled) -> Splits:
-        packer = self._packer(data.texts)
+        packer = self._packer(data.words)
         train, val, test = (Texts(packer, rows, data.labels[rows]) for rows in data.split)
         return Splits(train, val if len(val) else None, test)
 
@@ -155,16 +114,35 @@ class Classify(Task[ClassifySettings, Labelled]):
                 f"{', '.join(map(repr, known))}; relabel the data, or check --label-column"
             )
         labels = np.array([known.index(name) for name in data.classes], np.int32)[data.labels]
-        return Texts(self._packer(data.texts), np.arange(len(labels)), labels)
+        return Texts(self._packer(data.words), np.arange(len(labels)), labels)
 
     def build(self, blueprint: Blueprint, rngs: nnx.Rngs) -> Classifier:
-        sizes = len(self.vocabulary), self.fitted["vector_size"], len(self.fitted["classes"])
+        sizes = len(self.terms), self.fitted["vector_size"], len(self.fitted["classes"])
         return Classifier(blueprint, self.settings, sizes, rngs)
 
-    def initialise(self, model: Classifier) -> None:
-        spec, tokens = self.settings.embeddings, self.vocabulary.tokens
-        if spec == "learned":
-            return
+    def initialise(self, model: Classifier, train: Texts) -> None:
+        if self.settings.embeddings != "learned":
+            self._load_vectors(model)
+        elif self.settings.weigh_words:
+            self._weigh_words(model, train)
+
+    def _weigh_words(self, model: Classifier, train: Texts) -> None:
+        """Scale each vector by how telling its term is, and start it toward the term's class."""
+        table = model.embed.embedding
+        shape = len(self.fitted["classes"]), table.shape[1]
+        directions = np.random.default_rng(self.settings.seed).normal(0, _LEAN, shape)
+        blocks = [(far, to @ directions) for far, to in leanings(*self._counted(train))]
+        scale, start = (np.concatenate(part) for part in zip(*blocks, strict=True))
+        scale += _LEAST_SCALE
+        scale[PADDING] = 0
+        model.embed.scale[...] = jnp.asarray(scale, table.dtype)
+        table[...] = jnp.asarray(np.asarray(table[...]) + start, table.dtype)
+
+    def _counted(self, texts: Any) -> Side:
+        return self.terms.count(texts.packer.texts.take(texts.rows)), texts.labels
+
+    def _load_vectors(self, model: Classifier) -> None:
+        spec, tokens = self.settings.embeddings, self.fitted["vocabulary"]
         vectors, found, notes = _vectors(spec, tuple(tokens))
         _vectors.cache_clear()
         for note in notes:
@@ -186,12 +164,8 @@ class Classify(Task[ClassifySettings, Labelled]):
         return class_figures(examples.labels, outputs["predicted"], len(self.fitted["classes"]))
 
     def baselines(self, splits: Splits) -> dict[str, Figures]:
-        def side(texts: Any) -> Side:
-            return texts.packer.texts.take(texts.rows), texts.labels
-
-        return classical_baselines(
-            side(splits.train), side(splits.test), len(self.fitted["classes"])
-        )
+        sides = self._counted(splits.train), self._counted(splits.test)
+        return classical_baselines(*sides, len(self.fitted["classes"]))
 
     def predict(
         self, model: Classifier, data: Any, text: list[str] | None, **options: Any
@@ -204,7 +178,7 @@ class Classify(Task[ClassifySettings, Labelled]):
             cleaned = text
         else:
             cleaned = [clean(one) for one in text]
-        classes, packer = self.fitted["classes"], self._packer(cleaned)
+        classes, packer = self.fitted["classes"], self._packer(Numbered.of(map(words, cleaned)))
         if blank := sum(bool((tokens == UNKNOWN).all()) for tokens in packer.texts):
             say(f"{blank:,} of {len(text):,} texts have no known word, so their labels mean little")
         size = self.prediction_batch(len(text))
@@ -227,7 +201,7 @@ class Classify(Task[ClassifySettings, Labelled]):
                 "own; train with --pooling gate"
             )
         cleaned = [clean(text) for text in texts]
-        packed = self._packer(cleaned).pack(np.arange(len(texts))[None])
+        packed = self._packer(Numbered.of(map(words, cleaned))).pack(np.arange(len(texts))[None])
         part = {name: array[0] for name, array in packed.items()}
         alpha = np.asarray(_token_weights(*nnx.split(model), part)).reshape(-1)
         return [

@@ -3,10 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-from qlstm_jax.data.vocabulary import Ragged
-
-Side = tuple[Ragged, np.ndarray]
-"""A split's texts and labels."""
+Side = tuple[sparse.csr_array, np.ndarray]
+"""A split's counts of each term in each text, and its labels."""
 
 
 def class_figures(truth: np.ndarray, predicted: np.ndarray, n_classes: int) -> dict[str, float]:
@@ -19,7 +17,7 @@ def class_figures(truth: np.ndarray, predicted: np.ndarray, n_classes: int) -> d
 
 
 def classical_baselines(train: Side, test: Side, n_classes: int) -> dict[str, dict[str, float]]:
-    """The commonest class, and TF-IDF with logistic regression on the model's own tokens."""
+    """The commonest class, and TF-IDF with logistic regression on the model's own terms."""
     shares = np.bincount(train[1], minlength=n_classes) / len(train[1])
     probabilities = {
         "majority": np.tile(shares, (len(test[1]), 1)),
@@ -32,21 +30,13 @@ def classical_baselines(train: Side, test: Side, n_classes: int) -> dict[str, di
     return figures
 
 
-def _tfidf(train: Side, test: Ragged, n_classes: int) -> np.ndarray:
+def _tfidf(train: Side, test: sparse.csr_array, n_classes: int) -> np.ndarray:
     from sklearn.feature_extraction.text import TfidfTransformer
     from sklearn.linear_model import LogisticRegression
 
-    width = int(max(train[0].values.max(initial=0), test.values.max(initial=0))) + 1
-
-    def counts(texts: Ragged) -> sparse.csr_array:
-        parts = np.ones(len(texts.values), np.float32), texts.values.copy(), texts.offsets.copy()
-        matrix = sparse.csr_array(parts, shape=(len(texts), width))
-        matrix.sum_duplicates()
-        return matrix
-
     weighting = TfidfTransformer(sublinear_tf=True)
     model = LogisticRegression(C=4.0, max_iter=1000)
-    model.fit(weighting.fit_transform(counts(train[0])), train[1])
-    probabilities = np.zeros((len(test), n_classes))
-    probabilities[:, model.classes_] = model.predict_proba(weighting.transform(counts(test)))
+    model.fit(weighting.fit_transform(train[0]), train[1])
+    probabilities = np.zeros((test.shape[0], n_classes))
+    probabilities[:, model.classes_] = model.predict_proba(weighting.transform(test))
     return probabilities

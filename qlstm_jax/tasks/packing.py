@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from qlstm_jax.data.vocabulary import Ragged
+from qlstm_jax.data.vocabulary import PADDING, Ragged
 from qlstm_jax.training.protocol import Part
 
 
@@ -48,8 +48,13 @@ class Packer:
     nearly any batch of a given size."""
 
     texts: Ragged
-    n_words: int
+    endings: Int[np.ndarray, " ids"]
+    """See `Terms.endings`."""
     _usual: dict[int, Shape] = field(default_factory=dict)
+
+    @property
+    def n_words(self) -> int:
+        return len(self.endings)
 
     def usual(self, size: int) -> Shape:
         """The largest needs among a fixed sample of batches, with a margin."""
@@ -60,13 +65,13 @@ class Packer:
             time = max(1, *(int(lengths[rows].max()) for rows in picks))
             rows = max(1, *(place(lengths[rows], time)[1] for rows in picks))
             words = max(len(np.unique(self.texts.take(rows).values)) for rows in picks[:8])
-            words = min(self.n_words, math.ceil(1.2 * words) + 1)
+            words = min(self.n_words, math.ceil(1.2 * words) + 2)
             self._usual[size] = Shape(time, math.ceil(1.04 * rows), words)
         return self._usual[size]
 
     def pack(self, rows: Int[np.ndarray, "parts size"]) -> Part:
-        """These texts, where -1 is an empty one: a `Layout`'s arrays, ``words``, and ``tokens``
-        that index the words."""
+        """These texts, where -1 is an empty one: a `Layout`'s arrays, ``words`` (the first is
+        always ``PADDING``) with their ``endings``, and ``tokens`` that index the words."""
         usual = self.usual(rows.shape[1])
         lengths = np.where(rows >= 0, self.texts.lengths[rows], 0).astype(np.int32)
         time = min(_grown(usual.time, lengths.max()), max(usual.time, self.texts.lengths.max()))
@@ -78,15 +83,18 @@ class Packer:
             within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
             ids = self.texts.values[np.repeat(self.texts.offsets[rows[part]], counts) + within]
             present = np.bincount(ids, minlength=self.n_words) > 0
+            present[PADDING] = True
             places = np.repeat(starts[part], counts) + within
             tokens[part, places] = (np.cumsum(present) - 1)[ids]
             owners[part, places] = np.repeat(np.arange(len(counts)), counts)
             listed.append(np.flatnonzero(present).astype(np.int32))
         width = min(self.n_words, _grown(usual.words, max(map(len, listed))))
+        words = np.stack([np.pad(words, (0, width - len(words))) for words in listed])
         return {
             "starts": np.stack(starts),
             "lengths": lengths,
             "owners": owners.reshape(len(rows), -1, time),
             "tokens": tokens.reshape(len(rows), -1, time),
-            "words": np.stack([np.pad(words, (0, width - len(words))) for words in listed]),
+            "words": words,
+            "endings": self.endings[words],
         }

@@ -22,6 +22,8 @@ class State(NamedTuple):
     params: Arrays
     optimizer: optax.OptState
     carry: Any
+    average: Arrays | None
+    """The weights' running mean, if the settings ask for one."""
 
 
 class Batch(NamedTuple):
@@ -30,7 +32,9 @@ class Batch(NamedTuple):
     parts: Part
     ids: Int[np.ndarray, "parts size"]
     seed_and_step: UInt32[np.ndarray, "2"]
-    progress_and_rate: Float[np.ndarray, "2"]
+    schedule: Float[np.ndarray, "3"]
+    """The share of the planned steps that is done, the learning rate, and the new weights' share
+    of the running mean."""
 
 
 def pad(
@@ -121,7 +125,7 @@ def training_step(
 
     def step(state: State, fixed: Arrays, batch: Batch) -> tuple[State, Float[Array, "2"]]:
         seed, number = batch.seed_and_step
-        progress, rate = batch.progress_and_rate
+        progress, rate, share = batch.schedule
         # Seeds are below 2**31, so the top bit parts this stream from the first weights' stream.
         key = jax.random.fold_in(jax.random.key(seed | np.uint32(2**31)), number)
 
@@ -144,9 +148,10 @@ def training_step(
         gradients = jax.tree.map(lambda g: g / weight.astype(g.dtype), gradients)
         updates, moments = optimizer.update(gradients, state.optimizer, state.params)
         params = optax.apply_updates(state.params, optax.tree.scale(rate, updates))
-        return State(params, moments, carry), totals
+        average: Any = state.average and optax.incremental_update(params, state.average, share)
+        return State(params, moments, carry, average), totals
 
-    state, batch = (WHOLE, WHOLE, DIVIDED), (DIVIDED, DIVIDED, WHOLE, WHOLE)
+    state, batch = (WHOLE, WHOLE, DIVIDED, WHOLE), (DIVIDED, DIVIDED, WHOLE, WHOLE)
     takes: Any = State._make(state), WHOLE, Batch._make(batch)
     return Program(spread.on_each(step, takes, (takes[0], WHOLE)), donate=(0,))
 

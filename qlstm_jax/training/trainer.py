@@ -86,7 +86,7 @@ class Trainer:
     ) -> None:
         self.objective, self.model, self.settings = objective, model, settings
         self.examples, self.val, self.test = splits
-        self.rows = min(settings.batch_size, len(self.examples))
+        self.rows = settings.rows(len(self.examples))
         optimizer = optimizers.build(settings) if optimizer is None else optimizer
         self.skeleton, self.spread = Skeleton(model), Spread(devices)
         self.step = training_step(objective, self.skeleton, optimizer, self.spread)
@@ -95,7 +95,8 @@ class Trainer:
         self._slots = self._pad(np.arange(self.rows))
 
         params, fixed = Skeleton.split(model)
-        state = State(params, jax.jit(optimizer.init)(params), self._initial_carry())
+        average = params if settings.averaging else None
+        state = State(params, jax.jit(optimizer.init)(params), self._initial_carry(), average)
         self._adopt(from_host(to_host(state), state), fixed)  # buffers of its own, to donate
         self.best = to_host(params)
         self.progress = Progress()
@@ -112,8 +113,8 @@ class Trainer:
 
     def _adopt(self, state: State, fixed: Any) -> None:
         """Put a state, with a row of ``carry`` for each example of a batch, on the devices."""
-        params, moments, self.fixed = self.spread.copy((state.params, state.optimizer, fixed))
-        self.state = State(params, moments, self._divided(state.carry))
+        whole, self.fixed = self.spread.copy((state._replace(carry=None), fixed))
+        self.state: State = whole._replace(carry=self._divided(state.carry))
 
     @property
     def batches(self) -> list[np.ndarray]:
@@ -152,7 +153,9 @@ class Trainer:
         ids = self._pad(batches[index])
         share = (progress.epoch + index / len(batches)) / settings.epochs
         counters = np.array([settings.seed, progress.step], np.uint32)
-        schedule = np.array([share, optimizers.rate(settings, share)], settings.precision)
+        averaged = max(min(settings.averaging * len(batches), progress.step + 1), 1)
+        rate = optimizers.rate(settings, share)
+        schedule = np.array([share, rate, 1 / averaged], settings.precision)
         divided = self.spread.divide((self.examples.collate(ids), ids))
         return ids, Batch(*divided, *self.spread.copy((counters, schedule)))
 
@@ -193,7 +196,7 @@ class Trainer:
 
     def end_epoch(self, between_batches: Callable[[], None] = lambda: None) -> dict[str, Any]:
         """Validate, keep the weights if they are the best so far, and return the epoch's record."""
-        progress, params = self.progress, self.state.params
+        progress, params = self.progress, self.state.average or self.state.params
         figures: dict[str, Any] = {"loss": None}
         if self.val is not None:
             figures = self.evaluate(params, self.fixed, self.val, between_batches)

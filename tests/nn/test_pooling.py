@@ -9,7 +9,7 @@ from scipy.special import softmax
 import qlstm_jax as qj
 from qlstm_jax.nn import pooling
 from qlstm_jax.nn.layout import Layout
-from qlstm_jax.nn.quantum import Bank
+from qlstm_jax.nn.quantum import Bank, Tanh
 
 STARTS, LENGTHS = np.array([3, 0, 0, 6]), np.array([2, 0, 3, 5])
 OWNERS = np.array([[2, 2, 2, 0, 0, 4], [3, 3, 3, 3, 3, 4]])
@@ -25,6 +25,10 @@ def gate(module, h):
     return softmax(scores) @ h
 
 
+def classical_gate(module, h):
+    return softmax(np.tanh(module.angles(h)) @ module.score.kernel[:, 0]) @ h
+
+
 def self_attention(module, h):
     query, key, value = (chain(theta, module.angles(h)) for theta in module.circuits.weights[...])
     alpha = np.exp(-((query[:, :1] - key[:, 0]) ** 2))
@@ -32,9 +36,9 @@ def self_attention(module, h):
     return (h + alpha @ value @ module.value.kernel[...]).mean(axis=0)
 
 
-def attention(kind, names, engine="polynomial"):
+def attention(kind, names, engine="polynomial", circuit=None):
     rngs = nnx.Rngs(0)
-    return kind(4, Bank(qj.circuits.chain(2), names, engine, rngs), rngs)
+    return kind(4, Bank(circuit or qj.circuits.chain(2), names, engine, rngs), rngs)
 
 
 @pytest.mark.parametrize(
@@ -45,6 +49,7 @@ def attention(kind, names, engine="polynomial"):
         (lambda: pooling.Last(True), lambda _, h: np.r_[h[-1, :2], h[0, 2:]]),
         (lambda: attention(pooling.AttentionGate, ()), gate),
         (lambda: attention(pooling.AttentionGate, (), "cpu_kernel"), gate),
+        (lambda: attention(pooling.AttentionGate, (), "auto", Tanh(2)), classical_gate),
         (lambda: attention(pooling.SelfAttention, ("q", "k", "v")), self_attention),
     ],
 )

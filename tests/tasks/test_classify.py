@@ -12,8 +12,9 @@ import qlstm_jax as qj
 from qlstm_jax import data
 from qlstm_jax.data.vocabulary import Ragged
 from qlstm_jax.nn.blueprint import Blueprint
+from qlstm_jax.nn.classifier import Classifier
 from qlstm_jax.settings import resolve
-from qlstm_jax.tasks.classify import Classifier, Classify
+from qlstm_jax.tasks.classify import Classify
 from qlstm_jax.tasks.packing import Packer
 
 
@@ -25,24 +26,31 @@ def ragged(lengths, words=20):
 TEXTS = ragged([9, 1, 4, 0, 3, 5, 2])
 
 
+def packer_of(texts, words):
+    return Packer(texts, np.zeros(words, np.int32))
+
+
 def pack(rows):
-    return {name: array[0] for name, array in Packer(TEXTS, 20).pack(np.array([rows])).items()}
+    return {name: array[0] for name, array in packer_of(TEXTS, 20).pack(np.array([rows])).items()}
 
 
 def classifier(**changes):
-    settings = resolve("classify", hidden_size=5, **changes)
-    return Classifier(Blueprint.from_settings(settings), settings, (20, 3, 2), nnx.Rngs(0))
+    settings = resolve("classify", **{"hidden_size": 5, "bidirectional": False} | changes)
+    model = Classifier(Blueprint.from_settings(settings), settings, (20, 3, 2), nnx.Rngs(0))
+    model.embed.embedding[...] *= 50  # so that the words matter
+    return model
 
 
-def logits(model, part):
+def logits(model, part, keys=None):
     graph, state = nnx.split(model)
-    return jax.jit(lambda s: nnx.merge(graph, s)(part)[:, 1], compiler_options=QUICKLY)(state)
+    run = jax.jit(lambda s: nnx.merge(graph, s)(part, keys)[:, 1], compiler_options=QUICKLY)
+    return run(state)
 
 
 def test_packing_keeps_every_token_and_wastes_little():
     rng = np.random.default_rng(0)
     texts = ragged(np.minimum(rng.lognormal(5.2, 0.6, 4000).astype(int), 512), words=3000)
-    packer, shapes = Packer(texts, 3000), set()
+    packer, shapes = packer_of(texts, 3000), set()
     for _ in range(10):
         rows = rng.choice(4000, (2, 512), replace=False)
         rows[1, -3:] = -1
@@ -57,7 +65,7 @@ def test_packing_keeps_every_token_and_wastes_little():
 
 
 def test_a_rare_long_text_gets_a_larger_shape():
-    packer = Packer(ragged([3] * 100_000 + [400]), 20)
+    packer = packer_of(ragged([3] * 100_000 + [400]), 20)
     assert packer.pack(np.array([[0, 1]]))["tokens"].shape[-1] == 3
     assert (packer.pack(np.array([[0, 100_000]]))["owners"] == 1).sum() == 400
 
@@ -101,6 +109,41 @@ def test_a_texts_logit_ignores_its_neighbours(changes):
     np.testing.assert_allclose(logits(model, pack([4, -1, 2]))[::2], together[4:1:-2], atol=1e-5)
 
 
+@pytest.mark.heavy
+def test_word_dropout_depends_on_the_text_and_not_on_its_place():
+    model, keys = classifier(cell="bottleneck", dropout=0.0), jax.random.split(jax.random.key(0), 7)
+    together = logits(model, pack(range(7)), keys)
+    assert np.abs(together - logits(model, pack(range(7))))[0] > 1e-4
+    apart = logits(model, pack([4, -1, 0]), keys[np.array([4, 1, 0])])
+    np.testing.assert_allclose(apart[::2], together[4::-4], atol=1e-6)
+
+
+def test_a_pair_adds_to_its_second_word_and_no_word_gives_zeros():
+    embed = classifier().embed
+    embed.scale[...] *= np.arange(20)
+    table = embed.embedding[...]
+    lengths = np.linalg.norm(embed(np.array([0, 3, 9]), np.array([0, 0, 3])), axis=1)
+    wanted = [0 * table[0], 3 * table[3], 9 * table[9] + 3 * table[3]]
+    np.testing.assert_allclose(lengths, np.linalg.norm(wanted, axis=1), rtol=1e-5)
+
+
+def test_word_weights_come_from_the_training_split_alone(tiny_reviews):
+    settings = resolve("classify", cell="bottleneck")
+    dataset = data.load("classify", tiny_reviews, settings)
+
+    def embedding():
+        task = Classify(settings, Classify.fit(settings, dataset))
+        model = task.build(Blueprint.from_settings(settings), nnx.Rngs(0))
+        task.initialise(model, task.splits(dataset).train)
+        scale = dict(zip(task.fitted["vocabulary"], model.embed.scale[2:].tolist(), strict=False))
+        return scale, model.embed.embedding[...].tolist()
+
+    before = embedding()
+    assert before[0]["superb"] > 5 * before[0]["film"]
+    dataset.labels[np.concatenate(dataset.split[1:])] = 0
+    assert embedding() == before
+
+
 def test_controls_have_no_circuit_and_bottleneck_has_the_other_weights():
     quantum, narrow, lstm = (
         plain_jax.weights_of(classifier(cell=cell)) for cell in ("qlstm", "bottleneck", "lstm")
@@ -112,7 +155,8 @@ def test_controls_have_no_circuit_and_bottleneck_has_the_other_weights():
 
 def test_frozen_circuits_are_not_parameters():
     frozen = plain_jax.weights_of(classifier(freeze_circuits=True), nnx.Not(nnx.Param))
-    assert sorted(frozen) == ["attention.circuits.weights", "rnn.layers.0.0.cell.circuits.weights"]
+    circuits = {"attention.circuits.weights", "rnn.layers.0.0.cell.circuits.weights"}
+    assert set(frozen) == {*circuits, "embed.scale"}
 
 
 def test_the_chen_cell_is_refused_for_text():
@@ -131,6 +175,11 @@ def test_training_moves_every_circuit_weight(tiny_run, tiny_reviews, tiny_settin
     assert tiny_run.history[-1]["train_loss"] < tiny_run.history[0]["train_loss"]
     assert tiny_run.summary["baselines"]["majority"]["accuracy"] == 0.5
     assert tiny_run.summary["baselines"]["tfidf"]["accuracy"] == 1
+
+
+@pytest.mark.heavy
+def test_the_defaults_learn_a_small_file(tiny_reviews, tmp_path):
+    assert qj.train("classify", tiny_reviews, out=tmp_path).summary["test"]["accuracy"] > 0.9
 
 
 @pytest.mark.heavy

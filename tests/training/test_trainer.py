@@ -53,6 +53,21 @@ def test_an_epoch_equals_a_plain_optax_loop():
     assert trainer.fixed["scale"] == 1.5
 
 
+def test_the_running_mean_is_validated_kept_and_restored():
+    trainer, steps = toy.trainer(plain(), averaging=0.5), []
+    while not trainer.train(pause=lambda: True):
+        steps.append(np.array(trainer.state.params["kernel"]))
+        trainer.restore(trainer.snapshot())
+    steps.append(np.array(trainer.state.params["kernel"]))
+    mean = np.mean(steps[:3], axis=0)  # half of an epoch of six steps
+    for weights in steps[3:]:
+        mean += (weights - mean) / 3
+    record = trainer.end_epoch()
+    np.testing.assert_allclose(trainer.best["kernel"], mean, atol=1e-6)
+    expected = mean_loss(trainer.best, *pick(trainer.val, np.arange(11)))
+    assert record["val_loss"] == pytest.approx(float(expected), rel=1e-4)
+
+
 def test_rmsprop_keeps_eps_outside_the_root():
     optimizer = optimizers.build(Settings(optimizer="rmsprop", clip_norm=0))
     params = {"kernel": np.ones(2, np.float32)}
