@@ -8,6 +8,8 @@ from qlstm_jax.report.findings import Reading
 from qlstm_jax.report.markup import FAINT, Html, join, piece, tag
 
 _NEARLY_EVEN = 1.5
+_UNREAD = 200
+"""How many characters are shown past the last token that the model read."""
 
 
 def coloured(readings: Sequence[Reading], truths: Sequence[str] = ()) -> Html:
@@ -60,7 +62,7 @@ def _text(reading: Reading) -> Html:
             return join(part for pair in reading.weights for part in (marked(*pair), " "))
         parts += [text[place : found.start()], marked(found[0], weight)]
         place = found.end()
-    rest = text[place:]
+    rest = text[place : place + _UNREAD] + "…" * (len(text) > place + _UNREAD)
     unread = any(map(str.isalnum, rest))
     return join(
         [*parts, tag("span", rest, style="opacity:.45", title="not read") if unread else rest]

@@ -38,7 +38,7 @@ def curves(facts: Facts) -> Picture:
             so_far = epochs[np.argmin(facts.curve("val_loss"))]
             best = facts.summary["best_epoch"] if facts.summary else so_far
             axes.axvline(best, color="grey", linestyle=":", label=f"weights kept: epoch {best}")
-    panels[0].legend(frameon=False)
+    panels[0].legend(edgecolor="none")
     return figure
 
 

@@ -63,10 +63,11 @@ def backtest(best: Trained, series: Series, step: int) -> Backtest:
 def kinds_of_circuit(best: Trained) -> dict[str, Circuit]:
     """Each distinct circuit, under the names of all the parts that use it."""
     users: dict[Circuit, dict[str, None]] = {}
-    for name, (circuit, _) in best.circuits().items():
+    found = best.circuits()
+    for name in sorted(found, key=lambda name: "attention" in name):
         part = "the attention" if "attention" in name else "the cell's gates"
-        users.setdefault(circuit, {})[part] = None
-    return {" and ".join(sorted(parts, reverse=True)): c for c, parts in users.items()}
+        users.setdefault(found[name][0], {})[part] = None
+    return {" and ".join(parts): circuit for circuit, parts in users.items()}
 
 
 def cells(best: Trained) -> dict[str, Cell]:
