@@ -1,5 +1,6 @@
 """The ``qlstm`` command: flags in, text out. JAX is imported only by commands that compute."""
 
+import gc
 import os
 import signal
 import sys
@@ -54,8 +55,13 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.unraisablehook = _report_unraisable
     _cache_compilations()
+    # The dependencies' imports make a million lasting objects. Searching those for garbage, as
+    # they appear and again at the exit, takes seconds.
+    gc.set_threshold(100_000, 20)
     try:
         return execute(sys.argv[1:])
     except BrokenPipeError:  # as in `qlstm predict ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+    finally:
+        gc.freeze()

@@ -25,6 +25,7 @@ _BLOCK_TAG = re.compile(
 _ENTITY = re.compile(r"&(?:amp;)*(#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z]\w{1,31});")
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\xad\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u200b\ud800-\udfff]")
+_SPACES = re.compile("  +")
 _TYPED = dict(zip("‘’‚´“”„‐‑–—", "''''\"\"\"----", strict=True))
 _TYPOGRAPHIC = re.compile(f"[{''.join(_TYPED)}]")
 
@@ -60,7 +61,7 @@ def tidy(text: str, form: Literal["NFC", "NFKC"] = "NFKC") -> str:
         text = _CONTROL.sub(" ", _INVISIBLE.sub("", text))
     if not text.isascii():
         text = " ".join(unicodedata.normalize(form, text).split())
-    return " ".join(text.split()) if "  " in text else text.strip()
+    return _SPACES.sub(" ", text).strip()
 
 
 def words(text: str) -> list[str]:
