@@ -57,7 +57,9 @@ class Job:
                 fitted = json.loads(json.dumps(kind.fit(settings, dataset)))
             self.task = kind(settings, fitted)
             blueprint = Blueprint.from_settings(settings, circuit)
-            model = self.task.build(blueprint, nnx.Rngs(settings.seed))
+            # One program for all the first weights loads faster than one for each array.
+            build = nnx.jit(lambda key: self.task.build(blueprint, nnx.Rngs(key)))
+            model = build(jax.random.key(settings.seed))
             self.splits = self.task.splits(dataset)
             if checkpoint is None:
                 self.task.initialise(model, self.splits.train)
