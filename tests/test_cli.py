@@ -10,7 +10,7 @@ import sys
 
 import pandas as pd
 import pytest
-from training.runs import outcome
+from training.runs import as_flags, outcome
 
 import qlstm_jax as qj
 from qlstm_jax import cli
@@ -140,7 +140,7 @@ def test_evaluate_predict_and_circuits(qlstm, tiny_run, tiny_reviews, tmp_path):
 @pytest.mark.heavy
 def test_divergence_is_one_message_and_status_1(qlstm, tiny_reviews, tiny_settings, tmp_path):
     config = tmp_path / "tiny.toml"
-    config.write_text("".join(f"{name} = {value}\n" for name, value in tiny_settings.items()))
+    config.write_text("".join(f"{n} = {json.dumps(v)}\n" for n, v in tiny_settings.items()))
     flags = "--config", config, "--learning-rate", 1e38, "--out", tmp_path / "run"
     status, out, err = qlstm("train", "classify", tiny_reviews, *flags)
     assert (status, out) == (1, "")
@@ -162,7 +162,7 @@ def test_a_new_process_predicts_identically_and_caches_outside_the_run(tiny_run,
 @pytest.mark.heavy
 def test_a_second_writer_is_refused_and_sigterm_saves(qlstm, tiny_reviews, tiny_settings, tmp_path):
     settings, out = tiny_settings | {"epochs": 1000, "schedule": "constant"}, tmp_path / "a run"
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+    flags = as_flags(settings)
     command = [*QLSTM, "train", "classify", tiny_reviews, "--out", out, "--json", *flags]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, **pipes) as process:

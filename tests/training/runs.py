@@ -22,3 +22,8 @@ def stop_after(epoch):
             raise KeyboardInterrupt
 
     return callback
+
+
+def as_flags(settings):
+    words = ((name.replace("_", "-"), value) for name, value in settings.items())
+    return [f"--{'no-' * (not v)}{n}" if isinstance(v, bool) else f"--{n}={v}" for n, v in words]

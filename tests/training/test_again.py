@@ -7,7 +7,7 @@ import sys
 import optax
 import pandas as pd
 import pytest
-from training.runs import contents, outcome, stop_after
+from training.runs import as_flags, contents, outcome, stop_after
 
 import qlstm_jax as qj
 from qlstm_jax import cli
@@ -53,7 +53,7 @@ def test_anything_else_is_refused_by_name(tiny_reviews, tiny_settings, copy, cap
             qj.train("classify", data, out=copy, **tiny_settings | changes)
     with pytest.raises(qj.InputError, match="of the task classify"):
         qj.train("forecast", "sine", out=copy)
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in tiny_settings.items()]
+    flags = as_flags(tiny_settings)
     assert cli.execute(["train", "classify", str(tiny_reviews), "--out", str(copy), *flags]) == 2
     assert "qlstm resume" in capsys.readouterr().err
     assert contents(copy) == before
