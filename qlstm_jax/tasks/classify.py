@@ -19,6 +19,7 @@ from qlstm_jax.data.vectors import load_vectors
 from qlstm_jax.data.vocabulary import PADDING, UNKNOWN, Numbered
 from qlstm_jax.messages import InputError, say
 from qlstm_jax.nn.blueprint import Blueprint
+from qlstm_jax.nn.cells import QGRUCell, QLSTMCell
 from qlstm_jax.nn.classifier import Classifier
 from qlstm_jax.settings import ClassifySettings
 from qlstm_jax.tasks.base import Figures, Splits, Task, refuse_options, shuffled_batches
@@ -26,7 +27,7 @@ from qlstm_jax.tasks.classify_figures import Side, class_figures, classical_base
 from qlstm_jax.tasks.packing import Packer
 from qlstm_jax.training.protocol import Draw, Part, Result
 
-_LEAN = 0.2
+_LEAN = 0.1
 """The size of a weighed vector's first entries."""
 _LEAST_SCALE = 0.1
 """A word that favours no class, such as "not", must still be able to act on its neighbours."""
@@ -122,8 +123,12 @@ class Classify(Task[ClassifySettings, Labelled]):
 
     def initialise(self, model: Classifier, train: Texts) -> None:
         if self.settings.embeddings != "learned":
-            self._load_vectors(model)
-        elif self.settings.weigh_words:
+            return self._load_vectors(model)
+        # Random feedback through the angles drowns small vectors, and a seed's luck then lasts.
+        for cell in model.rnn.cells:
+            if isinstance(cell, QLSTMCell | QGRUCell):
+                cell.recurrent_kernel[...] = jnp.zeros_like(cell.recurrent_kernel[...])
+        if self.settings.weigh_words:
             self._weigh_words(model, train)
 
     def _weigh_words(self, model: Classifier, train: Texts) -> None:
