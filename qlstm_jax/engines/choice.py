@@ -23,7 +23,7 @@ ENGINES: dict[str, Engine] = {
     "qnode": qnode,
 }
 
-# The thresholds come from measured crossovers: see docs/engines.md.
+# The thresholds come from measured crossovers: see docs/benchmarks.md.
 # Preparing costs one simulation for each probe or basis state, and must serve this many samples.
 _SAMPLES_PER_PROBE = 2
 # Past this many terms, a sample costs more than it does on `unitary`.
