@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qlstm_jax.messages import InputError, notebook
-from qlstm_jax.settings import CIRCUITS, CUSTOM, SEED, Settings, resolve
+from qlstm_jax.settings import CIRCUITS, CUSTOM, SEED, Settings, read_toml, resolve
 from qlstm_jax.training.folder import Record
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ def separate(
         if getattr(settings, name) == CUSTOM and objects.get(name) is None:
             raise InputError(f"{name} needs a name, or in Python the object itself")
 
+    given = ({} if config is None else read_toml(config)) | given
     optimizer = objects.get("optimizer")
     if optimizer is not None:
         _check_optimizer_type(optimizer)

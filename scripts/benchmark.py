@@ -87,7 +87,9 @@ def reference(options: argparse.Namespace, scratch: Path) -> Reference:
     if not options.smoke:
         return Reference("imdb", changes)
     write_reviews(path := scratch / "smoke.csv", rows=40, words=range(3, 30))
-    return Reference(str(path), {"embeddings": "learned"} | SMOKE_SETTINGS | changes)
+    return Reference(
+        str(path), {"embeddings": "learned", "word_pairs": 0} | SMOKE_SETTINGS | changes
+    )
 
 
 def write(name: str, results: Row, out: Path) -> None:

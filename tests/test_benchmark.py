@@ -53,9 +53,11 @@ def test_the_smoke_size_writes_tables_and_plots(sections, only, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def ours(tiny_reviews):
+def ours(tiny_reviews, tmp_path_factory):
     """A few texts, and the reference model's logits and gradients on them."""
-    changes = {"embeddings": "learned", "embedding_size": 3, "hidden_size": 4, "max_length": 5}
+    vectors, words = tmp_path_factory.mktemp("vectors") / "v.txt", ["the", "film", "plot", "awful"]
+    vectors.write_text("".join(f"{w} {i / 3} {1 - i / 2} -0.5\n" for i, w in enumerate(words)))
+    changes = {"embeddings": str(vectors), "hidden_size": 4, "max_length": 5}
     job = workload.Reference(str(tiny_reviews), changes).job()
     work, ids = workload.arrays_of(job), np.arange(6)
     assert 0 < work.lengths[ids].min() < 5, "padding must be among what is compared"

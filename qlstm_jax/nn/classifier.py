@@ -56,7 +56,10 @@ class Classifier(nnx.Module):
     ) -> Float[Array, "batch classes"]:
         pooled = self.attention(*self.read(part, keys))
         logits = self.head(pooled if keys is None else dropout(pooled, self.dropout, keys))
-        return jnp.pad(logits, ((0, 0), (1, 0))) if self.head.out_features == 1 else logits
+        if self.head.out_features == 1:
+            return jnp.pad(logits, ((0, 0), (1, 0)))
+        # Among many classes a logit must grow further, and Adam's steps do not grow with it.
+        return logits * (self.head.out_features - 1) ** 0.5
 
 
 def _hidden(part: Packed, keys: Key[Array, " batch"], rate: float) -> Int[Array, "rows time"]:

@@ -43,7 +43,8 @@ class Comparison:
         if not self._groups:
             raise InputError("none of these runs has finished; resume them, and compare again")
         self._task, self._headline = first.record.task, first.headline[0]
-        self._figures = list(dict.fromkeys([self._headline, *self._groups[0].summary["test"]]))
+        tested = (name for group in self._groups for name in group.summary["test"])
+        self._figures = list(dict.fromkeys([self._headline, *tested]))
         self._contrasts = verdicts.contrasts(self._groups)
         self._rows = {group.name: self._row(group) for group in self._groups}
         self._baselines = _baselines(self._groups)

@@ -61,7 +61,7 @@ class Group:
         """One number of each run's summary, such as ``"test", "loss"``; NaN if not finite."""
         found: list[Any] = [run.summary for run in self.runs]
         for name in path:
-            found = [one[name] for one in found]
+            found = [one.get(name) for one in found]
         return np.array(found, float)
 
 

@@ -32,6 +32,8 @@ def _contrast(quantum: Group, classical: Group, confounds: list[str]) -> dict[st
         answer = "not finite"
     elif min(len(ours), len(theirs)) < 2:
         answer = "too few seeds"
+    elif not (np.ptp(ours) or np.ptp(theirs)):
+        answer = "no spread"
     else:
         low, high = interval = welch_interval(ours, theirs)
         better = sign * difference > 0
@@ -53,10 +55,9 @@ def welch_interval(a: np.ndarray, b: np.ndarray) -> tuple[float, float]:
 
     counts = np.array([len(a), len(b)])
     errors = np.array([a.var(ddof=1), b.var(ddof=1)]) / counts
-    difference, reach = float(a.mean() - b.mean()), 0.0
-    if errors.any():
-        freedom = 1 / ((errors / errors.sum()) ** 2 / (counts - 1)).sum()
-        reach = float(stdtrit(freedom, 0.975) * np.sqrt(errors.sum()))
+    difference = float(a.mean() - b.mean())
+    freedom = 1 / ((errors / errors.sum()) ** 2 / (counts - 1)).sum()
+    reach = float(stdtrit(freedom, 0.975) * np.sqrt(errors.sum()))
     return difference - reach, difference + reach
 
 
@@ -96,6 +97,8 @@ def _sentence(contrast: dict[str, Any]) -> str:
         "not finite": f"{quantum} against {classical}: no answer, as a {figure} is not finite.",
         "too few seeds": f"{quantum} against {classical}: {gap}, but one seed cannot tell a "
         "difference from chance; train each with three or more values of --seed.",
+        "no spread": f"{quantum} against {classical}: {gap}, but each one's seeds all tie, so "
+        "there is no spread to judge by; test on more examples.",
         "within the spread": f"{quantum} against {classical}: the difference is within the spread "
         f"({gap}), so these runs do not show that the quantum cell helps or hurts.",
         "better": f"{quantum} is better than {classical}, beyond the spread ({gap}).",

@@ -220,7 +220,7 @@ class Run:
         *,
         data: Source = ...,
         step: int = ...,
-        layer: int = ...,
+        cell: int = ...,
     ) -> "Figure": ...
 
     def plot(self, kind: str = "curves", **options: Any) -> "Figure | Html":
@@ -231,7 +231,7 @@ class Run:
         - ``attention``: each ``text``, coloured by its attention weights.
         - ``forecast``: the test split, ``step`` rows ahead, beside the truth and the baselines.
         - ``circuit``: a diagram of each kind of circuit.
-        - ``gates``: each gate's learned response to its inputs, in the ``layer``-th cell from 1.
+        - ``gates``: each gate's learned response to its inputs, in the ``cell``-th cell from 1.
 
         ``confusion`` and ``forecast`` take the training ``data`` again, as ``load`` does. A
         notebook shows the result, and ``savefig`` writes a figure to a file; pyplot is not used.

@@ -40,7 +40,7 @@ def write(
         "forecast": lambda: [views.forecast(step) for step in steps],
         "examples": lambda: [views.examples()],
         "circuit": lambda: [views.circuit()],
-        "gates": lambda: [views.gates(layer + 1) for layer in range(views.count_cells())],
+        "gates": lambda: [views.gates(cell + 1) for cell in range(views.count_cells())],
     }
     if opened.record.task not in ("lm", "seq2seq"):
         del drawers["examples"]

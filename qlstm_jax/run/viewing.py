@@ -121,17 +121,17 @@ class Views:
         return diagram(_probing().kinds_of_circuit(best))
 
     def count_cells(self) -> int:
-        """How many values `gates` takes for ``layer``."""
+        """How many values `gates` takes for ``cell``."""
         best = self.opened.best()
         return len(_probing().cells(best))
 
-    def gates(self, layer: int = 1) -> "Figure":
+    def gates(self, cell: int = 1) -> "Figure":
         from qlstm_jax.report import plots
 
-        _check_from_one("layer", layer, self.count_cells(), "the number of the model's cells")
+        _check_from_one("cell", cell, self.count_cells(), "the number of the model's cells")
         best = self.opened.best()
-        place, cell = list(_probing().cells(best).items())[layer - 1]
-        return plots.gates(_probing().responses(best, place, cell))
+        place, module = list(_probing().cells(best).items())[cell - 1]
+        return plots.gates(_probing().responses(best, place, module))
 
 
 def _probing() -> Any:

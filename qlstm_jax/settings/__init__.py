@@ -1,7 +1,7 @@
 """The settings, which ``table`` lists. Imports no JAX."""
 
 from qlstm_jax.settings.declaring import Check, Declaration, declarations
-from qlstm_jax.settings.sources import resolve
+from qlstm_jax.settings.sources import read_toml, resolve
 from qlstm_jax.settings.table import (
     CIRCUITS,
     CUSTOM,
@@ -41,5 +41,6 @@ __all__ = [
     "Seq2SeqSettings",
     "Settings",
     "declarations",
+    "read_toml",
     "resolve",
 ]

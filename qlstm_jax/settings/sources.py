@@ -26,7 +26,7 @@ def resolve(
     if task not in TASKS:
         raise InputError(f"there is no task {task!r}; {suggest(task, TASKS)}")
     cls = TASKS[task]
-    filed = {} if config is None else _read_toml(config)
+    filed = {} if config is None else read_toml(config)
     filed_preset = filed.pop("preset", None)
     preset = filed_preset if preset is None else preset
     if preset is not None and str(preset) not in cls.presets:
@@ -49,7 +49,8 @@ def _check_names(task: str, values: Mapping[str, Any], where: str) -> None:
             raise InputError(f"{where}{task} has no setting {name!r}; {remedy}")
 
 
-def _read_toml(config: object) -> dict[str, Any]:
+def read_toml(config: object) -> dict[str, Any]:
+    """What a settings file says, by setting."""
     if not isinstance(config, str | os.PathLike):
         raise InputError(
             f"config is a {type(config).__name__}, but it must be the path of a TOML file; "

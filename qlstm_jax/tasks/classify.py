@@ -27,6 +27,9 @@ from qlstm_jax.tasks.classify_figures import Side, class_figures, classical_base
 from qlstm_jax.tasks.packing import Packer
 from qlstm_jax.training.protocol import Draw, Part, Result
 
+_FOR_MANY_CLASSES = (
+    "--qubits 4 --embedding-size 32 --learning-rate 0.02 --dropout 0.1 --word-dropout 0.1"
+)
 _LEAN = 0.1
 """The size of a weighed vector's first entries."""
 _LEAST_SCALE = 0.1
@@ -78,6 +81,9 @@ class Classify(Task[ClassifySettings, Labelled]):
             )
         width = settings.embedding_size
         if settings.embeddings != "learned":
+            for name in ("embedding_size", "word_pairs"):
+                if getattr(settings, name) not in (0, getattr(ClassifySettings, name)):
+                    say(f"--{name.replace('_', '-')} has no effect: it is for learned vectors only")
             _vectors.cache_clear()
             width = _vectors(settings.embeddings, tuple(tokens))[0].shape[1]
         return {
@@ -171,6 +177,12 @@ class Classify(Task[ClassifySettings, Labelled]):
     def baselines(self, splits: Splits) -> dict[str, Figures]:
         sides = self._counted(splits.train), self._counted(splits.test)
         return classical_baselines(*sides, len(self.fitted["classes"]))
+
+    def verdict(self, test: Figures, baselines: dict[str, Figures]) -> str | None:
+        verdict = super().verdict(test, baselines)
+        if verdict and len(self.fitted["classes"]) > 20 and self.settings.qubits < 4:
+            return f"{verdict} For so many classes, try {_FOR_MANY_CLASSES}."
+        return verdict
 
     def predict(
         self, model: Classifier, data: Any, text: list[str] | None, **options: Any

@@ -6,6 +6,9 @@ from scipy import sparse
 Side = tuple[sparse.csr_array, np.ndarray]
 """A split's counts of each term in each text, and its labels."""
 
+_MOST_WEIGHTS = 4_000_000
+"""Fitting all the classes at once takes about 250 bytes a weight; past this, they go in turn."""
+
 
 def class_figures(truth: np.ndarray, predicted: np.ndarray, n_classes: int) -> dict[str, float]:
     """F1 is the second class's if there are two, and otherwise the mean of the classes' own."""
@@ -33,9 +36,12 @@ def classical_baselines(train: Side, test: Side, n_classes: int) -> dict[str, di
 def _tfidf(train: Side, test: sparse.csr_array, n_classes: int) -> np.ndarray:
     from sklearn.feature_extraction.text import TfidfTransformer
     from sklearn.linear_model import LogisticRegression
+    from sklearn.multiclass import OneVsRestClassifier
 
     weighting = TfidfTransformer(sublinear_tf=True)
     model = LogisticRegression(C=4.0, max_iter=1000)
+    if n_classes > 2 and n_classes * test.shape[1] > _MOST_WEIGHTS:
+        model = OneVsRestClassifier(model)
     model.fit(weighting.fit_transform(train[0]), train[1])
     probabilities = np.zeros((test.shape[0], n_classes))
     probabilities[:, model.classes_] = model.predict_proba(weighting.transform(test))

@@ -40,7 +40,7 @@ def rate(settings: Settings, progress: float) -> float:
 
 
 def fingerprint(optimizer: optax.GradientTransformation, params: Arrays) -> list[float]:
-    """The sizes of the first updates on made-up gradients: what tells two optimisers apart."""
+    """The root mean square of the first updates on made-up gradients, which tells optimisers apart."""
 
     def probe() -> jax.Array:
         ones = jax.tree.map(jnp.ones_like, params)
@@ -48,7 +48,7 @@ def fingerprint(optimizer: optax.GradientTransformation, params: Arrays) -> list
         def update(state: optax.OptState, gradient: jax.Array) -> tuple[optax.OptState, jax.Array]:
             gradients = jax.tree.map(lambda p: jnp.full_like(p, gradient), ones)
             updates, state = optimizer.update(gradients, state, ones)
-            return state, optax.tree.norm(updates)
+            return state, optax.tree.norm(updates) / math.sqrt(optax.tree.size(updates))
 
         return jax.lax.scan(update, optimizer.init(ones), jnp.array([1.0, -0.1, 3.0, 0.01]))[1]
 

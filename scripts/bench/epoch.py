@@ -128,8 +128,8 @@ def markdown(results: Row) -> str:
     return paragraphs(
         f"One training epoch, without validation: {sizes(results)}. Seconds are the median of the "
         "repeats, and leave out compiling. Tokens include the padding of padded and sorted "
-        "batches. Peak memory is the whole process's. On Linux, PyTorch gets huge pages and keeps "
-        "the memory that it frees, which makes it faster and may raise its peak.",
+        "batches. Peak memory is the whole process's. On Linux, PyTorch and plain JAX keep the "
+        "memory that they free, and get huge pages, which may raise their speed and their peak.",
         table(heading + ["device", "peak GB on it"] * gpu, lines),
         bullets([*_findings(rows), *slices]),
         skipped(results["rows"]),

@@ -79,10 +79,11 @@ def plain(work: Workload, enough: float) -> Row:
     compiled = {n: jax.jit(step).lower(state, *batch).compile() for n, batch in shapes.items()}
     compiling = time.perf_counter() - start
 
-    def epoch(state: Any = state) -> None:
-        for batch in batches:  # waiting keeps two steps' temporaries from being alive at once
+    def epoch(state: Any = state, steps: int | None = None) -> None:
+        for batch in batches[:steps]:  # waiting keeps two steps' temporaries from overlapping
             state = jax.block_until_ready(compiled[len(batch[-1])](state, *batch))
 
+    epoch(steps=1)
     row = steady(lambda: clock(epoch), enough)
     row |= {"compile_seconds": compiling, "tokens": places(padded)}
     return row | footprint(jax.devices()[0])

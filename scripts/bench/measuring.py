@@ -25,7 +25,7 @@ Row = dict[str, Any]
 NO_CACHE = {"JAX_ENABLE_COMPILATION_CACHE": "false"}
 # Without these, PyTorch's LSTM spends a third of its time on page faults: they give it huge pages,
 # and have glibc keep the memory that it frees.
-TORCH_MEMORY = {
+BASELINE_MEMORY = {
     "THP_MEM_ALLOC_ENABLE": "1",
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**40),
@@ -85,7 +85,7 @@ class Lab:
     def alone(self, target: str, *args: Any) -> Any:
         """As `call`, in a new process with no compilation cache, which has ended on return."""
         variables = one_card() | ({} if self.smoke else NO_CACHE)
-        variables |= TORCH_MEMORY if target.startswith("torch") else {}
+        variables |= BASELINE_MEMORY if target.startswith(("torch", "jax_epochs.plain")) else {}
         with (
             mock.patch.dict(os.environ, variables),
             ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,

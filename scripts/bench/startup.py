@@ -91,13 +91,20 @@ def _commands(reference: Reference, scratch: Path, repeats: int) -> Row:
     def seconds(*arguments: str) -> float:
         return _run(list(arguments), scratch / "compiled")[0]
 
-    imports, again = [], []
+    tuned = f"import gc; gc.set_threshold(100_000, 20); {statement}; gc.freeze()"
+    imports, quick, again = [], [], []
     for _ in range(repeats):  # in turn, so that a slow spell of the machine meets both
         imports.append(seconds("-c", statement))
+        quick.append(seconds("-c", tuned))
         again.append(_train(reference, scratch)[0])
     helped = min(seconds(*QLSTM, "--help") for _ in range(repeats))
     runs = {"first": first, "repeat": min(again, key=lambda row: row["outside"])}
-    return runs | {"statement": statement, "imports": min(imports), "help": helped}
+    return runs | {
+        "statement": statement,
+        "imports": min(imports),
+        "tuned": min(quick),
+        "help": helped,
+    }
 
 
 def passes(reference: Reference) -> Row:
@@ -141,7 +148,8 @@ def markdown(results: Row) -> str:
             f"are each the best of {results['repeats']}.",
             table(["", "first run, s", "repeat run, s", "repeat × imports"], lines),
             f"The imports are `python -c '{found['statement']}'`, which takes {figure(imports)} s. "
-            f"`qlstm --help` takes {figure(found['help'])} s. By its own count, the repeat run "
+            f"With the garbage collector set as the command sets it, they take "
+            f"{figure(found['tuned'])} s. `qlstm --help` takes {figure(found['help'])} s. By its own count, the repeat run "
             f"spent {figure(repeat['compiling'])} s on tracing and loading its compiled steps, and "
             f"peaked at {figure(repeat['peak_gb'])} GB.",
         ]

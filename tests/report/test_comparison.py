@@ -25,7 +25,7 @@ def make(tmp_path):
             line = {"seconds": 1.0, "train_loss": 1.0, "val_loss": 2.0, figure: score}
             folder.write_metrics([{"epoch": e + 1} | line for e in range(2 + chosen.seed)])
             summary = {
-                "test": {"loss": 0.5, figure: score},
+                "test": {"loss": 0.5, figure: score} if np.isfinite(score) else {"loss": None},
                 "baselines": {"simple": {"loss": 0.4, figure: 0.85}},
                 "parameters": {"trained": 100 * chosen.hidden_size},
                 "epochs": 2 + chosen.seed,
@@ -67,7 +67,7 @@ def test_seeds_become_a_mean_and_a_spread_beside_the_baselines(make):
         ("classify", (0.90, 0.91, 0.92), (0.80, 0.81, 0.82), "better"),
         ("forecast", (0.90, 0.91, 0.92), (0.80, 0.81, 0.82), "worse"),
         ("classify", (0.80, 0.86, 0.92), (0.80, 0.81, 0.82), "within the spread"),
-        ("classify", (0.8, 0.8), (0.8, 0.8), "within the spread"),
+        ("classify", (0.9, 0.9), (0.8, 0.8), "no spread"),
         ("classify", (0.99,), (0.50, 0.51, 0.52), "too few seeds"),
         ("lm", (3.0, float("inf")), (4.0, 4.1), "not finite"),
     ],

@@ -174,7 +174,7 @@ def test_the_forecasts_drawn_give_the_runs_figures_on_the_right_dates(forecast):
         ("circuit", {}, "bottleneck is classical"),
         ("forecast", {"step": 3}, "from 1 to 2"),
         ("forecast", {"data": "sine"}, "the data has changed"),
-        ("gates", {"layer": 0}, "from 1 to 1"),
+        ("gates", {"cell": 0}, "from 1 to 1"),
         ("curves", {"text": "a"}, "takes no text"),
     ],
 )

@@ -7,6 +7,7 @@ import plain_jax
 import pytest
 from flax import nnx
 from reference import QUICKLY
+from scipy import sparse
 
 import qlstm_jax as qj
 from qlstm_jax import data
@@ -14,6 +15,7 @@ from qlstm_jax.data.vocabulary import Ragged
 from qlstm_jax.nn.blueprint import Blueprint
 from qlstm_jax.nn.classifier import Classifier
 from qlstm_jax.settings import resolve
+from qlstm_jax.tasks import classify_figures
 from qlstm_jax.tasks.classify import Classify
 from qlstm_jax.tasks.packing import Packer
 
@@ -178,8 +180,19 @@ def test_training_moves_every_circuit_weight(tiny_run, tiny_reviews, tiny_settin
 
 
 @pytest.mark.heavy
-def test_the_defaults_learn_a_small_file(tiny_reviews, tmp_path):
-    assert qj.train("classify", tiny_reviews, out=tmp_path).summary["test"]["accuracy"] > 0.9
+@pytest.mark.parametrize(("classes", "rows"), [(2, 120), (20, 2400)])
+def test_the_defaults_learn_a_small_file(classes, rows, tmp_path):
+    rng, labels = np.random.default_rng(0), np.arange(rows) % classes
+    texts = [" ".join(rng.permutation([*rng.choice([*"abcdefgh"], 5), f"k{c}"])) for c in labels]
+    run = qj.train("classify", pd.DataFrame({"text": texts, "label": labels}), out=tmp_path)
+    assert run.summary["test"]["accuracy"] > 0.9
+
+
+def test_the_baseline_takes_very_many_classes_in_turn(monkeypatch):
+    monkeypatch.setattr(classify_figures, "_MOST_WEIGHTS", 5)
+    labels = np.array([0, 1, 2] * 4)
+    side = sparse.csr_array(np.eye(3)[labels]), labels
+    assert classify_figures.classical_baselines(side, side, 3)["tfidf"]["accuracy"] == 1
 
 
 @pytest.mark.heavy

@@ -221,7 +221,8 @@ def test_an_own_circuit_is_asked_for_again_and_never_run_unasked(tiny_reviews, t
     source.write_text(CIRCUIT_FILE)
     settings = {"epochs": 1, "hidden_size": 2, "pooling": "last", "freeze_circuits": True}
     run = qj.train("classify", tiny_reviews, out=out, circuit=f"{source}:mine", **settings)
-    assert (run.settings.qubits, run.summary["parameters"]["fixed"]) == (1, 4)
+    fixed = run.summary["parameters"]["fixed"] - run.model.embed.scale.size
+    assert (run.settings.qubits, fixed) == (1, 4)
 
     source.with_suffix(".ran").unlink()
     with pytest.raises(qj.InputError, match="pass it again with --circuit"):
@@ -257,3 +258,9 @@ def test_the_whole_training_step_lowers_for_cuda(tiny_reviews, tiny_settings, en
     assert not [target for target in targets if "callback" in target or "qlstm_" in target]
     if job.engine == "cpu_kernel":  # the same search does find the kernel where it belongs
         assert re.search(r"custom_call @qlstm_", step.lower(*arguments).as_text())
+
+
+def test_a_files_learning_rate_is_not_ignored_beside_an_own_optimiser(tiny_reviews, tmp_path):
+    (config := tmp_path / "settings.toml").write_text("learning_rate = 0.5")
+    with pytest.raises(qj.InputError, match="learning_rate has no effect"):
+        qj.train("classify", tiny_reviews, config=config, optimizer=optax.sgd(0.1))

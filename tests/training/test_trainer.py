@@ -68,6 +68,11 @@ def test_the_running_mean_is_validated_kept_and_restored():
     assert record["val_loss"] == pytest.approx(float(expected), rel=1e-4)
 
 
+def test_an_optimisers_fingerprint_is_the_same_for_any_size_of_model():
+    small, large = (optimizers.fingerprint(optax.adam(0.01), {"w": np.ones(n)}) for n in (3, 300))
+    assert small == pytest.approx(large, rel=1e-4)
+
+
 def test_rmsprop_keeps_eps_outside_the_root():
     optimizer = optimizers.build(Settings(optimizer="rmsprop", clip_norm=0))
     params = {"kernel": np.ones(2, np.float32)}
