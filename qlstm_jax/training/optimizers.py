@@ -40,7 +40,7 @@ def rate(settings: Settings, progress: float) -> float:
 
 
 def fingerprint(optimizer: optax.GradientTransformation, params: Arrays) -> list[float]:
-    """The root mean square of the first updates on made-up gradients, which tells optimisers apart."""
+    """The root mean square of the first updates on made-up gradients, to tell optimisers apart."""
 
     def probe() -> jax.Array:
         ones = jax.tree.map(jnp.ones_like, params)

@@ -149,9 +149,9 @@ def markdown(results: Row) -> str:
             table(["", "first run, s", "repeat run, s", "repeat × imports"], lines),
             f"The imports are `python -c '{found['statement']}'`, which takes {figure(imports)} s. "
             f"With the garbage collector set as the command sets it, they take "
-            f"{figure(found['tuned'])} s. `qlstm --help` takes {figure(found['help'])} s. By its own count, the repeat run "
-            f"spent {figure(repeat['compiling'])} s on tracing and loading its compiled steps, and "
-            f"peaked at {figure(repeat['peak_gb'])} GB.",
+            f"{figure(found['tuned'])} s. `qlstm --help` takes {figure(found['help'])} s. "
+            f"By its own count, the repeat run spent {figure(repeat['compiling'])} s on tracing "
+            f"and loading its compiled steps, and peaked at {figure(repeat['peak_gb'])} GB.",
         ]
     if found := rows.get("passes"):
         parts.append(
