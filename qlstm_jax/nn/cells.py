@@ -115,12 +115,13 @@ class _MappedCell(Cell):
 
     def _gates(
         self, which: slice, circuits: Bound, drive: Array, h: Float[Array, "batch hidden"]
-    ) -> Float[Array, "gates batch hidden"]:
+    ) -> list[Float[Array, "batch hidden"]]:
         drive = drive.reshape(len(drive), *self.recurrent_kernel.shape[:2]).swapaxes(0, 1)[which]
         recurrent, readout = self.recurrent_kernel[which], self.readout_kernel[which]
         angles = drive + jnp.einsum("gih,bh->gbi", recurrent, h, precision="highest")
-        z = jnp.einsum("gbo,goh->gbh", circuits[which](angles), readout, precision="highest")
-        return z + self.readout_bias[which][:, None]
+        # Gate by gate, because the gradient of slicing one large stacked array is slow on a CPU.
+        gates = map(jnp.unstack, (circuits[which](angles), readout, self.readout_bias[which]))
+        return [jnp.matmul(y, v, precision="highest") + c for y, v, c in zip(*gates, strict=True)]
 
 
 class QLSTMCell(_MappedCell):
@@ -166,8 +167,8 @@ class QGRUCell(_MappedCell):
         return self.hidden_features
 
     def step(self, circuits: Bound, carry: Any, drive: Array) -> tuple[Any, Array]:
-        update, reset = _sigmoid(self._gates(slice(2), circuits, drive, carry))
-        (candidate,) = jnp.tanh(self._gates(slice(2, 3), circuits, drive, reset * carry))
+        update, reset = map(_sigmoid, self._gates(slice(2), circuits, drive, carry))
+        (candidate,) = map(jnp.tanh, self._gates(slice(2, 3), circuits, drive, reset * carry))
         h = update * carry + (1 - update) * candidate
         return h, h
 

@@ -37,14 +37,12 @@ def run_cell(
     else:
         circuits = cell.circuits.bind(choice, drive.dtype)
         step = functools.partial(cell.step, circuits)
-    # Recomputing a step on the way back is faster than storing its insides, and far smaller.
-    if choice.name != "device":
-        step = jax.checkpoint(step, prevent_cse=False)
     # A GPU is bound by kernel launches, which unrolling a small step saves.
     if unroll is None:
         small = choice.name in ("polynomial", "none")
         unroll = 4 if small and default_device().platform != "cpu" else 1
-    scan = functools.partial(_scan, cell, step, drive, layout, carry, reverse, unroll)
+    recompute = choice.name != "device"
+    scan = functools.partial(_scan, cell, step, drive, layout, carry, reverse, unroll, recompute)
     if choice.name != "cpu_kernel" or drive.size == 0:
         return scan()
     assert isinstance(cell, QLSTMCell)
@@ -58,7 +56,14 @@ def _zeros(cell: Cell, size: int, dtype: Any) -> Any:
 
 
 def _scan(
-    cell: Cell, step: Step, drive: Array, layout: Layout, carry: Any, reverse: bool, unroll: int
+    cell: Cell,
+    step: Step,
+    drive: Array,
+    layout: Layout,
+    carry: Any,
+    reverse: bool,
+    unroll: int,
+    recompute: bool,
 ) -> tuple[Any, Outputs]:
     # A packed row's state is cleared where the next sequence begins; a padded row's is held.
     continues = layout.owners == jnp.roll(layout.owners, 1 if reverse else -1, axis=1)
@@ -72,9 +77,12 @@ def _scan(
             new = jax.tree.map(lambda a, old: jnp.where(real, a, old), new, state)
         return new, jnp.where(real, y, 0)
 
+    # Recomputing a step on the way back is faster than storing its insides, and far smaller. The
+    # masks are inside it, or they would be stored at the width of the state.
+    body = jax.checkpoint(advance, prevent_cse=False) if recompute else advance
     first = _zeros(cell, len(drive), drive.dtype) if carry is None else carry
     steps = drive.swapaxes(0, 1), layout.real.T[..., None], continues.T[..., None]
-    last, outputs = jax.lax.scan(advance, first, steps, reverse=reverse, unroll=unroll)
+    last, outputs = jax.lax.scan(body, first, steps, reverse=reverse, unroll=unroll)
     return None if carry is None else last, outputs.swapaxes(0, 1)
 
 
