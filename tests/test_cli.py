@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from importlib import metadata
 
 import pandas as pd
 import pytest
@@ -38,7 +39,9 @@ def parsers(parser):
 def test_every_flag_has_an_explanation_and_a_default():
     for parser in parsers(cli.build_parser()):
         for action in parser._actions:
-            if action.dest == "help" or action.choices:  # the latter lists the commands
+            if (
+                action.dest in ("help", "version") or action.choices
+            ):  # the latter lists the commands
                 continue
             explanation, _, default = action.help.partition(" (default: ")
             assert len(explanation.split()) > 1, (parser.prog, action.dest)
@@ -105,6 +108,12 @@ def test_bad_usage_is_one_line_and_status_2(qlstm, tmp_path, monkeypatch, line, 
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert message in err
     assert not any(tmp_path.iterdir())
+
+
+def test_version(qlstm, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        qlstm("--version")
+    assert capsys.readouterr().out == f"qlstm-jax {metadata.version('qlstm-jax')}\n"
 
 
 def test_inspect_imports_no_jax(tiny_reviews):

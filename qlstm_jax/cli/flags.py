@@ -17,6 +17,7 @@ from qlstm_jax.settings import (
     Settings,
     declarations,
 )
+from qlstm_jax.training.folder import versions
 
 _TIMED = (
     *("batch_size", "hidden_size", "cell", "circuit", "qubits", "circuit_layers", "rnn_layers"),
@@ -102,6 +103,8 @@ def build_parser() -> Parser:
         description="Train and use quantum LSTMs.",
         epilog="example: qlstm train classify imdb",
     )
+    version = f"qlstm-jax {versions().get('qlstm-jax', '(not installed)')}"
+    parser.add_argument("--version", action="version", version=version, help="show the version")
     commands = parser.add_commands("COMMAND")
     moved = "the training data, if it has moved (default: the recorded path)"
 
