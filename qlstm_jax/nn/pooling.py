@@ -59,7 +59,9 @@ class AttentionGate(nnx.Module):
 
     def __call__(self, states: States, layout: Layout) -> Pooled:
         def plain() -> Pooled:
-            return layout.total(self.weigh(states, layout)[..., None] * states)
+            # Time first, as a scan leaves the states, so that XLA need not copy them.
+            turned, places = states.swapaxes(0, 1), layout._replace(owners=layout.owners.T)
+            return places.total(self.weigh(turned, places)[..., None] * turned)
 
         choice = self.circuits.choose(layout.owners.size, 1, states.dtype, None)
         if choice.name != "cpu_kernel":
