@@ -44,8 +44,10 @@ def clock(function: Callable[[], object]) -> float:
 
 
 def steady(once: Callable[[], float], enough: float, least: int = 1, most: int = 1000) -> Row:
-    """The median of as many repeats as it takes to fill ``enough`` seconds."""
+    """The median of as many repeats as it takes to fill ``enough`` seconds. Unless that is 0, there
+    are at least 3, so that a cold first one is not the median."""
     times: list[float] = []
+    least = max(least, 3) if enough else least
     while len(times) < least or (sum(times) < enough and len(times) < most):
         times.append(once())
     return {"seconds": statistics.median(times), "best": min(times), "repeats": len(times)}

@@ -45,8 +45,8 @@ def _footprint(device: torch.device) -> Row:
 def _train(
     model: Classifier, work: Workload, steps: list[Step], device: torch.device, enough: float
 ) -> Row:
-    """Time steps whose batches are on the device already. The largest runs first, off the clock,
-    so that the memory which they need has been claimed."""
+    """Time steps whose batches are on the device already. All run once off the clock, because a
+    first epoch, which meets each new shape and claims its memory, can take half as long again."""
     settings = work.settings
     trained = [weight for weight in model.to(device).parameters() if weight.requires_grad]
     optimizer = torch.optim.Adam(trained, settings.learning_rate, fused=True)
@@ -66,7 +66,7 @@ def _train(
         _wait(device)
 
     ready = list(map(placed, steps))
-    train([placed(max(steps, key=places))])
+    train(ready)
     row = steady(lambda: clock(lambda: train(ready)), enough)
     return row | {"tokens": sum(map(places, steps))} | _footprint(device)
 
