@@ -53,8 +53,14 @@ class Recurrence : Tiles {
         const int64_t at = p_.Row(group[s], step) * hidden;
         Vec *c = c_ + s * chunks, *h = h_ + s * chunks;
         float *h_row = b.h + at, *c_row = b.cells ? b.cells + at : nullptr;
+        // The group's rows are too many streams for the processor to fetch ahead by itself.
+        const int64_t next = p_.Row(group[s], step + (step + 1 < p_.lengths[group[s]]));
+        __builtin_prefetch(b.drive + next * n_angles_);
+        if (b.angles) __builtin_prefetch(b.angles + next * n_angles_, 1);
         Gates(s);
         for (int64_t j = 0; j < chunks; ++j) {
+          __builtin_prefetch(b.h + next * hidden + j * kLanes, 1, 2);
+          if (c_row) __builtin_prefetch(b.cells + next * hidden + j * kLanes, 1, 2);
           Store(c[j] = f[j] * c[j] + i[j] * g[j], c_row ? c_row : h_row, j, hidden);
         }
         for (int64_t j = 0; j < chunks; ++j) Store(h[j] = o[j] * Tanh(c[j]), h_row, j, hidden);
