@@ -39,9 +39,8 @@ def parsers(parser):
 def test_every_flag_has_an_explanation_and_a_default():
     for parser in parsers(cli.build_parser()):
         for action in parser._actions:
-            if (
-                action.dest in ("help", "version") or action.choices
-            ):  # the latter lists the commands
+            # An action with choices lists the commands.
+            if action.dest in ("help", "version") or action.choices:
                 continue
             explanation, _, default = action.help.partition(" (default: ")
             assert len(explanation.split()) > 1, (parser.prog, action.dest)
