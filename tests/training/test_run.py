@@ -222,7 +222,7 @@ def test_an_own_circuit_is_asked_for_again_and_never_run_unasked(tiny_reviews, t
     settings = {"epochs": 1, "hidden_size": 2, "pooling": "last", "freeze_circuits": True}
     run = qj.train("classify", tiny_reviews, out=out, circuit=f"{source}:mine", **settings)
     fixed = run.summary["parameters"]["fixed"] - run.model.embed.scale.size
-    assert (run.settings.qubits, fixed) == (1, 4)
+    assert (run.settings.qubits, fixed) == (1, 2 * 4)  # an angle for each direction and gate
 
     source.with_suffix(".ran").unlink()
     with pytest.raises(qj.InputError, match="pass it again with --circuit"):
