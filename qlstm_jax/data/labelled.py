@@ -178,16 +178,18 @@ def _number_classes(
 
 
 def _check_classes(table: Table, column: int, classes: list[str], labels: np.ndarray) -> None:
+    # The notes are not shown after an error, and rows that were left out may be its cause.
+    lost = "".join(f"; {note}" for note in table.notes if note.startswith(("took", "dropped")))
     if len(classes) == 1:
         raise InputError(
             f"{table.name}: every row of {table.show(column)} is {excerpt(classes[0])}, and one "
-            "class cannot be learned; add rows of another class, or check --label-column"
+            f"class cannot be learned; add rows of another class, or check --label-column{lost}"
         )
     sizes = np.bincount(labels)
     if (sizes >= 3).sum() < 2 or len(labels) < 2 * len(classes):
         raise InputError(
             f"{table.name}: too few rows: {len(labels):,} for {len(classes):,} classes in "
-            f"{table.show(column)}; give at least 3 rows a class, or check --label-column"
+            f"{table.show(column)}; give at least 3 rows a class, or check --label-column{lost}"
         )
     if len(rare := np.flatnonzero(sizes[labels] < 3)):
         which = some(excerpt(classes[number]) for number in np.unique(labels[rare]))

@@ -63,7 +63,12 @@ def test_columns_by_name_or_number(read):
 
 @pytest.mark.parametrize(
     ("labels", "message"),
-    [(["a", "A"] * 9, "one class"), (["a", "b"] * 2, "too few rows"), ([""] * 9, "label")],
+    [
+        (["a", "A"] * 9, "one class"),
+        (["a", "b"] * 2, "too few rows"),
+        ([""] * 9, "label"),
+        (["a", "NA"] * 9, "one class.*--keep-na; dropped 9 rows"),
+    ],
 )
 def test_data_that_cannot_be_learned_is_refused(labels, message, read):
     with pytest.raises(InputError, match=message):
