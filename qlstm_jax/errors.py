@@ -26,9 +26,7 @@ class InputError(ValueError):
 
     def _render_traceback_(self) -> list[str]:
         """What IPython shows: the user's own lines and the message, without ours between."""
-        frames = traceback.walk_tb(self.__traceback__)
-        theirs = (f for f in frames if not _INSIDE.match(f[0].f_globals.get("__name__", "")))
-        lines = [f"line {f.lineno}: {f.line}" for f in traceback.StackSummary.extract(theirs)]
+        lines = [f"line {f.lineno}: {f.line}" for f in users_lines(self)]
         cause = traceback.format_exception(self.__cause__) if self.__cause__ else []
         return [*map(str.rstrip, cause), *lines, f"InputError: {self}"]
 
@@ -73,6 +71,13 @@ class Interrupted(KeyboardInterrupt):
 
     def _render_traceback_(self) -> list[str]:
         return ["KeyboardInterrupt"]
+
+
+def users_lines(error: BaseException) -> traceback.StackSummary:
+    """The frames of an error's traceback that are neither ours nor JAX's."""
+    frames = traceback.walk_tb(error.__traceback__)
+    theirs = (f for f in frames if not _INSIDE.match(f[0].f_globals.get("__name__", "")))
+    return traceback.StackSummary.extract(theirs)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

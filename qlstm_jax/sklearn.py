@@ -18,6 +18,7 @@ from qlstm_jax.circuits import Circuit
 from qlstm_jax.console import quietly
 from qlstm_jax.distributed.devices import computing
 from qlstm_jax.errors import InputError
+from qlstm_jax.nn.cells.own import Maker, OwnCell
 from qlstm_jax.run import user_objects
 from qlstm_jax.run.fitting import Job
 from qlstm_jax.settings import Role, Settings
@@ -38,6 +39,7 @@ class _Learned(NamedTuple):
 
     settings: Settings
     circuit: Circuit | None
+    cell: OwnCell | None
     fitted: dict[str, Any]
     weights: Checkpoint
     tabular: bool
@@ -52,7 +54,7 @@ class _Estimator(BaseEstimator):
     qubits: int = _USUAL.qubits
     circuit: str | Circuit = _USUAL.circuit
     circuit_layers: int = _USUAL.circuit_layers
-    cell: str = _USUAL.cell
+    cell: str | Maker = _USUAL.cell
     rnn_layers: int = _USUAL.rnn_layers
     share: str = _USUAL.share
     bidirectional: bool = _USUAL.bidirectional
@@ -95,7 +97,7 @@ class _Estimator(BaseEstimator):
     def _fit(self, X: Sequences, targets: np.ndarray) -> None:
         for name in {"_learned", "feature_names_in_"} & vars(self).keys():
             delattr(self, name)
-        settings, circuit, optimizer = user_objects.separate(_TASK, None, None, self._given())
+        settings, circuit, optimizer, cell = user_objects.separate(_TASK, None, None, self._given())
         tabular = _is_table(X)
         inputs = self._table(X, reset=True) if tabular else _sequences(X)
         check_consistent_length(inputs, targets)
@@ -103,7 +105,7 @@ class _Estimator(BaseEstimator):
         data = {"train": (inputs, targets), "test": (inputs[:1], targets[:1])}
         with quietly():
             dataset: Any = tasks.load(_TASK, data, settings)
-            job = Job(_TASK, settings, dataset, circuit, optimizer, any_size=True)
+            job = Job(_TASK, settings, dataset, circuit, optimizer, cell, any_size=True)
             job.compile()
             with computing(job.settings):
                 while not job.trainer.finished:
@@ -113,7 +115,7 @@ class _Estimator(BaseEstimator):
         if not tabular:
             self.n_features_in_ = dataset.describe()["features"]
         self.history_ = job.trainer.progress.history
-        self._learned = _Learned(settings, circuit, job.task.fitted, weights, tabular)
+        self._learned = _Learned(settings, circuit, cell, job.task.fitted, weights, tabular)
 
     def _table(self, X: Sequences, reset: bool) -> np.ndarray:
         X = _unmasked(X)
@@ -121,11 +123,11 @@ class _Estimator(BaseEstimator):
 
     def _answers(self, X: Sequences) -> pd.DataFrame:
         check_is_fitted(self)
-        settings, circuit, fitted, weights, tabular = self._learned
+        settings, circuit, cell, fitted, weights, tabular = self._learned
         inputs = self._table(X, reset=False) if tabular and _is_table(X) else _sequences(X)
         task = tasks.get(_TASK)(settings, fitted)
         with quietly(), computing(settings):
-            blank = Architecture(task, circuit).blank
+            blank = Architecture(task, circuit, cell=cell).blank
             arrays = map(from_host, (weights.best, weights.fixed), Skeleton.split(blank))
             return task.predict(Skeleton(blank).merge(*arrays), inputs, None)
 

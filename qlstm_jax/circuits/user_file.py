@@ -1,20 +1,43 @@
-"""A circuit from the user's own Python file."""
+"""A circuit or a cell from the user's own Python file."""
 
 import runpy
 import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cloudpickle
 
 from qlstm_jax.circuits.circuit import Circuit
 from qlstm_jax.console import user_path
 from qlstm_jax.errors import InputError, suggest
 
 
-def from_file(spec: str) -> Circuit:
-    """Run the file of ``file.py:name``, and return the `Circuit` that it calls ``name``."""
+class Sought(NamedTuple):
+    """What a setting's ``file.py:name`` stands for, and what to do if the file has none."""
+
+    setting: str
+    noun: str
+    fits: Callable[[object], bool]
+    remedy: str
+
+
+_CIRCUIT = Sought(
+    "circuit",
+    "qj.Circuit",
+    lambda value: isinstance(value, Circuit),
+    "add `circuit = qj.Circuit(fn, n_qubits=..., weight_shape=...)` and name that",
+)
+
+
+def from_file(spec: str, sought: Sought = _CIRCUIT) -> Any:
+    """Run the file of ``file.py:name``, and return what it calls ``name``."""
     file, _, name = spec.rpartition(":")
     path = user_path(file)
     if not path.is_file():
-        raise InputError(f"circuit {spec}: there is no file {file!r}; give FILE.py:NAME")
-    sys.path.insert(0, folder := str(path.resolve().parent))  # as `python file.py` does
+        raise InputError(f"{sought.setting} {spec}: there is no file {file!r}; give FILE.py:NAME")
+    folder, before = path.resolve().parent, set(sys.modules)
+    sys.path.insert(0, str(folder))  # as `python file.py` does
     try:
         names = runpy.run_path(str(path))
     except Exception as error:
@@ -22,11 +45,12 @@ def from_file(spec: str) -> Circuit:
             f"{file} fails when run: {type(error).__name__}: {error}. Correct it and try again"
         ) from error
     finally:
-        sys.path.remove(folder)
-    circuits = {key: value for key, value in names.items() if isinstance(value, Circuit)}
-    if name in circuits:
-        return circuits[name]
-    remedy = "add `circuit = qj.Circuit(fn, n_qubits=..., weight_shape=...)` and name that"
-    if circuits:
-        remedy = suggest(name, circuits)
-    raise InputError(f"{file} has no qj.Circuit called {name!r}; {remedy}")
+        sys.path.remove(str(folder))
+    for module in (sys.modules[new] for new in sys.modules.keys() - before):
+        if Path(getattr(module, "__file__", None) or "").parent == folder:
+            cloudpickle.register_pickle_by_value(module)  # a worker could not import it
+    found = {key: value for key, value in names.items() if sought.fits(value)}
+    if name in found:
+        return found[name]
+    remedy = suggest(name, found) if found else sought.remedy
+    raise InputError(f"{file} has no {sought.noun} called {name!r}; {remedy}")

@@ -51,8 +51,8 @@ def study(
     return found, f"{comparison}\nThe runs, and the table as CSV, Markdown and LaTeX, are in {out}"
 
 
-def resume(run: str, circuit: str | None = None, **options: Any) -> Output:
-    return _summary(qlstm_jax.load(run, circuit=circuit).resume(**options))
+def resume(run: str, circuit: str | None = None, cell: str | None = None, **options: Any) -> Output:
+    return _summary(qlstm_jax.load(run, circuit=circuit, cell=cell).resume(**options))
 
 
 def _summary(run: "qlstm_jax.Run") -> Output:
@@ -70,6 +70,7 @@ def diagnose(
     out: str | None = None,
     seed: int = 0,
     data: str | None = None,
+    cell: str | None = None,
     **settings: Any,
 ) -> Output:
     from qlstm_jax.report.diagnosis import FILES, as_json
@@ -80,14 +81,16 @@ def diagnose(
     if run is None:
         if data is not None:
             raise InputError("--data is a run's training data; give the run's folder too")
-        chosen, own, _ = user_objects.separate("classify", None, None, settings)
+        if cell is not None:
+            raise InputError("--cell is a run's own cell; give the run's folder too")
+        chosen, own, *_ = user_objects.separate("classify", None, None, settings)
         found = qlstm_jax.diagnose(diagnosing.circuit_of(chosen, own), seed=seed)
     else:
         circuit = settings.pop("circuit", None)
         for name in settings:
             flag = f"--{name.replace('_', '-')}"
             raise InputError(f"a run has its own circuit; give the run or {flag}, not both")
-        found = qlstm_jax.diagnose(run, seed=seed, data=data, circuit=circuit)
+        found = qlstm_jax.diagnose(run, seed=seed, data=data, circuit=circuit, cell=cell)
     if out is None:
         return as_json(found), f"{found}\nFor the picture, add --out diagnosis.png."
     found.save(out)
@@ -99,9 +102,10 @@ def evaluate(
     other: str | None = None,
     data: str | None = None,
     circuit: str | None = None,
+    cell: str | None = None,
     **options: Any,
 ) -> Output:
-    opened = qlstm_jax.load(run, data=data, circuit=circuit)
+    opened = qlstm_jax.load(run, data=data, circuit=circuit, cell=cell)
     figures = opened.evaluate(other, **options)
     return {"run": str(opened.path), "task": opened.task, **figures}, figures_line(figures)
 
@@ -112,6 +116,7 @@ def predict(
     moved: str | None = None,
     out: str | None = None,
     circuit: str | None = None,
+    cell: str | None = None,
     **options: Any,
 ) -> Output:
     from qlstm_jax.data.output import to_csv
@@ -120,7 +125,7 @@ def predict(
         folder = RunFolder(run)
         recorded = folder.read_record().data_path if folder.holds_a_run() else None
         file = outputs.Output(out, outputs.PREDICTIONS, data, moved, recorded)
-    frame = qlstm_jax.load(run, data=moved, circuit=circuit).predict(data, **options)
+    frame = qlstm_jax.load(run, data=moved, circuit=circuit, cell=cell).predict(data, **options)
     if out is not None:
         file.write(to_csv(frame))
         return {"out": out, "rows": len(frame)}, f"Wrote {len(frame):,} rows to {out}"
@@ -144,10 +149,11 @@ def circuits(
     qasm: str | None = None,
     inputs: list[float] | None = None,
     circuit: str | None = None,
+    cell: str | None = None,
 ) -> Output:
     if qasm is None and inputs is not None:
         raise InputError("--inputs sets the inputs of exported circuits; give --qasm DIR too")
-    opened = qlstm_jax.load(run, circuit=circuit)
+    opened = qlstm_jax.load(run, circuit=circuit, cell=cell)
     if qasm is None:
         drawings = opened.draw()
         return {"circuits": drawings}, "\n\n".join(f"{n}\n{text}" for n, text in drawings.items())
@@ -160,11 +166,15 @@ def circuits(
 
 
 def report(
-    run: str, out: str | None = None, data: str | None = None, circuit: str | None = None
+    run: str,
+    out: str | None = None,
+    data: str | None = None,
+    circuit: str | None = None,
+    cell: str | None = None,
 ) -> Output:
     from qlstm_jax.run import reporting
 
-    opened = reporting.open_for_report(run, circuit)
+    opened = reporting.open_for_report(run, circuit, cell)
     path, left_out = reporting.write(opened, out, data)
     found = {"run": str(opened.folder.path), "out": str(path), "left_out": left_out}
     return found, f"Wrote {path}"

@@ -10,6 +10,8 @@ from qlstm_jax.settings import Declaration, Role, Settings, declarations
 from qlstm_jax.storage.folder import versions
 from qlstm_jax.tasks import TASKS
 
+_CELL_AGAIN = "--cell", "FILE:NAME", "your own cell again, if the run used one"
+
 
 def _having(roles: Role) -> list[Declaration]:
     """The settings of any task that have any of these roles."""
@@ -64,6 +66,7 @@ def _run_command(
     parser = _command(top, function, text, f"runs/classify-1 {example}")
     parser.add_argument("run", metavar="RUN", help="the run folder")
     parser.flag("--circuit", "FILE:NAME", "your own circuit again, if the run used one")
+    parser.flag(*_CELL_AGAIN)
     parser.usage = f"%(prog)s RUN {'[DATA] ' * reads_other}[flags]"
     if roles:
         parser.add_settings("what may differ", _having(roles), "the run's")
@@ -146,6 +149,7 @@ def build_parser() -> Parser:
     diagnose.flag("--out", "FILE", text, "print the figures only")
     diagnose.flag("--seed", "N", "seeds all that is sampled", "0", type=int)
     diagnose.flag(*moved)
+    diagnose.flag(*_CELL_AGAIN)
     shared = declarations(Settings)
     design = "circuit qubits circuit_layers entangle depolarizing amplitude_damping readout_error"
     title = "the circuit; a run takes only --circuit, for your own circuit again"

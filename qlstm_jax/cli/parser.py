@@ -74,6 +74,7 @@ class Parser(argparse.ArgumentParser):
                 how["action"] = "append"
             elif setting.choices:
                 how["metavar"] = "|".join(setting.choices)
+                how["metavar"] += f"|{setting.others.wanted}" if setting.others else ""
             elif setting.kind is not str:
                 how["metavar"] = "N" if setting.kind is int else "X"
             shown = {None: "none", (): "none"}.get(setting.default, setting.default)

@@ -42,8 +42,8 @@ def launch(
         pickled = cloudpickle.dumps(work)
     except Exception as error:
         raise InputError(
-            f"your circuit, optimiser or data cannot be sent to other processes ({error}); let it "
-            "refer to no open file, lock or connection, or train in one process"
+            f"your circuit, cell, optimiser or data cannot be sent to other processes ({error}); "
+            "let it refer to no open file, lock or connection, or train in one process"
         ) from None
     if len(team.ranks) > len(cores()):
         say(f"Warning: {team.size} processes share {len(cores())} cores; fewer would be faster.")

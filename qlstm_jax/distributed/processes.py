@@ -2,11 +2,11 @@
 
 With ``--nprocs``, the workers compute on the CPU and talk on loopback only. On Linux each gets its
 own share of the cores. Each imports, reads and compiles for itself, which costs time and memory. A
-script needs no ``__main__`` guard. A DataFrame, a circuit and an optimiser are sent with
+script needs no ``__main__`` guard. A DataFrame, a circuit, a cell and an optimiser are sent with
 cloudpickle, and the callback runs in your own process. A run does not remember its processes.
 
 On several hosts, each uses all its GPUs through NCCL, or its CPU through Gloo, on ports that those
-pick. Processes that differ in their settings, engine, data, checkpoint or JAX version are refused.
+pick. Processes that differ in settings, cell, engine, data, checkpoint or JAX version are refused.
 
 - Given an IP address, the coordinator listens there alone. Given a name, it listens on every
   interface, and the name must not lead to loopback on its own host.

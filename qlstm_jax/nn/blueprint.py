@@ -8,22 +8,45 @@ from flax import nnx
 
 from qlstm_jax import circuits
 from qlstm_jax.circuits import Circuit, Noise
+from qlstm_jax.circuits.circuit import is_preset
 from qlstm_jax.engines.device import Backend
 from qlstm_jax.engines.features import Tanh
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn.cells import Cell
-from qlstm_jax.nn.quantum import Bank, freeze_circuits
+from qlstm_jax.nn.cells.own import OwnCell, explained, in_default_precision
+from qlstm_jax.nn.quantum import Bank, banks, freeze_circuits
 from qlstm_jax.nn.shots import give_shots
 from qlstm_jax.nn.stack import Direction, Stack
 from qlstm_jax.nn.unentangled import objection, unentangled
-from qlstm_jax.settings import CELLS, Settings
+from qlstm_jax.settings import CELLS, Settings, cell_kind
 
 M = TypeVar("M", bound=nnx.Module)
 
 
 def cell_class(settings: Settings) -> type[Cell]:
-    """The class of the cell that the settings name."""
-    return pkgutil.resolve_name(CELLS[settings.cell].code)
+    """The class of the cell that the settings name. The user's own declares what `Cell` does."""
+    return pkgutil.resolve_name(CELLS[settings.cell].code) if settings.cell in CELLS else Cell
+
+
+def as_set(circuit: Circuit, settings: Settings) -> Circuit:
+    """The circuit with the settings' noise, and without its entangling gates if they say so."""
+    if not settings.entangle:
+        if not (is_preset(circuit) or settings.classical) and (why := objection(circuit)):
+            raise InputError(
+                f"--no-entangle cannot be used: {why}; leave it out, or encode each input with "
+                "gates on one wire"
+            )
+        circuit = unentangled(circuit)
+    noise = Noise(
+        depolarizing=settings.depolarizing,
+        amplitude_damping=settings.amplitude_damping,
+        readout_error=settings.readout_error,
+    )
+    if noise != Noise() and circuit.noise is not None:
+        raise InputError(
+            f"circuit {circuit.name} has noise and so do the settings; give it in one place"
+        )
+    return circuit.with_noise(circuit.noise or noise)
 
 
 @dataclass(frozen=True)
@@ -32,34 +55,30 @@ class Blueprint:
 
     settings: Settings
     circuit: Circuit
+    """The user's own cell gets it plain, since all its circuits are then made `as_set`."""
     engine: str | Backend
+    own: OwnCell | None = None
 
     @classmethod
     def from_settings(
-        cls, settings: Settings, circuit: Circuit | None = None, backend: Backend | None = None
+        cls,
+        settings: Settings,
+        circuit: Circuit | None = None,
+        backend: Backend | None = None,
+        cell: OwnCell | None = None,
     ) -> "Blueprint":
-        """``circuit`` is the user's own, if the settings name no preset."""
+        """``circuit`` and ``cell`` are the user's own, if the settings name none of ours."""
         if circuit is None:
             circuit = getattr(circuits, settings.circuit)(settings.qubits, settings.circuit_layers)
-        elif not (settings.entangle or settings.classical) and (why := objection(circuit)):
-            raise InputError(
-                f"--no-entangle cannot be used: {why}; leave it out, or encode each input with "
-                "gates on one wire"
-            )
-        circuit = circuit if settings.entangle else unentangled(circuit)
-        noise = Noise(
-            depolarizing=settings.depolarizing,
-            amplitude_damping=settings.amplitude_damping,
-            readout_error=settings.readout_error,
-        )
-        return cls(settings, circuit.with_noise(noise), backend or settings.engine)
+        circuit = circuit if cell else as_set(circuit, settings)
+        return cls(settings, circuit, backend or settings.engine, cell)
 
     def require(self, use: str) -> None:
         """Refuse a cell that says it cannot be used so."""
         if reason := cell_class(self.settings).cannot.get(use):
             raise InputError(reason)
 
-    def cell(self, in_features: int, rngs: nnx.Rngs) -> Cell:
+    def direction(self, in_features: int, reverse: bool, rngs: nnx.Rngs) -> Direction:
         """One cell of the chosen kind."""
         settings = self.settings
         if not settings.hidden_size:
@@ -70,27 +89,35 @@ class Blueprint:
                     "or read fewer columns"
                 )
             settings = replace(settings, hidden_size=free)
-        circuit = Tanh(self.circuit.n_inputs) if settings.classical else self.circuit
-        cell = cell_class(settings).build(settings, in_features, circuit, self.engine, rngs)
-        return self._finish(cell)
+        if self.own is None:
+            circuit = Tanh(self.circuit.n_inputs) if settings.classical else self.circuit
+            cell = cell_class(settings).build(settings, in_features, circuit, self.engine, rngs)
+            return Direction(self._finish(cell), reverse, in_features)
+        arguments = in_features, settings.hidden_size, self.circuit
+        with explained(self.own.name, *arguments):
+            theirs = self.own.make(*arguments, rngs=rngs)
+            in_default_precision(theirs)
+            for bank in banks(theirs).values():
+                bank.circuit = as_set(bank.circuit, settings)  # type: ignore[arg-type]
+                if self.engine != "auto":  # which leaves a layer the engine that it named
+                    bank.use(self.engine)
+            return Direction(self._finish(theirs), reverse, in_features)
 
     def stack(self, in_features: int, rngs: nnx.Rngs, bidirectional: bool = False) -> Stack:
         """``rnn_layers`` layers of cells."""
         layers = []
         for _ in range(self.settings.rnn_layers):
             ways = (False, True) if bidirectional else (False,)
-            layers.append([Direction(self.cell(in_features, rngs), reverse) for reverse in ways])
-            in_features = sum(direction.cell.out_features for direction in layers[-1])
+            layers.append([self.direction(in_features, reverse, rngs) for reverse in ways])
+            in_features = sum(direction.out_features for direction in layers[-1])
         return Stack(layers)
 
     def attention(self, qubits: int, names: tuple[str, ...], rngs: nnx.Rngs) -> Bank:
         """Circuits for attention: the run's preset at this size, or ``chain`` beside a user's."""
-        if self.settings.classical:
+        if cell_kind(self.settings.cell, self.own.fingerprint if self.own else None).classical:
             return Bank(Tanh(qubits), names, self.engine, rngs)
         preset = getattr(circuits, self.settings.circuit, circuits.chain)
-        circuit = preset(qubits, self.settings.circuit_layers)
-        circuit = circuit if self.settings.entangle else unentangled(circuit)
-        circuit = circuit.with_noise(self.circuit.noise)
+        circuit = as_set(preset(qubits, self.settings.circuit_layers), self.settings)
         return self._finish(Bank(circuit, names, self.engine, rngs))
 
     def _finish(self, module: M) -> M:

@@ -41,7 +41,7 @@ class SavedRun:
     @property
     def classical(self) -> bool:
         """Whether the model is a control, with no circuit."""
-        return self.record.settings.classical
+        return self.record.classical
 
     @property
     def validated(self) -> bool:
@@ -59,10 +59,13 @@ class SavedRun:
         settings = self.record.settings
         qubits = count(settings.qubits, "qubit")
         name = f"the {settings.circuit}" if settings.circuit in CIRCUITS else "your own"
-        quantum = f"{name} circuit on {qubits}" + ", unentangled" * (not settings.entangle)
+        quantum, own = f"{name} circuit on {qubits}", self.record.cell
+        if own and "circuit" in own["ignores"]:
+            quantum = "its own circuits"
+        quantum += ", unentangled" * (not settings.entangle)
         circuit = "classical" if self.classical else quantum + ", frozen" * settings.freeze_circuits
         size = settings.hidden_size or "of the free qubits"
-        return f"{settings.cell} cell ({circuit}), hidden size {size}"
+        return f"{own['name'] if own else settings.cell} cell ({circuit}), hidden size {size}"
 
     def curve(self, name: str) -> list[float]:
         """A figure of the history in each epoch, with NaN where there is none."""

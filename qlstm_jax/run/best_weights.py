@@ -12,6 +12,7 @@ from qlstm_jax.data.source import Source
 from qlstm_jax.distributed.devices import computing, peers
 from qlstm_jax.engines.device import Backend
 from qlstm_jax.errors import InputError
+from qlstm_jax.nn.cells.own import OwnCell
 from qlstm_jax.nn.quantum import trained_circuits
 from qlstm_jax.nn.shots import run_key, seed_shots
 from qlstm_jax.settings import Settings
@@ -32,6 +33,7 @@ class Trained:
         settings: Settings,
         folder: RunFolder,
         circuit: Circuit | None,
+        cell: OwnCell | None,
         backend: Backend | None = None,
     ) -> None:
         checkpoint = checkpoints.restore(folder.checkpoints)
@@ -41,7 +43,7 @@ class Trained:
         self.task = tasks.get(name)(settings, folder.read_fitted())
         self.task.concluded = folder.read_summary() or {}
         with computing(settings):
-            blank = Architecture(self.task, circuit, backend).blank
+            blank = Architecture(self.task, circuit, backend, cell).blank
             params, fixed = Skeleton.split(blank)
             params, fixed = from_host(checkpoint.best, params), from_host(checkpoint.fixed, fixed)
             self.model = Skeleton(blank).merge(params, fixed)

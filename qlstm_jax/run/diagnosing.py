@@ -1,6 +1,7 @@
 """``diagnose``: a circuit's figures, and for a run, its test figure under shots and noise."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,6 @@ from qlstm_jax.errors import InputError, ModelFailed, TrainingError
 from qlstm_jax.messages import on_command_line
 from qlstm_jax.report.diagnosis import Diagnosis
 from qlstm_jax.report.saved_run import SavedRun
-from qlstm_jax.run import user_objects
 from qlstm_jax.run.handle import Run, load
 from qlstm_jax.run.opened import Opened, importing
 from qlstm_jax.settings import CIRCUITS, SEED, Settings
@@ -19,6 +19,8 @@ from qlstm_jax.settings.declaring import checked
 from qlstm_jax.storage.folder import RunFolder
 
 if TYPE_CHECKING:
+    from flax.nnx import RNNCellBase
+
     from qlstm_jax.circuits import Circuit
 
 _SHOTS, _NOISE = (10, 100, 1000), (0.001, 0.01, 0.1)
@@ -32,6 +34,7 @@ def diagnose(
     seed: int = 0,
     data: Source | None = None,
     circuit: "Circuit | str | None" = None,
+    cell: "Callable[..., RNNCellBase] | str | None" = None,
 ) -> Diagnosis:
     """What a circuit can express, and whether it can be trained.
 
@@ -39,7 +42,7 @@ def diagnose(
 
     For a run or its folder, this diagnoses the cell's circuit, and scores the best weights on the
     test split under shots and noise. The result is kept in the folder, for the run's report.
-    ``data`` and ``circuit`` are as for ``load``. ``seed`` seeds all that is sampled.
+    ``data``, ``circuit`` and ``cell`` are as for ``load``. ``seed`` seeds all that is sampled.
 
     >>> import qlstm_jax as qj
     >>> found = qj.diagnose(qj.circuits.strong(n_qubits=2))
@@ -53,12 +56,9 @@ def diagnose(
         preset = f"--circuit {given}" if on_command_line() else f"qj.circuits.{given}()"
         raise InputError(f"there is no run in {given}; for the preset circuit, give {preset}")
     if isinstance(given, str | os.PathLike):
-        return _of_run(load(given, circuit=circuit)._opened, data, seed)
+        return _of_run(load(given, circuit=circuit, cell=cell)._opened, data, seed)
     if isinstance(given, Run):
-        opened = given._opened
-        if circuit is not None:
-            opened = replace(opened, circuit=user_objects.same_circuit(opened.record, circuit))
-        return _of_run(opened, data, seed)
+        return _of_run(given._opened.given_again(circuit, cell), data, seed)
 
     from qlstm_jax.circuits import Circuit
 
@@ -67,8 +67,8 @@ def diagnose(
             f"diagnose takes a qj.Circuit, a run or a run's folder, not a {type(given).__name__}; "
             "wrap a function as qj.Circuit(fn, n_qubits=..., weight_shape=...)"
         )
-    if data is not None or circuit is not None:
-        raise InputError("data and circuit belong to a run; leave them out for a circuit")
+    if data is not None or circuit is not None or cell is not None:
+        raise InputError("data, circuit and cell belong to a run; leave them out for a circuit")
     return Diagnosis(**_examine(given, seed))
 
 
@@ -78,6 +78,16 @@ def circuit_of(settings: Settings, own: "Circuit | None") -> "Circuit":
         from qlstm_jax.nn.blueprint import Blueprint
 
     return Blueprint.from_settings(settings, own).circuit
+
+
+def _of_own_cell(opened: Opened) -> dict[str, "Circuit"]:
+    """Each circuit of the user's cell, by the first layer that has it."""
+    found: dict[Circuit, str] = {}
+    firsts: dict[str, Circuit] = {}
+    for name, (circuit, _) in opened.best({"engine": "auto"}).circuits().items():
+        if layer := name.partition(".cell.")[2]:
+            found.setdefault(firsts.setdefault(layer, circuit), layer)
+    return {layer: circuit for circuit, layer in found.items()}
 
 
 def _examine(circuit: "Circuit", seed: int) -> dict[str, Any]:
@@ -91,7 +101,7 @@ def _examine(circuit: "Circuit", seed: int) -> dict[str, Any]:
 
 def _of_run(opened: Opened, data: Source | None, seed: int) -> Diagnosis:
     settings, folder = opened.usual(), opened.folder
-    if settings.classical:
+    if opened.record.classical:
         raise InputError(
             f"the cell {settings.cell} is classical: it has no circuit to diagnose, and shots and "
             "noise do not touch it. Diagnose a run with a quantum cell"
@@ -99,8 +109,15 @@ def _of_run(opened: Opened, data: Source | None, seed: int) -> Diagnosis:
     checkpoint = folder.newest()
     if data is not None:  # data that was given must be right, while lost data is done without
         opened = replace(opened, dataset=opened.training_data(settings, data))
-    found = _examine(circuit_of(settings, opened.circuit), seed)
+    circuits = _of_own_cell(opened) if opened.cell else {"": circuit_of(settings, opened.circuit)}
+    (layer, circuit), *others = circuits.items()
+    found = _examine(circuit, seed)
     notes = found["notes"]
+    if others:
+        notes.append(
+            f"The cell has {len(circuits)} kinds of circuit, and this is that of {layer}. To "
+            "diagnose another, give that circuit in place of the run."
+        )
     notes.append("These figures are of the design of the cell's circuit, not of trained weights.")
     try:
         found["test"], found["_drawn"]["best_baseline"] = _test_figures(opened, seed, notes)

@@ -22,8 +22,10 @@ from qlstm_jax.distributed.agreement import ballot, check_alike, share
 from qlstm_jax.distributed.devices import computing, describe, out_of_memory, peers
 from qlstm_jax.engines.hardware import device_memory
 from qlstm_jax.errors import InputError
+from qlstm_jax.nn.cells.own import OwnCell
 from qlstm_jax.nn.programs import TRACING
 from qlstm_jax.nn.quantum import trained_circuits
+from qlstm_jax.report.comparison.seed_groups import own_name
 from qlstm_jax.report.live import Lines
 from qlstm_jax.run.placement import place
 from qlstm_jax.settings import CUSTOM, Role, Settings, declarations
@@ -62,23 +64,24 @@ class Job:
         dataset: Dataset,
         circuit: Circuit | None = None,
         optimizer: optax.GradientTransformation | None = None,
+        cell: OwnCell | None = None,
         resumed: RunFolder | None = None,
         any_size: bool = False,
     ) -> None:
         """With ``any_size``, the compiled step is to serve data with any number of examples."""
-        self.name, self.settings, self.circuit = name, settings, circuit
+        self.name, self.settings, self.circuit, self.cell = name, settings, circuit, cell
         kind, checkpoint = tasks.get(name), _checkpoint(resumed, settings) if resumed else None
         with computing(settings):
             fitted = resumed.read_fitted() if resumed else kind.fit(settings, dataset)
             # Through JSON, so that a new run sees what a resumed one will.
             self.task = kind(settings, json.loads(json.dumps(fitted)))
             self.splits = self.task.splits(dataset)
-            architecture = Architecture(self.task, circuit)
+            architecture = Architecture(self.task, circuit, cell=cell)
         count = len(self.splits.train)
         length = -(-self.splits.train.tokens(np.arange(count)) // count)
         with TRACING:
             shape = settings.rows(count), max(length, 1)
-            self.settings = settings = place(settings, circuit, shape, architecture.blank)
+            self.settings = settings = place(settings, circuit, shape, architecture.blank, cell)
         with computing(settings) as self.device:
             model = architecture.first(settings.seed)
             if checkpoint is None:
@@ -121,6 +124,7 @@ class Job:
         facts: dict[str, object] = {
             "JAX version": jax.__version__,
             "settings": (self.name, self.settings.recorded(), self.settings.profile),
+            "cell": self.cell and own_name(self.cell.fingerprint),
             "engine": self.engine,
             "data": (data_digest, self.task.fitted),
             "checkpoint": (self.trainer.progress.step, self.trainer.progress.epoch, finished),

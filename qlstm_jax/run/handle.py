@@ -1,7 +1,7 @@
 """The ``Run`` that ``train`` and ``load`` return."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -25,6 +25,7 @@ from qlstm_jax.tasks import TASKS
 from qlstm_jax.training.watching import Callback, Epoch
 
 if TYPE_CHECKING:
+    from flax.nnx import RNNCellBase
     from matplotlib.figure import Figure
     from optax import GradientTransformation as Optimizer
 
@@ -38,14 +39,15 @@ def load(
     *,
     data: Source | None = None,
     circuit: "Circuit | str | None" = None,
+    cell: "Callable[..., RNNCellBase] | str | None" = None,
     optimizer: "Optimizer | None" = None,
     **settings: Any,
 ) -> "Run":
     """Open a run folder. This runs no code from it.
 
     What a folder cannot hold is passed again, and checked: the training ``data`` if it was a
-    DataFrame or has moved, your own ``circuit``, and, to resume, your own ``optimizer``.
-    ``engine`` and ``device`` may differ from training's.
+    DataFrame or has moved, your own ``circuit`` and ``cell``, and, to resume, your own
+    ``optimizer``. ``engine`` and ``device`` may differ from training's.
 
     >>> import qlstm_jax as qj
     >>> _ = qj.train("forecast", "sine", out="runs/sine", epochs=1)
@@ -54,9 +56,8 @@ def load(
     """
     folder = RunFolder(path)
     record = folder.read_record()
-    opened = Opened(
-        folder, record, data, user_objects.same_circuit(record, circuit), optimizer, settings
-    )
+    circuit, own = user_objects.again(record, circuit, cell)
+    opened = Opened(folder, record, data, circuit, optimizer, own, settings)
     opened.changed(record.settings, settings, Role.PLACE, "load")
     return Run(opened)
 
@@ -122,6 +123,7 @@ class Run:
         *,
         data: Source | None = None,
         circuit: "Circuit | str | None" = None,
+        cell: "Callable[..., RNNCellBase] | str | None" = None,
         optimizer: "Optimizer | None" = None,
         callback: Callback | None = None,
         **settings: Any,
@@ -132,21 +134,21 @@ class Run:
         and so may the settings that say how the data file is read. ``nprocs`` and the settings for
         several hosts are not remembered, so a run resumes on any number of processes.
         """
-        opened = self._opened
+        opened = self._opened.given_again(circuit, cell)
         record = opened.folder.read_record()
-        circuit = opened.circuit if circuit is None else user_objects.same_circuit(record, circuit)
         optimizer = opened.optimizer if optimizer is None else optimizer
         changes = opened.placing | settings | ({} if epochs is None else {"epochs": epochs})
         chosen = opened.changed(record.settings, changes, _RESUMABLE, "resume")
         user_objects.check_optimizer_given(record, optimizer)
         source = opened.training_source(data)
-        plan = Plan(self.task, source, self.path, chosen, circuit, optimizer, resumes=True)
+        own = opened.circuit, optimizer, opened.cell
+        plan = Plan(self.task, source, self.path, chosen, *own, resumes=True)
         try:
             self._opened = plan.carry_out(callback)
         except (KeyboardInterrupt, TrainingError):  # the next call needs nothing passed again
             given = None if tasks.locate(self.task, source) else source
             record = opened.folder.read_record()
-            self._opened = Opened(opened.folder, record, given, circuit, optimizer)
+            self._opened = Opened(opened.folder, record, given, *own)
             raise
         return self
 
@@ -169,8 +171,9 @@ class Run:
         opened = self._opened
         chosen = opened.changed(opened.usual(), settings, EVALUATING, "evaluate")
         chosen = user_objects.with_shots(chosen, shots)
+        user_objects.check_reaches(opened.record.cell, chosen, opened.usual())
         seed = user_objects.shot_seed(chosen, seed)
-        backend = user_objects.backend(chosen, opened.circuit, seed, pennylane_device)
+        backend = user_objects.backend(chosen, opened.circuit, opened.cell, seed, pennylane_device)
         if data is None:
             dataset = opened.training_data(chosen)
         else:

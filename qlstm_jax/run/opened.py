@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
     from qlstm_jax.circuits import Circuit
     from qlstm_jax.engines.device import Backend
+    from qlstm_jax.nn.cells.own import OwnCell
     from qlstm_jax.run.best_weights import Trained
 
 EVALUATING = Role.EVALUATE | Role.PLACE | Role.READ
@@ -36,6 +37,7 @@ class Opened:
     data: Source | None = None
     circuit: "Circuit | None" = None
     optimizer: "Optimizer | None" = None
+    cell: "OwnCell | None" = None
     placing: dict[str, Any] = field(default_factory=dict)
     """The engine and device asked for when the run was loaded."""
     process_id: int = 0
@@ -49,6 +51,14 @@ class Opened:
         settings = self.record.settings
         device = "auto" if settings.device == "gpu" else settings.device
         return replace(replace(settings, device=device), **self.placing)
+
+    def given_again(self, circuit: "Circuit | str | None", cell: object) -> "Opened":
+        """This run, with each of its own circuit and cell that is not None checked and taken."""
+        if circuit is None and cell is None:
+            return self
+        circuit = self.circuit if circuit is None else circuit
+        circuit, own = user_objects.again(self.record, circuit, self.cell if cell is None else cell)
+        return replace(self, circuit=circuit, cell=own)
 
     def changed(
         self, settings: Settings, changes: dict[str, Any], roles: Role, verb: str
@@ -69,17 +79,17 @@ class Opened:
         shots: object = None,
     ) -> "Trained":
         """The best weights, in a model built with these changes to the settings and these shots."""
-        if self.circuit is None:  # a report opens a run without its own circuit
-            user_objects.same_circuit(self.record, None)
+        user_objects.require(self.record, self.circuit, self.cell)  # a report may lack them
         settings = self.changed(self.usual(), changes or {}, EVALUATING, "predict")
         settings = user_objects.with_shots(settings, shots)
+        user_objects.check_reaches(self.record.cell, settings, self.usual())
         named = "engine" in self.placing | (changes or {})
         if settings.sampled and not (self.record.settings.sampled or named):
             settings = replace(settings, engine="auto")  # training's may be unable to draw shots
         with importing():
             from qlstm_jax.run.best_weights import Trained
 
-        parts = self.record.task, settings, self.folder, self.circuit
+        parts = self.record.task, settings, self.folder, self.circuit, self.cell
         if backend is not None or settings != self.usual():
             return Trained(*parts, backend)
         # A callback or another process may see training move on, or finish.

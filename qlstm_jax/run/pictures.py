@@ -31,6 +31,11 @@ class Views(Subject):
         self.opened, self.saved, self._data = opened, SavedRun.read(opened.folder), data
         self.settings, self._found = self.saved.record.settings, dict[object, Any]()
         self.kinds = {"curves": _CURVES, **_of_task(self.saved.record.task), **_OF_CIRCUITS}
+        if self.saved.classical:
+            reason = f"the cell {self.settings.cell} is classical, so it has no circuits"
+            self.kinds |= {
+                n: v._replace(objection=lambda _: reason) for n, v in _OF_CIRCUITS.items()
+            }
 
     def fitting(self) -> dict[str, View]:
         """The pictures that a run with these settings has."""
@@ -101,9 +106,11 @@ def _circuit(run: Views) -> Drawn:
     from qlstm_jax.report.circuit_diagram import diagram
 
     users: dict[Circuit, dict[str, None]] = {}
-    for name in sorted(found, key=lambda name: "attention" in name):
-        part = "the attention" if "attention" in name else "the cell's gates"
-        users.setdefault(found[name][0], {})[part] = None
+    for name in sorted(found, key=lambda name: name.startswith("attention")):
+        part = name.partition(".cell.")[2] if run.opened.cell else ""
+        part = "the attention" if name.startswith("attention") else part or "the cell's gates"
+        if not any(part in parts for parts in users.values()):
+            users.setdefault(found[name][0], {})[part] = None
     return diagram({" and ".join(parts): circuit for circuit, parts in users.items()})
 
 
@@ -135,18 +142,12 @@ def _diagnosis(run: Views) -> list[Drawn]:
         ) from None
 
 
-def _no_circuits(settings: Settings) -> str | None:
-    if settings.classical:
-        return f"the cell {settings.cell} is classical, so it has no circuits"
-    return None
-
-
 def _no_gates(settings: Settings) -> str | None:
     from qlstm_jax.nn.blueprint import cell_class
 
     if cell_class(settings).gate_names:
         return None
-    return _no_circuits(settings) or f"the cell {settings.cell} declares no gates to draw"
+    return f"the cell {settings.cell} declares no gates to draw"
 
 
 _CURVES = View(
@@ -160,7 +161,6 @@ _OF_CIRCUITS = {
         "Circuits",
         "x is an input, θ a weight, and f a function of them. Each gate has its own weights.",
         _circuit,
-        objection=_no_circuits,
     ),
     "gates": View(
         "What the gates have learned",
@@ -176,6 +176,5 @@ _OF_CIRCUITS = {
         "holds up under shots and noise.",
         None,
         _diagnosis,
-        _no_circuits,
     ),
 }

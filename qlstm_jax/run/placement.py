@@ -19,15 +19,16 @@ from qlstm_jax.circuits.fingerprint import fingerprint
 from qlstm_jax.console import say
 from qlstm_jax.distributed import processes
 from qlstm_jax.distributed.devices import computing
+from qlstm_jax.engines.choice import Choice
 from qlstm_jax.engines.registry import FUSED
 from qlstm_jax.errors import InputError, TrainingError
 from qlstm_jax.nn.blueprint import Blueprint
-from qlstm_jax.nn.cells import Cell
+from qlstm_jax.nn.cells.own import ANY_SIZE, OwnCell, Trial
 from qlstm_jax.nn.layout import Layout
 from qlstm_jax.nn.quantum import engine_report
 from qlstm_jax.nn.shots import seed_shots
-from qlstm_jax.nn.stack import Stack
-from qlstm_jax.settings import Role, Settings
+from qlstm_jax.nn.stack import Direction, Stack
+from qlstm_jax.settings import Role, Settings, cell_kind
 from qlstm_jax.training import optimizers
 from qlstm_jax.training.weights import Arrays, Skeleton
 
@@ -45,31 +46,50 @@ class Timing(NamedTuple):
     step_seconds: float
 
 
-def _layers(settings: Settings, circuit: Circuit | None) -> Stack:
-    blueprint = Blueprint.from_settings(settings, circuit)
-    return blueprint.stack(settings.sequence_shape()[1], nnx.Rngs(0))
+def _in_features(settings: Settings, cell: OwnCell | None) -> int:
+    """The task's usual number, unless the user's cell has refused the first sizes tried."""
+    trial = Trial(**cell.fingerprint["trial"]) if cell else ANY_SIZE
+    return settings.sequence_shape()[1] if trial == ANY_SIZE else trial.in_features
 
 
-def _cell(settings: Settings, circuit: Circuit | None) -> Cell:
-    return nnx.eval_shape(lambda: _layers(settings, circuit)).cells[0]
+def _layers(settings: Settings, circuit: Circuit | None, cell: OwnCell | None) -> Stack:
+    blueprint = Blueprint.from_settings(settings, circuit, cell=cell)
+    return blueprint.stack(_in_features(settings, cell), nnx.Rngs(0))
 
 
-def _unfused(settings: Settings, circuit: Circuit | None, shape: tuple[int, int]) -> Settings:
+def _choice(
+    settings: Settings,
+    circuit: Circuit | None,
+    cell: OwnCell | None,
+    shape: tuple[int, int],
+    fused: bool = True,
+) -> Choice:
+    layers = nnx.eval_shape(lambda: _layers(settings, circuit, cell))
+    return layers.explain(*shape, jnp.result_type(float), fused)
+
+
+def _unfused(
+    settings: Settings, circuit: Circuit | None, cell: OwnCell | None, shape: tuple[int, int]
+) -> Settings:
     """The settings with the engine that a decoder's own loop would take."""
     name = "polynomial"
-    if not settings.classical:
-        name = _cell(settings, circuit).circuits.choose(*shape, jnp.result_type(float)).name
+    if not cell_kind(settings.cell, cell.fingerprint if cell else None).classical:
+        name = _choice(settings, circuit, cell, shape, fused=False).name
     return replace(settings, engine=name)  # type: ignore[arg-type]
 
 
 def time_a_step(
-    settings: Settings, circuit: Circuit | None, shape: tuple[int, int], dense: int = 0
+    settings: Settings,
+    circuit: Circuit | None,
+    shape: tuple[int, int],
+    dense: int = 0,
+    cell: OwnCell | None = None,
 ) -> Timing:
     """A training step of the recurrent layers, on random inputs and on the default device.
 
     Each token then meets a linear map of about ``dense`` weights, in place of the model's others.
     """
-    model = _layers(settings, circuit)
+    model = _layers(settings, circuit, cell)
     skeleton, (params, fixed) = Skeleton(model), Skeleton.split(model)
     optimizer = optimizers.build(settings)
     if columns := dense // model.out_features:
@@ -86,7 +106,7 @@ def time_a_step(
         updates, moments = optimizer.update(jax.grad(loss)(params), moments, params)
         return optax.apply_updates(params, updates), moments
 
-    x = jax.random.normal(jax.random.key(0), (*shape, settings.sequence_shape()[1]))
+    x = jax.random.normal(jax.random.key(0), (*shape, _in_features(settings, cell)))
     args, start = (params, optimizer.init(params), x), time.perf_counter()
     compiled = jax.jit(step).lower(*args).compile()
     compiling, times = time.perf_counter() - start, list[float]()
@@ -104,12 +124,16 @@ def _dense_weights(model: nnx.Module) -> int:
         parts = (part for _, part in nnx.iter_modules(module) if isinstance(part, nnx.Linear))
         return sum(part.in_features * part.out_features for part in parts)
 
-    cells = (part for _, part in nnx.iter_modules(model) if isinstance(part, Cell))
+    cells = (part for _, part in nnx.iter_modules(model) if isinstance(part, Direction))
     return inside(model) - sum(map(inside, cells))
 
 
 def place(
-    settings: Settings, circuit: Circuit | None, shape: tuple[int, int], model: nnx.Module
+    settings: Settings,
+    circuit: Circuit | None,
+    shape: tuple[int, int],
+    model: nnx.Module,
+    cell: OwnCell | None = None,
 ) -> Settings:
     """The settings, with the faster device for batches of ``shape`` if the choice is open."""
     with computing(settings) as device:
@@ -117,7 +141,7 @@ def place(
         if chosen or device.platform == "cpu":
             return settings
         try:
-            fused = _cell(settings, circuit).choose(*shape, jnp.result_type(float)).name in FUSED
+            fused = _choice(settings, circuit, cell, shape).name in FUSED
         except InputError:  # too large for the card, which the timing will find too
             fused = False
     if settings.decodes or not fused:
@@ -127,7 +151,7 @@ def place(
     else:
         return settings
     shape = shape[0], min(shape[1], _MOST_STEPS)
-    seconds = _race(settings, circuit, shape, _dense_weights(model), device.device_kind)
+    seconds = _race(settings, circuit, cell, shape, _dense_weights(model), device.device_kind)
     if not seconds:
         return settings
     best = min(seconds, key=seconds.__getitem__)
@@ -141,7 +165,12 @@ def place(
 
 
 def _race(
-    settings: Settings, circuit: Circuit | None, shape: tuple[int, int], dense: int, card: str
+    settings: Settings,
+    circuit: Circuit | None,
+    cell: OwnCell | None,
+    shape: tuple[int, int],
+    dense: int,
+    card: str,
 ) -> dict[str, float]:
     """A step's seconds on each device that can take it. They are kept in the cache."""
 
@@ -152,15 +181,15 @@ def _race(
             placed = replace(settings, device=name)
             try:
                 with computing(placed):
-                    placed = _unfused(placed, circuit, shape) if settings.decodes else placed
-                    seconds[name] = time_a_step(placed, circuit, shape, dense).step_seconds
+                    placed = _unfused(placed, circuit, cell, shape) if settings.decodes else placed
+                    seconds[name] = time_a_step(placed, circuit, shape, dense, cell).step_seconds
             except (InputError, TrainingError):
                 continue
         path.write_text(json.dumps(seconds))
 
     model = [getattr(settings, name) for name in settings.having(Role.TIMED)], settings.decodes
     machine = card, len(processes.cores()), version("qlstm-jax"), jax.__version__
-    key = model, circuit and fingerprint(circuit), shape, dense, machine
+    key = model, circuit and fingerprint(circuit), cell and cell.fingerprint, shape, dense, machine
     seconds = json.loads((path := cached_file("devices", key, make)).read_text())
     if len(seconds) < 2:  # a card may be full only for now
         path.unlink(missing_ok=True)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from optax import GradientTransformation as Optimizer
 
     from qlstm_jax.circuits import Circuit
+    from qlstm_jax.nn.cells.own import OwnCell
     from qlstm_jax.run.fitting import Job
 
 
@@ -38,8 +39,14 @@ class Plan:
     settings: Settings
     circuit: "Circuit | None"
     optimizer: "Optimizer | None"
+    cell: "OwnCell | None" = None
     resumes: bool = False
     """Whether ``out`` holds the run already."""
+
+    @property
+    def own(self) -> tuple["Circuit | None", "Optimizer | None", "OwnCell | None"]:
+        """The user's own objects."""
+        return self.circuit, self.optimizer, self.cell
 
     def carry_out(self, callback: Callback | None) -> Opened:
         """Train to the end, here or in workers."""
@@ -56,7 +63,7 @@ class Plan:
         with live.watching(callback, folder or None, self.settings.epochs) as callback:
             path, record = launch(team, self.train, callback) if team else self.train(callback)
         data = None if tasks.locate(self.task, self.data) else self.data
-        return Opened(RunFolder(path), record, data, self.circuit, self.optimizer, process_id=rank)
+        return Opened(RunFolder(path), record, data, *self.own, process_id=rank)
 
     def dataset(self, digest: str | None = None) -> Dataset:
         """The data, which must have this digest if one is given."""
@@ -68,7 +75,7 @@ class Plan:
             from qlstm_jax.run.fitting import Job
 
         settings = self.settings if resumed else dataset.suit(self.settings)
-        return Job(self.task, settings, dataset, self.circuit, self.optimizer, resumed)
+        return Job(self.task, settings, dataset, *self.own, resumed)
 
     def train(self, callback: Callback | None) -> tuple[Path, Record]:
         """Train in this process, which may be one of several. All read before any writes."""
@@ -107,7 +114,8 @@ class Plan:
         if earlier is None:
             own = job.circuit_fingerprint(), job.optimizer_fingerprint
             settings = dataset.suit(settings)
-            return Record(self.task, settings, location, dataset.digest, *own, dataset.columns)
+            record = Record(self.task, settings, location, dataset.digest, *own, dataset.columns)
+            return replace(record, cell=self.cell.fingerprint if self.cell else None)
         if not user_objects.is_same_optimizer(earlier, job.optimizer_fingerprint):
             raise InputError(
                 "optimizer does not update as the one that this run trained with did; "

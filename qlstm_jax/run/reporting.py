@@ -7,20 +7,16 @@ from qlstm_jax.console import say
 from qlstm_jax.data.source import Source
 from qlstm_jax.errors import InputError
 from qlstm_jax.report import page
-from qlstm_jax.run import user_objects
 from qlstm_jax.run.opened import Opened
 from qlstm_jax.run.pictures import Views
 from qlstm_jax.storage import outputs
 from qlstm_jax.storage.folder import RunFolder
 
 
-def open_for_report(path: str | os.PathLike, circuit: str | None) -> Opened:
-    """As ``load``, but a run's own circuit may be missing: the report then does without."""
+def open_for_report(path: str | os.PathLike, circuit: str | None, cell: str | None) -> Opened:
+    """As ``load``, but a run's own code may be missing: the report then does without."""
     folder = RunFolder(path)
-    record = folder.read_record()
-    return Opened(
-        folder, record, circuit=user_objects.same_circuit(record, circuit) if circuit else None
-    )
+    return Opened(folder, folder.read_record()).given_again(circuit, cell)
 
 
 def write(

@@ -1,7 +1,7 @@
 """``train``: start a run, or take up the one that the same call began."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
@@ -34,8 +34,8 @@ def train(
 
     ``task`` is classify, forecast, lm, seq2seq or sequences. The settings are the flags' names,
     and override the TOML file ``config``, which overrides ``preset``. ``circuit`` may be a
-    ``Circuit`` and ``optimizer`` an Optax transformation. ``callback`` gets each epoch's record
-    once it is saved.
+    ``Circuit``, ``cell`` a Flax cell's class and ``optimizer`` an Optax transformation.
+    ``callback`` gets each epoch's record once it is saved.
 
     Without ``out``, the run goes into a fresh folder under ``runs/``. With it, the call can be
     repeated: it resumes the run if that was interrupted, and returns it if it has finished. Other
@@ -53,14 +53,14 @@ def train(
     if rest is not None:
         return Run(rest.carry_out(callback))
     folder = RunFolder(out or "")
-    return Run(Opened(folder, folder.read_record(), data, plan.circuit, plan.optimizer))
+    return Run(Opened(folder, folder.read_record(), data, *plan.own))
 
 
-def remainder(plan: P, any_circuit: bool = False) -> P | None:
+def remainder(plan: P, lacking: Collection[str] = ()) -> P | None:
     """What is left of a plan, given the run that its folder may hold. None if that has finished.
 
-    A run that another plan began is refused. With ``any_circuit``, no model is built, so neither
-    the user's circuit nor the user's optimiser is checked.
+    A run that another plan began is refused. If the plan is ``lacking`` the run's own circuit or
+    cell, no model is built, so nothing that needs one is checked.
     """
     if plan.out is None or not (folder := RunFolder(plan.out)).holds_a_run():
         return plan
@@ -96,13 +96,15 @@ def remainder(plan: P, any_circuit: bool = False) -> P | None:
             f". To train it on instead: {resume}" if set(differing) <= resumable else "",
         )
     try:
-        if not any_circuit:
+        if "circuit" not in lacking:
             user_objects.same_circuit(record, plan.circuit)
     except InputError:
         raise refusal("with another circuit") from None
+    if not (lacking or user_objects.is_same_cell(record, plan.cell, plan.circuit)):
+        raise refusal("with another cell")
     if dataset.digest != record.data_digest:
         raise refusal("on other data")
-    builds = plan.optimizer and not any_circuit
+    builds = plan.optimizer and not lacking
     own = plan.job(dataset).optimizer_fingerprint if builds else None
     if not user_objects.is_same_optimizer(record, own):
         raise refusal("with another optimiser")

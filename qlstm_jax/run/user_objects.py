@@ -1,4 +1,4 @@
-"""The user's own circuit, optimiser and PennyLane device: objects that a run folder cannot hold.
+"""The user's own circuit, cell, optimiser and PennyLane device, which a run folder cannot hold.
 
 A run records a fingerprint of each, asks for the object again, and checks that it is the same.
 """
@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from qlstm_jax.console import say
 from qlstm_jax.errors import InputError
 from qlstm_jax.messages import on_command_line
-from qlstm_jax.settings import CIRCUITS, CUSTOM, SEED, Role, Settings, read_toml
+from qlstm_jax.settings import CELLS, CIRCUITS, CUSTOM, SEED, Role, Settings, cell_kind, read_toml
 from qlstm_jax.settings.declaring import checked
 from qlstm_jax.storage.folder import Record
 from qlstm_jax.tasks import resolve
@@ -25,16 +25,32 @@ if TYPE_CHECKING:
 
     from qlstm_jax.circuits import Circuit
     from qlstm_jax.engines.device import Backend
+    from qlstm_jax.nn.cells.own import OwnCell
+
+OBJECTS = "circuit", "optimizer", "cell"
+"""The settings that take an object in place of a name."""
+
+
+def plain(given: dict[str, Any]) -> dict[str, Any]:
+    """The keywords, with what a run records in place of each object."""
+    objects = {name: given[name] for name in OBJECTS if not isinstance(given.get(name, ""), str)}
+    return given | {name: getattr(x, "named_as", CUSTOM) for name, x in objects.items()}
 
 
 def separate(
-    task: str, preset: str | None, config: str | os.PathLike | None, given: dict[str, Any]
-) -> tuple[Settings, "Circuit | None", "Optimizer | None"]:
-    """``train``'s keywords as plain settings, the user's circuit and the user's optimiser."""
-    names = ("circuit", "optimizer")
-    objects = {name: given[name] for name in names if not isinstance(given.get(name, ""), str)}
-    settings = resolve(task, preset, config, **given | dict.fromkeys(objects, CUSTOM))
-    for name in names:
+    task: str,
+    preset: str | None,
+    config: str | os.PathLike | None,
+    given: dict[str, Any],
+    among_cells: bool = False,
+) -> tuple[Settings, "Circuit | None", "Optimizer | None", "OwnCell | None"]:
+    """``train``'s keywords as plain settings, and the user's circuit, optimiser and cell.
+
+    A setting that cannot reach the user's cell is refused. ``among_cells`` leaves it to the others.
+    """
+    objects = {name: given[name] for name in OBJECTS if not isinstance(given.get(name, ""), str)}
+    settings = resolve(task, preset, config, **plain(given))
+    for name in OBJECTS:
         if getattr(settings, name) == CUSTOM and objects.get(name) is None:
             raise InputError(f"{name} needs a name, or in Python the object itself")
 
@@ -47,10 +63,26 @@ def separate(
                 f"{clash[0]} has no effect beside your own optimiser, which is the whole update "
                 "rule; put it into the Optax transformation"
             )
-    if settings.circuit in CIRCUITS:
-        return settings, None, optimizer
+    circuit = None
+    if settings.circuit not in CIRCUITS:
+        circuit = _as_circuit(objects.get("circuit", settings.circuit))
+        settings, circuit = _beside(circuit, settings, given), circuit.with_noise(None)
+    if settings.cell in CELLS:
+        return settings, circuit, optimizer, None
 
-    circuit = _as_circuit(objects.get("circuit", settings.circuit))
+    with _trying(objects.get("cell", settings.cell)) as (own, cell):
+        if not isinstance(cell, own.OwnCell):
+            cell = own.examined(cell, settings.cell, settings, circuit)
+    usual = resolve(task, given.get("preset") if preset is None else preset)
+    if not among_cells:
+        check_reaches(cell.fingerprint, settings, usual)
+    unreached = {name: getattr(usual, name) for name in out_of_reach(settings, cell.fingerprint)}
+    settings = replace(settings, **unreached)
+    return settings, None if settings.circuit in CIRCUITS else circuit, optimizer, cell
+
+
+def _beside(circuit: "Circuit", settings: Settings, given: dict[str, Any]) -> Settings:
+    """The settings, with the qubits and the noise of the user's circuit."""
     if given.get("qubits", circuit.n_qubits) != circuit.n_qubits or "circuit_layers" in given:
         raise InputError(
             f"qubits and circuit_layers shape only the preset circuits, and yours has "
@@ -61,7 +93,45 @@ def separate(
         if any(getattr(settings, name) for name in noise):
             raise InputError("the circuit has noise and so do the settings; give it in one place")
         settings = replace(settings, **noise)
-    return replace(settings, qubits=circuit.n_qubits), circuit.with_noise(None), optimizer
+    return replace(settings, qubits=circuit.n_qubits)
+
+
+def out_of_reach(settings: Settings, cell: dict[str, Any]) -> dict[str, str]:
+    """The settings that mean nothing to the user's cell, each with the reason."""
+    kind = cell_kind(settings.cell, cell)
+    ignores = [name for name in kind.ignores if name != "qubits" or settings.hidden_size]
+    how = "does not use" if "qubits" in kind.ignores else "uses only the width of"
+    found = dict.fromkeys(ignores, f"{how} the circuit that it is given")
+    if kind.classical:
+        found |= dict.fromkeys(settings.having(Role.CIRCUIT), "has no qj.QuantumLayer")
+    return found | {"share": "makes its own linear maps"}
+
+
+def check_reaches(cell: dict[str, Any] | None, settings: Settings, usual: Settings) -> None:
+    """Refuse a change from the ``usual`` settings that would not change the user's cell."""
+    for name, why in out_of_reach(settings, cell).items() if cell else ():
+        if getattr(settings, name) != getattr(usual, name):
+            flag = f"--{'no-' * (name == 'entangle')}{name.replace('_', '-')}"
+            raise InputError(
+                f"{flag} has no effect on the cell {cell and cell['name']}, which {why}; leave "
+                "it out, or change the class"
+            )
+
+
+@contextmanager
+def _trying(given: object) -> Iterator[tuple[Any, Any]]:
+    """`nn.cells.own`, and the class that ``given`` is or names. Its trial runs on the CPU."""
+    import jax
+
+    from qlstm_jax.circuits.user_file import from_file
+    from qlstm_jax.distributed.devices import choose_device
+    from qlstm_jax.nn.cells import own
+    from qlstm_jax.nn.programs import TRACING
+
+    device = choose_device("cpu")  # first, since the user's code may make the first array
+    cell = from_file(given, own.SOUGHT) if isinstance(given, str) else given
+    with TRACING, jax.default_device(device):
+        yield own, cell
 
 
 def _as_circuit(given: object) -> "Circuit":
@@ -79,19 +149,68 @@ def _as_circuit(given: object) -> "Circuit":
     return circuit
 
 
+def again(
+    record: Record, circuit: "Circuit | str | None", cell: object
+) -> tuple["Circuit | None", "OwnCell | None"]:
+    """The run's own circuit and cell, given again. No path that the run recorded is imported."""
+    require(record, circuit, cell)
+    own = same_circuit(record, circuit)
+    return own, same_cell(record, cell, own)
+
+
+def require(record: Record, circuit: object, cell: object) -> None:
+    """Ask for whichever of the run's own circuit and cell is None."""
+    settings, given = record.settings, {"circuit": circuit, "cell": cell}
+    if lacking := [name for name in _own_code(settings) if given[name] is None]:
+        specs = {name: getattr(settings, name) for name in lacking}
+        named = (n if spec == CUSTOM else f"{n} (it was {spec!r})" for n, spec in specs.items())
+        flags = (f"--{name}{' file.py:name' * on_command_line()}" for name in lacking)
+        raise InputError(
+            f"this run used its own {' and '.join(named)}, and opening a run executes no code by "
+            f"itself; pass {'them' if lacking[1:] else 'it'} again with {' and '.join(flags)}"
+        )
+
+
+def _own_code(settings: Settings) -> list[str]:
+    ours = {"circuit": CIRCUITS, "cell": tuple(CELLS)}
+    return [name for name, known in ours.items() if getattr(settings, name) not in known]
+
+
+def same_cell(record: Record, given: object, circuit: "Circuit | None") -> "OwnCell | None":
+    """The run's own cell, if ``given`` behaves as that did."""
+    name = record.settings.cell
+    if record.cell is None:
+        if given is not None and given != name:
+            raise InputError(f"this run uses the built-in cell {name}; pass no cell")
+        return None
+    if isinstance(given, str) and ":" not in given:
+        raise InputError(
+            f"cell is {given!r}, but this run used its own, {record.cell['name']}; give that as "
+            "FILE.py:NAME, or in Python the class itself"
+        )
+    with _trying(given) as (own, cell):
+        return own.same(cell, name, record.cell, circuit)
+
+
+def is_same_cell(record: Record, cell: "OwnCell | None", circuit: "Circuit | None") -> bool:
+    """Whether a new run of this cell would be the recorded one, from its first weights on."""
+    if cell is None or record.cell is None:
+        return cell is record.cell
+    try:
+        with _trying(cell) as (own, _):
+            found = own.same(cell, cell.named_as, record.cell, circuit).fingerprint
+    except InputError:
+        return False
+    return own.agree(found["first"], record.cell["first"])
+
+
 def same_circuit(record: Record, given: "Circuit | str | None") -> "Circuit | None":
-    """The run's own circuit, given again. The path that the run recorded is never imported."""
+    """The run's own circuit, if ``given`` behaves as that did."""
     name = record.settings.circuit
     if name in CIRCUITS:
         if given is not None and given != name:
             raise InputError(f"this run uses the preset circuit {name}; pass no circuit")
         return None
-    if given is None:
-        known = "" if name == CUSTOM else f" (it was {name!r})"
-        raise InputError(
-            f"this run used its own circuit{known}, and opening a run executes no code by itself; "
-            f"pass it again with --circuit{' file.py:name' * on_command_line()}"
-        )
     from qlstm_jax.circuits.fingerprint import check_same
     from qlstm_jax.nn.programs import TRACING
 
@@ -157,27 +276,32 @@ def shot_seed(settings: Settings, seed: int | None) -> int:
 
 
 def backend(
-    settings: Settings, circuit: "Circuit | None", seed: int, name: str | None
+    settings: Settings,
+    circuit: "Circuit | None",
+    cell: "OwnCell | None",
+    seed: int,
+    name: str | None,
 ) -> "Backend | None":
     """A fresh PennyLane device, if one is named or no engine can draw the circuit's shots."""
-    if name is None and circuit is not None and settings.sampled:
+    if name is None and (circuit or cell) and settings.sampled:
         from qlstm_jax.engines.shots import objection
         from qlstm_jax.nn.programs import TRACING
 
         with TRACING:
-            if reason := objection(circuit):
+            circuits = [*([circuit] if circuit else []), *(cell.circuits(circuit) if cell else [])]
+            if reason := next(filter(None, map(objection, circuits)), None):
                 name = "default.qubit"
                 say(f"PennyLane's {name} draws this circuit's shots, which is slow: {reason}.")
     if name is None:
         return None
-    _require_circuits(settings)
+    _require_circuits(settings, cell.fingerprint if cell else None)
     from qlstm_jax.engines.device import Backend
 
     return Backend(name=name, shots=settings.shots, seed=seed)
 
 
-def _require_circuits(settings: Settings) -> None:
-    if settings.classical:
+def _require_circuits(settings: Settings, cell: dict[str, Any] | None = None) -> None:
+    if cell_kind(settings.cell, cell).classical:
         raise InputError(f"the cell {settings.cell} is classical: it has no circuits to run")
 
 
@@ -194,11 +318,11 @@ def saying_how_to_resume(record: Record, path: Path) -> Iterator[None]:
 def _resume_hint(record: Record, path: Path) -> str:
     """The command, or the Python if it takes objects, that resumes a run."""
     settings = record.settings
-    again = ["data=..."] if record.data_path is None else []
-    again += [f"{n}=..." for n in ("circuit", "optimizer") if getattr(settings, n) == CUSTOM]
-    from_file = settings.circuit not in (*CIRCUITS, CUSTOM)
-    if again or not on_command_line():
-        again += [f"circuit={settings.circuit!r}"] if from_file else []
-        return f"qj.load({', '.join([repr(str(path)), *again])}).resume()"
-    flags = ["--circuit", settings.circuit] if from_file else []
+    passed = ["data=..."] if record.data_path is None else []
+    passed += [f"{name}=..." for name in OBJECTS if getattr(settings, name) == CUSTOM]
+    files = {n: spec for n in _own_code(settings) if (spec := getattr(settings, n)) != CUSTOM}
+    if passed or not on_command_line():
+        passed += [f"{name}={spec!r}" for name, spec in files.items()]
+        return f"qj.load({', '.join([repr(str(path)), *passed])}).resume()"
+    flags = [word for name, spec in files.items() for word in (f"--{name}", spec)]
     return shlex.join(["qlstm", "resume", str(path), *flags])

@@ -4,7 +4,7 @@
 
 from qlstm_jax.settings.config_file import read_toml
 from qlstm_jax.settings.declaring import Check, Declaration, Role, declarations, setting
-from qlstm_jax.settings.registry import CELLS, POOLINGS, CellKind
+from qlstm_jax.settings.registry import CELLS, POOLINGS, CellKind, cell_kind
 from qlstm_jax.settings.shared import (
     CIRCUITS,
     CUSTOM,

@@ -60,15 +60,18 @@ def setting(
     roles: Role = Role.NONE,
     *,
     choices: Collection[str] = (),
+    others: Check | None = None,
     older: object = MISSING,
 ) -> Any:
     """Declare a setting. Its annotation gives its type, and a ``Literal`` its ``choices``.
+
+    ``others`` says what it takes beside its choices.
 
     ``older`` is the value under which runs trained before the setting existed. Without it, a run
     that lacks the setting is refused, and so are the tests' stored runs: it cannot be forgotten.
     """
     metadata = {"help": help, "check": check, "roles": roles, "choices": choices, "older": older}
-    return field(default=default, metadata=metadata)
+    return field(default=default, metadata=metadata | {"others": others})
 
 
 class Declaration(NamedTuple):
@@ -85,6 +88,7 @@ class Declaration(NamedTuple):
     older: object = MISSING
     repeats: bool = False
     """Whether it also takes several strings, as a tuple or by giving its flag again."""
+    others: Check | None = None
 
     def accept(self, value: object) -> Any:
         """The value as plain Python of the declared type, or an error that says what is wanted."""
@@ -99,7 +103,11 @@ class Declaration(NamedTuple):
         if plain is None:
             raise InputError(f"{self.name} is {value!r}, but it must be {_KINDS[self.kind]}")
         if self.choices and plain not in self.choices:
-            raise InputError(f"{self.name} cannot be {value!r}; {suggest(plain, self.choices)}")
+            remedy = suggest(plain, self.choices)
+            if self.others and not remedy.endswith("?"):
+                remedy += f", or {self.others.wanted}"
+            if not (self.others and self.others.holds(plain)):
+                raise InputError(f"{self.name} cannot be {value!r}; {remedy}")
         if self.check and not self.check.holds(plain):
             raise InputError(f"{self.name} is {value!r}, but it must be {self.check.wanted}")
         return plain

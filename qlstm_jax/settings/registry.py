@@ -4,7 +4,7 @@ A line holds only what the help and comparisons must know without importing JAX.
 as ``module:name``, declares the rest.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class CellKind(NamedTuple):
@@ -24,6 +24,16 @@ CELLS = {
     ),
     "bottleneck": CellKind("qlstm_jax.nn.cells.qlstm:QLSTMCell", classical=True),
 }
+
+
+def cell_kind(name: str, fingerprint: dict[str, Any] | None = None) -> CellKind:
+    """A listed cell's line, or what the fingerprint of the user's own says, once there is one."""
+    if name in CELLS:
+        return CELLS[name]
+    if fingerprint is None:
+        return CellKind(name, ignores=("share",))
+    return CellKind(name, not fingerprint["circuits"], ("share", *fingerprint["ignores"]))
+
 
 POOLINGS = {
     "gate": "qlstm_jax.nn.pooling:AttentionGate",

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from qlstm_jax.errors import InputError
 from qlstm_jax.settings.declaring import Check, Role, declarations, setting
-from qlstm_jax.settings.registry import CELLS
+from qlstm_jax.settings.registry import CELLS, cell_kind
 
 CUSTOM = "custom"
 """Recorded in place of a Python object that a run folder cannot hold."""
@@ -29,6 +29,7 @@ OPTIMIZER = Check(lambda x: x in ("adam", "rmsprop", CUSTOM), "adam or rmsprop")
 CIRCUIT = Check(
     lambda x: x in (*CIRCUITS, CUSTOM) or ":" in x, f"{', '.join(CIRCUITS)} or file.py:name"
 )
+OWN_CELL = Check(lambda x: x == CUSTOM or ":" in x, "FILE.py:NAME")
 _RULE = Role.UPDATE | Role.VALUE
 _NOISE = Role.EVALUATE | Role.CIRCUIT | Role.TIMED
 
@@ -83,9 +84,10 @@ class Settings:
     hidden_size: int = setting(32, "width of the recurrent state", POSITIVE, Role.TIMED)
     cell: str = setting(
         "qlstm",
-        "the recurrent cell; lstm and bottleneck are classical controls",
+        "the recurrent cell, or your own as file.py:name; lstm and bottleneck are classical",
         roles=Role.TIMED,
         choices=CELLS,
+        others=OWN_CELL,
     )
     circuit: str = setting(
         "chain",
@@ -224,8 +226,9 @@ class Settings:
 
     @property
     def classical(self) -> bool:
-        """Whether the model is a control, with no circuit anywhere."""
-        return CELLS[self.cell].classical
+        """Whether the model is a control, with no circuit anywhere. Of the user's own cell, only
+        the run's `Record` knows."""
+        return cell_kind(self.cell).classical
 
     @property
     def sampled(self) -> bool:

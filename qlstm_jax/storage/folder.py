@@ -2,8 +2,8 @@
 
 - ``run.json`` has the ``format``, the ``task``, every setting but those that hold for one command,
   ``data_path``, ``data_digest``, the ``columns`` read, ``fitted_digest``, fingerprints of your own
-  ``circuit`` and ``optimizer``, ``began_with`` (the first values of settings that resuming changed)
-  and the libraries' ``versions``. A newer format is refused.
+  ``circuit``, ``optimizer`` and ``cell``, ``began_with`` (the first values of settings that
+  resuming changed) and the libraries' ``versions``. A newer format is refused.
 - ``fitted.json`` has what was learned before training, such as the vocabulary or the scaler. A run
   is refused if it was altered.
 - ``metrics.jsonl`` has a line for each epoch, with ``epoch``, ``seconds``, ``train_loss``,
@@ -39,7 +39,7 @@ from typing import Any
 
 from qlstm_jax.console import user_path
 from qlstm_jax.errors import InputError, TrainingError
-from qlstm_jax.settings import Role, Settings
+from qlstm_jax.settings import CELLS, Role, Settings, cell_kind
 from qlstm_jax.tasks import restore
 from qlstm_jax.training.watching import Epoch
 
@@ -69,6 +69,13 @@ class Record:
     fitted_digest: str | None = None
     began_with: dict[str, Any] = field(default_factory=dict)
     """The first values of the settings that resuming has changed."""
+    cell: dict[str, Any] | None = None
+    """The fingerprint of the user's own cell."""
+
+    @property
+    def classical(self) -> bool:
+        """Whether the model has no circuit, be its cell a control or the user's own."""
+        return cell_kind(self.settings.cell, self.cell).classical
 
     def with_settings(self, settings: Settings) -> "Record":
         """This record, after resuming with these settings."""
@@ -224,6 +231,8 @@ class RunFolder:
         content = {"format": FORMAT, **asdict(record), "versions": versions()}
         for name in record.settings.having(Role.LAUNCH):
             del content["settings"][name]
+        if record.cell is None:  # so that releases which know no such key can open the run
+            del content["cell"]
         self._write("run.json", json.dumps(content, indent=2) + "\n")
 
     def read_record(self) -> Record:
@@ -250,6 +259,8 @@ class RunFolder:
         content.pop("versions", None)
         try:
             content["settings"] = restore(content["task"], content["settings"])
+            if content["settings"].cell not in CELLS:
+                cell_kind(content["settings"].cell, content["cell"] or {})
             return Record(**content)
         except (KeyError, TypeError, ValueError) as error:
             raise self._damaged("run.json", error) from None

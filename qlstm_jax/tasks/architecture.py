@@ -14,6 +14,7 @@ from flax import nnx
 from qlstm_jax.circuits import Circuit
 from qlstm_jax.engines.device import Backend
 from qlstm_jax.nn.blueprint import Blueprint
+from qlstm_jax.nn.cells.own import OwnCell
 from qlstm_jax.nn.programs import TRACING, Identity, Program
 from qlstm_jax.settings import CELLS, POOLINGS, Role
 from qlstm_jax.tasks.base import Task
@@ -25,13 +26,17 @@ class Architecture:
     """``blank`` is the model with shapes in place of arrays."""
 
     def __init__(
-        self, task: Task[Any, Any], circuit: Circuit | None, backend: Backend | None = None
+        self,
+        task: Task[Any, Any],
+        circuit: Circuit | None,
+        backend: Backend | None = None,
+        cell: OwnCell | None = None,
     ) -> None:
         settings, ignored = task.settings, task.settings.having(_NOT_COMPILED)
         shape = {name: value for name, value in asdict(settings).items() if name not in ignored}
         described = json.dumps([type(task).__qualname__, shape, task.shaping])
         text = hashlib.sha256(described.encode()).hexdigest()
-        blueprint = Blueprint.from_settings(settings, circuit, backend)
+        blueprint = Blueprint.from_settings(settings, circuit, backend, cell)
 
         def build(seed: jax.Array) -> nnx.Module:
             return task.build(blueprint, nnx.Rngs(jax.random.key(seed)))
@@ -39,11 +44,13 @@ class Architecture:
         def first_weights(seed: jax.Array) -> list[jax.Array]:
             return jax.tree.leaves(nnx.state(build(seed)))
 
-        named = f"{type(task).__module__}:", CELLS[settings.cell].code, *POOLINGS.values()
+        listed = [] if cell else [CELLS[settings.cell].code]
+        named = f"{type(task).__module__}:", *listed, *POOLINGS.values()
+        own = circuit, cell and cell.identity
         foreign = [name for name in named if not name.startswith("qlstm_jax.")]
         classes = [type(task), *map(pkgutil.resolve_name, named[1:])] if foreign else []
         # A backend has a random state of its own, so nothing that holds one is shared.
-        self.identity = None if backend else Identity(text).also(circuit, *classes)
+        self.identity = None if backend else Identity(text).also(*own, *classes)
         task.identity = self.identity
         with TRACING:
             blanks = _blanks(self.identity) if self.identity else []

@@ -25,7 +25,7 @@ def machine(monkeypatch, tmp_path):
         platform = "cpu" if settings.device == "cpu" else "gpu"
         yield SimpleNamespace(platform=platform, device_kind="A card")
 
-    def time_a_step(settings, circuit, shape, dense):
+    def time_a_step(settings, circuit, shape, dense, cell):
         found.dense = dense
         found.timed.append((settings.device, settings.engine, shape))
         if settings.device not in found.seconds:

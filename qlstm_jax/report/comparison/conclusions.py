@@ -80,7 +80,9 @@ def _cautions(contrast: Contrast, rows: dict[str, Group]) -> str:
         others = [name for name in others if name != "hidden_size"]
         said += f" They train {model.parameters:,} and {control.parameters:,} parameters."
     if contrast.control == "bottleneck" and (cell := model.recipe["cell"]) != "qlstm":
-        said += f" The {cell} cell differs from bottleneck in more than its circuits."
+        said += (
+            f" The {cell.partition('#')[0]} cell differs from bottleneck in more than its circuits."
+        )
     if others:
         said += f" They differ in {', '.join(others)} too, not in the cell alone."
     return said + "".join(f" For {g.name}, {g.lost_text}." for g in (model, control) if g.lost_text)

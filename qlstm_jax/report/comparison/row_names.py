@@ -53,8 +53,12 @@ def names(
     recipes: Sequence[dict[str, Any]], said: Sequence[Words], settings: Settings
 ) -> tuple[list[str], list[str]]:
     """Each row's name, and a note of the differences that the names leave out, if any."""
+    cells = _shown([recipe["cell"] for recipe in recipes])
     kinds = [
-        (r["cell"], *(word for word, (name, value) in ABLATIONS.items() if r.get(name) == value))
+        (
+            cells[r["cell"]],
+            *(word for word, (name, value) in ABLATIONS.items() if r.get(name) == value),
+        )
         for r in recipes
     ]
     kept = _by_weight(said, settings)

@@ -13,7 +13,7 @@ from qlstm_jax.console import short_path
 from qlstm_jax.data.wording import count
 from qlstm_jax.report.comparison import row_names
 from qlstm_jax.report.saved_run import SavedRun
-from qlstm_jax.settings import CELLS, Role, Settings
+from qlstm_jax.settings import Role, Settings, cell_kind
 from qlstm_jax.storage.folder import Record
 
 _INCIDENTAL = Role.LOG | Role.LAUNCH | Role.READ | Role.DEFAULTS
@@ -132,28 +132,33 @@ def recipe_of(record: Record) -> dict[str, Any]:
         recipe["epochs"] = f"{record.began_with['epochs']}→{recipe['epochs']}"
     if record.circuit is not None:
         recipe["circuit"] = own_name(record.circuit)
-        if record.settings.classical:  # the circuit gives it nothing but its width
+        if record.classical:  # the circuit gives it nothing but its width
             recipe["qubits"] = width(record)
+    if record.cell is not None:
+        recipe["cell"] = own_name(record.cell)
     if record.optimizer is not None:
         recipe["optimizer"] = f"own-{_tag(record.optimizer)}"
-    left_out = unused(record.settings)
+    left_out = unused(record.settings, record.cell)
     return {name: value for name, value in recipe.items() if name not in left_out}
 
 
 def width(record: Record) -> int:
     """How many numbers go into each circuit, or into the tanh that stands in for it."""
+    if record.cell and "qubits" in record.cell["ignores"] and not record.classical:
+        return max(record.cell["circuits"].values())
     return (record.circuit or {}).get("n_inputs", record.settings.qubits)
 
 
-def unused(settings: Settings) -> list[str]:
-    """The settings that make no difference to a row of these."""
-    roles = _INCIDENTAL | (Role.CIRCUIT if settings.classical else Role.NONE)
-    ignored = [n for n in CELLS[settings.cell].ignores if n != "qubits" or settings.hidden_size]
+def unused(settings: Settings, own: dict[str, Any] | None = None) -> list[str]:
+    """The settings that make no difference to a row. ``own`` is the user's cell's fingerprint."""
+    kind = cell_kind(settings.cell, own)
+    roles = _INCIDENTAL | (Role.CIRCUIT if kind.classical else Role.NONE)
+    ignored = [n for n in kind.ignores if n != "qubits" or settings.hidden_size]
     return ["seed", *settings.having(roles), *ignored]
 
 
 def own_name(fingerprint: dict[str, Any]) -> str:
-    """The function of the user's circuit, with a tag that tells it from others of that name."""
+    """The name of the user's circuit or cell, with a tag that tells it from others of that name."""
     return f"{fingerprint['name']}#{_tag(fingerprint)}"
 
 

@@ -87,7 +87,7 @@ def _controls(model: Group, groups: Sequence[Group]) -> Iterator[tuple[Group, st
             as_wide + alike, key=lambda g: (abs(g.parameters - model.parameters), -g.parameters)
         )
         chosen = as_wide if as_wide and cell != "lstm" else dict.fromkeys([*as_wide, nearest])
-        yield from ((group, cell, others[group]) for group in chosen)
+        yield from ((group, cell.partition("#")[0], others[group]) for group in chosen)
 
 
 def _contrast(model: Group, control: Group, kind: str, confounds: list[str]) -> Contrast:

@@ -120,6 +120,7 @@ def _attempt(member: Member, finished: SavedRun) -> SavedRun:
         data_digest=dataset.digest,
         circuit=None if member.circuit is None else fingerprint(member.circuit),
         began_with={},
+        cell=member.cell.fingerprint if member.cell else None,
     )
     return SavedRun(member.folder.path, record, [], None)
 

@@ -11,15 +11,17 @@ import numpy as np
 
 from qlstm_jax import tasks
 from qlstm_jax.circuits import Circuit
+from qlstm_jax.circuits.circuit import is_preset
 from qlstm_jax.circuits.fingerprint import fingerprint
 from qlstm_jax.console import quietly
 from qlstm_jax.distributed.devices import computing
 from qlstm_jax.errors import InputError
+from qlstm_jax.nn.cells.own import OwnCell
 from qlstm_jax.nn.programs import TRACING
 from qlstm_jax.nn.quantum import circuits_of
 from qlstm_jax.nn.unentangled import objection, unentangled
 from qlstm_jax.report.comparison.row_names import ABLATIONS
-from qlstm_jax.report.comparison.seed_groups import recipe_of
+from qlstm_jax.report.comparison.seed_groups import recipe_of, width
 from qlstm_jax.report.comparison.significance import ablation
 from qlstm_jax.run.studies import grid
 from qlstm_jax.run.studies.grid import Member
@@ -41,7 +43,7 @@ def add(members: list[Member]) -> tuple[list[Member], list[str]]:
     known = {json.dumps(recipe, sort_keys=True) for recipe in rows.values()}
     more, notes = list[Member](), []
     for model, recipe in rows.items():
-        if model.settings.classical or any(ablation(other, recipe) for other in rows.values()):
+        if _record(model).classical or any(ablation(other, recipe) for other in rows.values()):
             notes.append(f"{_name(model)} is a control itself, so it gets none of its own.")
             continue
         try:
@@ -72,14 +74,16 @@ def _controls(model: Member) -> Iterator[Member | str]:
     with computing(here):
         fitted = json.loads(json.dumps(kind.fit(here, dataset)))
 
-    def blank(settings: Settings, circuit: Circuit | None = None) -> Any:
+    def blank(
+        settings: Settings, circuit: Circuit | None = None, cell: OwnCell | None = None
+    ) -> Any:
         with computing(here):
-            return Architecture(kind(settings, fitted), circuit).blank
+            return Architecture(kind(settings, fitted), circuit, cell=cell).blank
 
     def size(model: Any) -> int:
         return sum(array.size for array in Skeleton.split(model)[0].values())
 
-    ours = blank(here, model.circuit)
+    ours = blank(here, model.circuit, model.cell)
     with TRACING:
         reasons = {
             "unentangled": _why_not_unentangled(model, circuits_of(ours)),
@@ -92,8 +96,7 @@ def _controls(model: Member) -> Iterator[Member | str]:
             changed = replace(model.settings, **{name: value})
             yield replace(model, row=f"{grid.CONTROL}{word}_{model.row}", settings=changed)
 
-    width = settings.qubits if model.circuit is None else model.circuit.n_inputs
-    yield _classical(model, _without_circuits(settings, "bottleneck"), qubits=width)
+    yield _classical(model, _without_circuits(settings, "bottleneck"), qubits=width(_record(model)))
     lstm = _without_circuits(here, "lstm")
     nearest = _nearest(lambda hidden: size(blank(replace(lstm, hidden_size=hidden))), size(ours))
     yield _classical(model, _without_circuits(settings, "lstm"), hidden_size=nearest)
@@ -111,7 +114,9 @@ def _nearest(parameters: Callable[[int], int], wanted: int) -> int:
 def _why_not_unentangled(model: Member, circuits: set[Circuit]) -> str | None:
     if not model.settings.entangle:
         return "it has no entangling gates already"
-    if model.circuit is not None and (why := objection(model.circuit)):
+    held = circuits if model.cell else [model.circuit] if model.circuit else []
+    own = (circuit.with_noise(None) for circuit in held if not is_preset(circuit))
+    if why := min(filter(None, map(objection, own)), default=None):
         return why
     if all(circuit.n_qubits == 1 for circuit in circuits):
         return "one qubit has nothing to be entangled with"
@@ -155,18 +160,23 @@ def _classical(model: Member, settings: Settings, **size: Any) -> Member:
     left_out = {"cell", *grid.ignored(settings)}
     labels = {name: x for name, x in model.labels.items() if name not in left_out} | size
     row = f"{grid.CONTROL}{settings.cell}_{grid.row_of(dict(sorted(labels.items())))}"
-    return replace(model, row=row, settings=settings, circuit=None)
+    return replace(model, row=row, settings=settings, circuit=None, cell=None)
 
 
 def _recipe(member: Member) -> dict[str, Any]:
     """As the comparison will see it."""
+    return recipe_of(_record(member))
+
+
+def _record(member: Member) -> Record:
     with quietly():
         dataset = member.dataset()
     settings = dataset.suit(member.settings.recorded())
     circuit = None if member.circuit is None else fingerprint(member.circuit)
-    return recipe_of(Record(member.task, settings, None, dataset.digest, circuit))
+    cell = member.cell.fingerprint if member.cell else None
+    return Record(member.task, settings, None, dataset.digest, circuit, cell=cell)
 
 
 def _name(member: Member) -> str:
     labels = (f"{n}={x}".partition("#")[0] for n, x in member.labels.items() if n != "cell")
-    return " ".join([member.settings.cell, *labels])
+    return " ".join([member.cell.name if member.cell else member.settings.cell, *labels])

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qlstm_jax import tasks
-from qlstm_jax.console import quietly
+from qlstm_jax.console import quietly, say
 from qlstm_jax.data.datasets.base import Dataset
 from qlstm_jax.data.source import Source
 from qlstm_jax.errors import InputError
@@ -23,7 +23,8 @@ from qlstm_jax.report.comparison.seed_groups import own_name, unused
 from qlstm_jax.run import user_objects
 from qlstm_jax.run.plan import Plan
 from qlstm_jax.run.starting import remainder
-from qlstm_jax.settings import CIRCUITS, CUSTOM, POSITIVE, SEED, Role, Settings
+from qlstm_jax.run.user_objects import plain
+from qlstm_jax.settings import CELLS, CIRCUITS, POSITIVE, SEED, Role, Settings
 from qlstm_jax.settings.declaring import checked
 from qlstm_jax.storage.folder import RunFolder
 
@@ -83,16 +84,28 @@ def members(
     """Every combination with every seed. A row whose cell ignores a varied setting comes once."""
     home, axes = _home(out), _axes(vary, given)
     firsts = {name: values[0] for name, values in axes.items()}
-    chosen = _seeds(seeds, tasks.resolve(task, preset, config, **_plain(given | firsts)).seed)
+    chosen = _seeds(seeds, tasks.resolve(task, preset, config, **plain(given | firsts)).seed)
     check_size(len(chosen) * math.prod(map(len, axes.values())))
     data, read = tasks.locate(task, data) or data, _reader(task, data)
     rows: dict[str, list[Member]] = {}
     combinations: dict[str, dict[str, Any]] = {}
+    cells: dict[tuple[int, int], dict[str, Any]] = {}
+    notes: dict[str, None] = {}
     for values in itertools.product(*axes.values()):
         varied = dict(zip(axes, values, strict=True))
-        cell = tasks.resolve(task, preset, config, **_plain(given | varied))
-        varied = {name: value for name, value in varied.items() if name not in ignored(cell)}
-        settings, circuit, optimizer = user_objects.separate(task, preset, config, given | varied)
+        cell = tasks.resolve(task, preset, config, **plain(given | varied))
+        if cell.cell in CELLS:
+            varied = {name: value for name, value in varied.items() if name not in ignored(cell)}
+        # The user's cell is read and tried once, so that its rows can share their programs.
+        tried = cells.setdefault((id(varied.get("cell")), id(varied.get("circuit"))), {})
+        call = task, preset, config, given | varied | tried, "cell" in axes
+        settings, circuit, optimizer, own = user_objects.separate(*call)
+        if own is not None:
+            tried["cell"] = own
+            for name, why in user_objects.out_of_reach(settings, own.fingerprint).items():
+                varied.pop(name, None)
+                if getattr(cell, name) != getattr(settings, name):
+                    notes[f"The setting {name} is left out for {own.name}, which {why}."] = None
         if settings.nprocs > 1 or settings.coordinator or (settings.processes or 1) > 1:
             raise InputError(
                 "a study gives each run one process, and uses every core by itself; leave out "
@@ -107,16 +120,19 @@ def members(
 
             labels["circuit"] = own_name(fingerprint(circuit))
             labels |= {n: x for n in _NOISE if (x := getattr(settings, n)) != getattr(cell, n)}
+        if "cell" in labels and own is not None:
+            labels["cell"] = own_name(own.fingerprint)
         row = row_of(labels)
         if (first := combinations.setdefault(row, varied)) != varied:
             name = next(n for n in varied if first[n] != varied[n])
             raise InputError(
                 f"two values of {name} cannot be told apart, and would share {row}seed-*; "
-                "leave one out, or give each circuit's function its own name"
+                "leave one out, or give each function or class its own name"
             )
-        plan = task, data, None, settings, circuit, optimizer
+        plan = task, data, None, settings, circuit, optimizer, own
         one = Member(*plan, row=row, labels=labels, seeds=len(chosen), read=read)
         rows[row] = seeded(one, home, chosen)
+    say(*notes)
     for folder in _other_rows(home, rows):
         _check_related(replace(one, out=folder.path), [*axes], preset, config, given)
     return [member for row in rows.values() for member in row]
@@ -148,10 +164,11 @@ def seeded(one: Member, home: Path, seeds: Iterable[int]) -> list[Member]:
     ]
 
 
-def ignored(cell: Settings) -> set[str]:
+def ignored(cell: Settings, own: dict[str, Any] | None = None) -> set[str]:
     """The settings that give a row of these no further members when they are varied."""
-    names = set(unused(cell)) - {*cell.having(Role.READ | Role.LOG | Role.DEFAULTS)}
-    if "qubits" not in names and cell.circuit not in CIRCUITS:  # it gives a control its width
+    names = set(unused(cell, own)) - {*cell.having(Role.READ | Role.LOG | Role.DEFAULTS)}
+    # The user's circuit gives a control its width.
+    if "qubits" not in names and cell.circuit not in CIRCUITS:
         names -= {"circuit"}
     return names
 
@@ -180,21 +197,27 @@ def _check_related(
     """Refuse the run in this folder, unless the study gives it with other values or seeds."""
     record = other.folder.read_record()
     began = asdict(record.settings) | record.began_with
-    varied = [name for name in varied if name in began and name not in ignored(record.settings)]
+    left_out = ignored(record.settings, record.cell)
+    varied = [name for name in varied if name in began and name not in left_out]
     given = given | {name: began[name] for name in (*varied, "seed")}
-    circuit, any_circuit = None, "circuit" in varied and record.circuit is not None
-    if any_circuit:  # it may not be at hand, and it brought these settings with it
-        brought = {name: began[name] for name in ("qubits", *_NOISE)}
-        settings = replace(tasks.resolve(other.task, preset, config, **_plain(given)), **brought)
+    lacking = [name for name in ("circuit", "cell") if name in varied and getattr(record, name)]
+    if lacking:  # they may not be at hand, and they decided these settings
+        decided = ["qubits", *_NOISE] * bool(record.circuit)
+        if record.cell:
+            decided += user_objects.out_of_reach(record.settings, record.cell)
+            decided += record.settings.having(Role.DEFAULTS)
+        settings = tasks.resolve(other.task, preset, config, **plain(given))
+        settings = replace(settings, **{name: began[name] for name in decided})
+        circuit, cell = None, None
+        if record.circuit and "circuit" not in lacking:
+            circuit = user_objects.separate(other.task, preset, config, given | {"cell": "qlstm"})[
+                1
+            ]
     else:
-        settings, circuit, _ = user_objects.separate(other.task, preset, config, given)
+        given |= {"cell": other.cell} if other.cell and "cell" not in varied else {}
+        settings, circuit, _, cell = user_objects.separate(other.task, preset, config, given)
     with quietly():
-        remainder(replace(other, settings=settings, circuit=circuit), any_circuit)
-
-
-def _plain(given: dict[str, Any]) -> dict[str, Any]:
-    own = (n for n in ("circuit", "optimizer") if not isinstance(given.get(n, ""), str))
-    return given | dict.fromkeys(own, CUSTOM)
+        remainder(replace(other, settings=settings, circuit=circuit, cell=cell), lacking)
 
 
 def _home(out: object) -> Path:

@@ -56,8 +56,8 @@ def train(members: list[Member], executor: Executor, progress: Progress) -> None
         shared = [cloudpickle.dumps(replace(m, read=None, resumes=False)) for m in members]
     except Exception as error:
         raise InputError(
-            f"your circuit, optimiser or data cannot be sent to the executor ({error}); let it "
-            "refer to no open file, lock or connection"
+            f"your circuit, cell, optimiser or data cannot be sent to the executor ({error}); "
+            "let it refer to no open file, lock or connection"
         ) from None
     futures, stop = {}, _StopFile(members[0].folder.path.with_name(f".stop-{uuid.uuid4().hex}"))
     try:

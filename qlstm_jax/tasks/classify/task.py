@@ -42,6 +42,7 @@ from qlstm_jax.data.text.vectors import load_vectors
 from qlstm_jax.data.text.vocabulary import PADDING, UNKNOWN, Numbered
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn.blueprint import Blueprint
+from qlstm_jax.nn.cells import Cell
 from qlstm_jax.tasks.base import Figures, Splits, Task, shuffled_batches
 from qlstm_jax.tasks.classify import KIND
 from qlstm_jax.tasks.classify.baselines import Side, classical_baselines
@@ -158,7 +159,8 @@ class Classify(Task[ClassifySettings, Labelled]):
             return self._load_vectors(model)
         # Random feedback through the angles drowns small vectors, and a seed's luck then lasts.
         for cell in model.rnn.cells:
-            cell.silence_feedback()
+            if isinstance(cell, Cell):
+                cell.silence_feedback()
         if self.settings.weigh_words:
             self._weigh_words(model, train)
 

@@ -87,6 +87,9 @@ class Forecaster(nnx.Module):
                 ]
             elif isinstance(cell, LSTMCell):
                 maps.append((cell, cell.hidden_features))
+            else:
+                parts = (part for _, part in nnx.iter_modules(cell))
+                maps += [(part, part.in_features) for part in parts if isinstance(part, nnx.Linear)]
         for weights, n in maps:
             for _, weight in nnx.iter_graph(weights):
                 if isinstance(weight, nnx.Param):

@@ -4,6 +4,7 @@ The decoder's recurrence reads only the tokens written so far, and attention fol
 tokens given, the recurrence is one call of the kernel and the attention is two matrix products.
 """
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -60,18 +61,24 @@ class Encoder(Reader):
 
 
 class Decoder(nnx.Module):
-    """Writes from an encoder's state, of ``2 * hidden_size`` features."""
+    """Writes from an encoder's state, of ``encoded`` features."""
 
     def __init__(
-        self, blueprint: Blueprint, tokens: int, width: int, rngs: nnx.Rngs, attends: bool = True
+        self,
+        blueprint: Blueprint,
+        tokens: int,
+        width: int,
+        encoded: int,
+        rngs: nnx.Rngs,
+        attends: bool = True,
     ) -> None:
         self.reader = Reader(blueprint, tokens, width, rngs)
         hidden = self.reader.out_features
-        carried = sum(jax.tree.leaves([cell.carry_sizes for cell in self.reader.rnn.cells]))
-        self.bridge = linear(2 * hidden, carried, rngs)
+        carried = sum(map(_bridged, jax.tree.leaves(self.reader.rnn.initial_carry(1))))
+        self.bridge = linear(encoded, carried, rngs)
         if attends:
-            self.query = linear(hidden, 2 * hidden, rngs)
-            self.from_context = linear(2 * hidden, 2 * hidden, rngs, use_bias=False)
+            self.query = linear(hidden, encoded, rngs)
+            self.from_context = linear(encoded, 2 * hidden, rngs, use_bias=False)
         self.from_state = linear(hidden, 2 * hidden, rngs)
         self.dropout = blueprint.settings.dropout
         self.head = linear(2 * hidden, tokens, rngs)
@@ -109,9 +116,14 @@ class Decoder(nnx.Module):
         return jax.lax.while_loop(unfinished, advance, start)[2][:, 1:]
 
     def _first_carry(self, state: Array) -> Carries:
-        sizes, shape = jax.tree.flatten([cell.carry_sizes for cell in self.reader.rnn.cells])
-        pieces = jax.lax.split(jnp.tanh(self.bridge(state)), sizes, axis=1)
-        return jax.tree.unflatten(shape, pieces)
+        """The cells' own first carries, with a map of the state added to their real numbers."""
+        firsts, tree = jax.tree.flatten(self.reader.rnn.initial_carry(len(state)))
+        pieces = jax.lax.split(jnp.tanh(self.bridge(state)), [*map(_bridged, firsts), 0], axis=1)
+        sums = (
+            first + piece.reshape(first.shape) if piece.size else first
+            for first, piece in zip(firsts, pieces, strict=False)
+        )
+        return jax.tree.unflatten(tree, sums)
 
     def _logits(self, outputs: Array, memory: Memory | None, keys: Array | None = None) -> Array:
         features = self.from_state(outputs)
@@ -128,15 +140,19 @@ class Decoder(nnx.Module):
         return self.head(features if keys is None else dropout(features, self.dropout, keys))
 
 
+def _bridged(carry: Array) -> int:
+    """How many numbers of each row the encoder sets. A counter, say, starts as it always does."""
+    return math.prod(carry.shape[1:]) if jnp.issubdtype(carry.dtype, jnp.floating) else 0
+
+
 class Matching(nnx.Module):
     """What auto-encoder matching (Luo et al., 2018) adds to an encoder and a decoder."""
 
     def __init__(
-        self, blueprint: Blueprint, tokens: tuple[int, int], width: int, rngs: nnx.Rngs
+        self, blueprint: Blueprint, tokens: tuple[int, int], width: int, size: int, rngs: nnx.Rngs
     ) -> None:
-        self.source_decoder = Decoder(blueprint, tokens[0], width, rngs, attends=False)
+        self.source_decoder = Decoder(blueprint, tokens[0], width, size, rngs, attends=False)
         self.target_encoder = Encoder(blueprint, tokens[1], width, rngs)
-        size = self.target_encoder.out_features
         self.inner, self.outer = linear(size, size, rngs), linear(size, size, rngs)
 
     def __call__(self, state: Float[Array, "batch width"]) -> Float[Array, "batch width"]:
@@ -156,8 +172,9 @@ class Translator(nnx.Module):
         rngs: nnx.Rngs,
     ) -> None:
         self.encoder = Encoder(blueprint, tokens[0], width, rngs)
-        self.decoder = Decoder(blueprint, tokens[1], width, rngs)
-        self.matching = Matching(blueprint, tokens, width, rngs) if matching else None
+        encoded = self.encoder.out_features
+        self.decoder = Decoder(blueprint, tokens[1], width, encoded, rngs)
+        self.matching = Matching(blueprint, tokens, width, encoded, rngs) if matching else None
 
     def __call__(self, source: Text, target: Text) -> Float[Array, "batch time tokens"]:
         """The logits of each target token and of `END`, given the true tokens before it."""

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int, Key
 
 from qlstm_jax.nn import pooling
 from qlstm_jax.nn.blueprint import Blueprint
+from qlstm_jax.nn.cells import Cell
 from qlstm_jax.nn.cells.mapped import MappedCell
 from qlstm_jax.nn.embedding import dropout
 from qlstm_jax.nn.layout import Layout
@@ -37,7 +38,8 @@ class Labeller(nnx.Module):
         self.window = max(2 * self.patch, 3)
         self.rnn = blueprint.stack(self.window * inputs, rngs, settings.bidirectional)
         for cell in self.rnn.cells:
-            cell.silence_feedback()
+            if isinstance(cell, Cell):
+                cell.silence_feedback()
             if isinstance(cell, MappedCell):  # angles that start near π/2 are read almost linearly
                 cell.input_map.kernel[...] /= 2
         self.last = pooling.Last(settings.bidirectional)
@@ -77,6 +79,6 @@ class Labeller(nnx.Module):
         states = self.rnn(x, layout)[1]
         real = layout.real[..., None]
         mean = states.sum(axis=1) / jnp.maximum(lengths, 1)[:, None].astype(states.dtype)
-        highest = jnp.where(real, states, -1).max(axis=1)  # no state is below -1
+        highest = jnp.where(real[:, 0], jnp.where(real, states, -jnp.inf).max(axis=1), -1)
         pooled = jnp.concatenate([mean, highest, self.last(states, layout)], axis=1)
         return self.head(pooled if second is None else dropout(pooled, self.dropout, second))
