@@ -3,10 +3,10 @@
 
 from . import circuits as circuits
 from .circuits import Circuit as Circuit, Noise as Noise
-from .engines import choose_engine as choose_engine
 from .errors import InputError as InputError, TrainingError as TrainingError
 from .keywords import train as train
 from .nn.cells import ChenCell as ChenCell, QGRUCell as QGRUCell, QLSTMCell as QLSTMCell
 from .nn.quantum import QuantumLayer as QuantumLayer
-from .nn.recurrent import QGRU as QGRU, QLSTM as QLSTM, ChenQLSTM as ChenQLSTM
+from .nn.recurrent import QGRU as QGRU, QLSTM as QLSTM, RNN as RNN, ChenQLSTM as ChenQLSTM
+from .nn.recurrent import choose_engine as choose_engine
 from .run import Run as Run, compare as compare, diagnose as diagnose, load as load, study as study

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
 from qlstm_jax.circuits import Circuit
+from qlstm_jax.engines.steps.tracing import Step
 
 
 class Work(NamedTuple):
@@ -17,11 +19,11 @@ class Work(NamedTuple):
     batch: int
     steps: int
     dtype: Any
-    copies: int = 4
-    part: str | None = "qlstm"
+    copies: int
+    part: Step | str | None = None
     """What the caller could hand to a fused loop, or None if it runs the circuits itself."""
-    width: int = 32
-    """The width of that part's state."""
+    width: int = 0
+    """The width of the attention gate's states."""
     shots: bool = False
     """Whether the circuit gives its outcomes' probabilities, and shots are drawn from them."""
 
@@ -82,9 +84,15 @@ class Bound:
         dice = [self.dice] if self.dice else []
         return self.evaluate(self.prepared, inputs, *dice).astype(inputs.dtype)
 
-    def __getitem__(self, copies: slice) -> "Bound":
+    def __getitem__(self, copies: slice | Int[np.ndarray, " some"]) -> "Bound":
         dice = self.dice and self.dice._replace(copies=self.dice.copies[copies])
         return Bound(self.evaluate, jax.tree.map(lambda array: array[copies], self.prepared), dice)
+
+    def drawing(self, keys: UInt32[Array, "batch 2"] | None, copies: int) -> "Bound":
+        """With each sequence's key for its shots, if it has any."""
+        if keys is None:
+            return self
+        return replace(self, dice=Dice(keys, jnp.zeros(len(keys), jnp.int32), jnp.arange(copies)))
 
     def at(self, places: Array | int = 0, owners: Array | None = None) -> "Bound":
         """For samples at these places in these sequences; by default, one in each sequence."""

@@ -14,13 +14,12 @@ run the circuit as ``polynomial``, and ``statevector`` makes one call for each u
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 
 from qlstm_jax.circuits import Circuit
-from qlstm_jax.circuits.circuit import check_unchanged, require_positive
+from qlstm_jax.circuits.circuit import check_unchanged
 from qlstm_jax.circuits.encoding import suggest_basis
 from qlstm_jax.engines import hardware, library, polynomial, statevector
 from qlstm_jax.engines.base import Work
@@ -53,35 +52,8 @@ class Choice(NamedTuple):
         return f"{self.name}: {self.reason}"
 
 
-def choose_engine(
-    circuit: Circuit, engine: str = "auto", *, batch: int = 64, steps: int = 64, dtype: Any = None
-) -> Choice:
-    """The engine that a `QLSTM` would run this circuit on, on the default device, and why.
-
-    ``auto`` is the fastest exact engine for ``batch`` sequences of ``steps`` steps, in ``dtype``:
-    float32, float64, or by default JAX's present float type. A named engine that cannot be exact,
-    or work that cannot fit in memory, raises `InputError`. The result has a ``name`` and a
-    ``reason``.
-
-    >>> import qlstm_jax as qj
-    >>> qj.choose_engine(qj.circuits.strong(n_qubits=8)).name
-    'statevector'
-    """
-    if not isinstance(circuit, Circuit):
-        raise InputError(
-            f"the circuit is a {type(circuit).__name__}; pass a qj.Circuit, such as "
-            "qj.circuits.chain(2)"
-        )
-    require_positive(batch=batch, steps=steps)
-    dtype = jnp.result_type(float) if dtype is None else dtype
-    if dtype not in ("float32", "float64", jnp.float32, jnp.float64):
-        raise InputError(f"dtype={dtype!r}: give float32 or float64")
-    with jax.enable_x64(jnp.dtype(dtype) == jnp.float64):
-        return choose(circuit, engine, Work(batch, steps, jnp.dtype(dtype)))
-
-
 def choose(circuit: Circuit, engine: str, work: Work) -> Choice:
-    """As `choose_engine`, for any caller."""
+    """The fastest exact engine for this work, or the one that was asked for."""
     check_exact(circuit, engine)
     if engine in FUSED and work.part is None:
         choice = Choice("polynomial", f"it is {engine}'s polynomial, and there is no loop to fuse")
@@ -98,8 +70,8 @@ def choose(circuit: Circuit, engine: str, work: Work) -> Choice:
     return choice
 
 
-def choose_classical(circuit: Tanh, engine: str, work: Work) -> Choice:
-    """The fused loop that a classical control takes, or ``none``."""
+def choose_classical(circuit: Tanh | None, engine: str, work: Work) -> Choice:
+    """The fused loop that a classical control or a step without circuits takes, or ``none``."""
     if engine in FUSED and work.part is not None:
         refuse(engine, FUSED[engine].unavailable())
     usable = (

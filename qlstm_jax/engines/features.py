@@ -11,7 +11,7 @@ from qlstm_jax.circuits import Circuit
 from qlstm_jax.circuits.encoding import Fourier, arctan_features, waves
 from qlstm_jax.engines import polynomial, statevector
 from qlstm_jax.engines.base import Bound, Shots
-from qlstm_jax.engines.statevector.program import Program
+from qlstm_jax.engines.library import Form
 
 MAX_INPUTS, MAX_OUTPUTS, MAX_TERMS = 8, 16, 4096
 
@@ -87,22 +87,23 @@ def objection(circuit: Circuit | Tanh) -> str | None:
 class Operands(NamedTuple):
     """Bound circuits, for a fused loop. Their inputs are first multiplied by ``scales``."""
 
-    form: Codes | Program
+    form: Form
     scales: Float[np.ndarray, " inputs"]
     numbers: Float[Array, "copies ..."]
     """Each copy's coefficients [terms, outputs], or the parameters of its program."""
     shots: Shots | None = None
 
 
-def operands(circuit: Circuit | Tanh, bound: Bound, copies: int, dtype: Any) -> Operands:
+def operands(circuit: Circuit | Tanh, bound: Bound, dtype: Any) -> Operands:
     """What a fused loop needs of circuits that were bound for it."""
     n = circuit.n_inputs
     if isinstance(circuit, Circuit) and not isinstance(bound.prepared, polynomial.Prepared):
         program, parameters = statevector.operands(circuit, bound.prepared)
-        return Operands(program, np.ones(n, dtype), parameters)
+        return Operands(Form(program.words, program.constants), np.ones(n, dtype), parameters)
     codes, scales = features_of(circuit)
     if isinstance(circuit, Circuit):
-        return Operands(codes, np.array(scales, dtype), bound.prepared.coefficients)
+        return Operands(Form(codes), np.array(scales, dtype), bound.prepared.coefficients)
     # Output i is the one monomial that holds tanh xᵢ alone.
     picks = np.arange(2**n)[:, None] == 2 ** np.arange(n)[::-1]
-    return Operands(codes, np.array(scales, dtype), jnp.asarray(np.array([picks] * copies, dtype)))
+    numbers = jnp.asarray(picks[None], dtype)
+    return Operands(Form(codes), np.array(scales, dtype), numbers)

@@ -2,8 +2,8 @@
 
 It computes in float32 or float64, and picks AVX-512, AVX2 or the baseline (SSE2, or NEON on Arm) at
 run time. ``QLSTM_INSTRUCTIONS`` forces ``avx512``, ``avx2`` or ``baseline``. It uses XLA's threads,
-and with one instruction set gives the same bits on any number of them. It skips padding, and keeps
-only the cell states and the angles for the way back. A NaN stays in its own sequence.
+and with one instruction set gives the same bits on any number of them. It skips padding, and a NaN
+stays in its own sequence.
 """
 
 import ctypes
@@ -68,18 +68,26 @@ def instruction_set() -> str:
     return name
 
 
+class Form(NamedTuple):
+    """A circuit, as a kernel is told of it."""
+
+    codes: tuple[int, ...]
+    constants: tuple[float, ...] | None = None
+    """With constants, the codes are a program of gates, and without, a polynomial's features."""
+    shots: int = 0
+
+
 class Options(NamedTuple):
     """What the library is told, besides its arrays. See ``cpu/native/handlers.cc``."""
 
     part: str
-    """A cell's name, ``attention``, or ``samples`` for circuits with no loop around them."""
+    """``loop``, ``attention``, or ``samples`` for circuits with no loop around them."""
     instructions: str
-    codes: tuple[int, ...]
-    constants: tuple[float, ...] | None = None
-    """With constants, the codes are a program of gates, and without, a polynomial's features."""
-    reverse: bool = False
-    shots: int = 0
-    """Unless it is 0, the last operands are those that `shot_operands` gives."""
+    forms: tuple[Form, ...]
+    words: tuple[int, ...] = ()
+    constants: tuple[float, ...] = ()
+    """These are a loop's step."""
+    reversed: int = 0
 
 
 def shot_operands(shots: Shots | None) -> tuple[int, list[jax.Array]]:
@@ -109,15 +117,17 @@ def call(
         vmap_method="broadcast_all",
         input_output_aliases={0: 0} if in_place else None,
     )
+    words, constants = [len(options.forms)], list[float]()
+    for codes, own, shots in options.forms:
+        words += [own is not None, shots, len(own or ()), len(codes), *codes]
+        constants += own or ()
     results = handler(
         *arrays,
         part=options.part,
         instructions=options.instructions,
-        codes=np.array(options.codes, np.int32),
-        constants=np.array(options.constants or [0.0], np.float64),
-        simulated=options.constants is not None,
-        reverse=options.reverse,
+        words=np.array([*words, *options.words], np.int32),
+        constants=np.array([*constants, *options.constants, 0], np.float64),  # never empty
+        reversed=np.int64(options.reversed),
         backward=backward,
-        shots=np.int64(options.shots),
     )
     return list(vary_alike(arrays[0], results)[1])

@@ -79,9 +79,11 @@ class Blueprint:
         layers = []
         for _ in range(self.settings.rnn_layers):
             ways = (False, True) if bidirectional else (False,)
-            layers.append([Direction(self.cell(in_features, rngs), reverse) for reverse in ways])
-            in_features = sum(direction.cell.out_features for direction in layers[-1])
-        return Stack(layers)
+            layers.append(
+                [Direction(self.cell(in_features, rngs), way, in_features) for way in ways]
+            )
+            in_features = sum(direction.out_features for direction in layers[-1])
+        return Stack(layers, self.settings.engine)
 
     def attention(self, qubits: int, names: tuple[str, ...], rngs: nnx.Rngs) -> Bank:
         """Circuits for attention: the run's preset at this size, or ``chain`` beside a user's."""

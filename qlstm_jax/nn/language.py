@@ -41,13 +41,13 @@ class Reader(nnx.Module):
 
         Call this outside the loop: it prepares the circuits. Each step is told its place.
         """
-        vectors, cells = self.embedding[...], self.rnn.cells
-        steppers = [cell.stepper(batch, steps, vectors.dtype) for cell in cells]
+        vectors = self.embedding[...]
+        steppers = self.rnn.steppers(batch, steps, vectors.dtype)
 
         def step(carry: Carries, tokens: Array, place: Array) -> tuple[Carries, Array]:
             x, carries = vectors[tokens], []
-            for cell, advance, state in zip(cells, steppers, carry, strict=True):
-                state, x = advance(state, cell.project(x), place)
+            for advance, state in zip(steppers, carry, strict=True):
+                state, x = advance(state, x, place)
                 carries.append(state)
             return carries, x
 

@@ -11,8 +11,9 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from qlstm_jax.engines import hardware
-from qlstm_jax.engines.base import Bound
-from qlstm_jax.engines.fused import ATTENTION, FusedLoop, Gate
+from qlstm_jax.engines.base import Bound, Work
+from qlstm_jax.engines.fused import ATTENTION, Gate
+from qlstm_jax.engines.registry import FusedLoop
 from qlstm_jax.engines.twins import twinned
 from qlstm_jax.nn.blueprint import Blueprint
 from qlstm_jax.nn.layout import Layout
@@ -111,8 +112,9 @@ class AttentionGate(Pooling):
 
     def __call__(self, states: States, layout: Layout) -> Pooled:
         tokens, width = layout.owners.size, states.shape[-1]
-        choice = self.circuits.choose(tokens, 1, states.dtype, ATTENTION, width)
-        bound = self.circuits.bind(choice, states.dtype, self.circuits.keys(layout.lengths))
+        choice = self.circuits.choose(Work(tokens, 1, states.dtype, 1, ATTENTION, width))
+        bound = self.circuits.bind(choice, self.circuits.stacked(states.dtype))
+        bound = bound.drawing(self.circuits.keys(layout.lengths, 1), 1)
         if (loop := self.circuits.loop(choice, ATTENTION)) is None:
             return self._plain(bound, states, layout)
         fused = functools.partial(AttentionGate._fused, loop=loop)
@@ -125,8 +127,7 @@ class AttentionGate(Pooling):
         return places.total(self._weigh(bound, turned, places)[..., None] * turned)
 
     def _fused(self, bound: Bound, states: States, layout: Layout, loop: FusedLoop) -> Pooled:
-        codes, scales, (coefficients,), shots = self.circuits.operands(bound, states.dtype)
-        assert isinstance(codes, tuple)
+        form, scales, (coefficients,), shots = self.circuits.operands(bound, states.dtype)
         assert self.angles.bias is not None
         gate = Gate(
             (self.angles.kernel[...] * scales).T,
@@ -135,7 +136,7 @@ class AttentionGate(Pooling):
         )
         shots = shots and shots._replace(values=self.score(shots.values))
         flat = states.reshape(-1, states.shape[-1])
-        return loop.attend(codes, layout.spans, flat, gate, shots)
+        return loop.attend(form.codes, layout.spans, flat, gate, shots)
 
 
 class SelfAttention(Pooling):
@@ -157,7 +158,7 @@ class SelfAttention(Pooling):
         return cls(sizes.width, circuits, rngs)
 
     def __call__(self, states: States, layout: Layout) -> Pooled:
-        measured = self.circuits.run(jnp.stack([_angles(self.angles, states)] * 3), layout)
+        measured = self.circuits.run(jnp.stack([_angles(self.angles, states)] * 3), layout=layout)
         query, key, value = measured.reshape(3, *layout.owners.shape, -1)
 
         @jax.checkpoint

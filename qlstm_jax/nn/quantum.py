@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, get_args
 
 import jax
@@ -14,14 +14,15 @@ from jaxtyping import Array, Float, Int, UInt32
 
 from qlstm_jax.circuits import Circuit
 from qlstm_jax.engines import features
-from qlstm_jax.engines.base import Bound, Dice, Work
+from qlstm_jax.engines.base import Bound, Work
 from qlstm_jax.engines.choice import Choice, check_exact, choose, choose_classical
 from qlstm_jax.engines.device import Backend
 from qlstm_jax.engines.features import Tanh
-from qlstm_jax.engines.fused import FusedLoop
-from qlstm_jax.engines.registry import ENGINES, fused_loop
+from qlstm_jax.engines.registry import ENGINES, FusedLoop, fused_loop
 from qlstm_jax.engines.shots import Sampler
 from qlstm_jax.engines.shots.sampling import hashed
+from qlstm_jax.engines.steps.tracing import circuit_p
+from qlstm_jax.engines.twins import vary_alike
 from qlstm_jax.errors import InputError, suggest
 from qlstm_jax.nn.layout import Layout
 from qlstm_jax.settings import SHOTS, Gradient
@@ -51,8 +52,10 @@ class Bank(nnx.Module):
     """The numbers of the examples that the batch holds, each as one or more sequences in a row."""
     differentiated: bool = True
     """Whether a gradient may be asked for."""
-    meter: Callable[["Bank", Array], None] | None = None
-    """It is told each example's number of steps, at each call that has shots."""
+    meter: Callable[["Bank", Array, int], None] | None = None
+    """At each call that has shots, it is told each example's steps, and the circuits in a step."""
+    recorded: int | None = None
+    """In the copy of a cell that is being traced, the number of this bank in the step."""
 
     def __init__(
         self,
@@ -68,11 +71,9 @@ class Bank(nnx.Module):
                 f"the circuit is a {type(circuit).__name__}; pass a qj.Circuit, such as "
                 "qj.circuits.chain(2) or qj.Circuit(fn, n_qubits=..., weight_shape=...)"
             )
-        if isinstance(circuit, Circuit) and not isinstance(engine, Backend):
-            check_exact(circuit, engine)
         self.circuit = nnx.static(circuit)
         self.names = names
-        self.request = _Request(engine)
+        self.use(engine)
         if isinstance(circuit, Circuit):
             shape = (len(names), *circuit.weight_shape) if names else circuit.weight_shape
             low, high = circuit.weight_range
@@ -82,6 +83,12 @@ class Bank(nnx.Module):
             if self.shots:  # a new key of the default stream would change the other weights
                 key = rngs.shots() if "shots" in rngs else jax.random.fold_in(key, 2**31 - 1)
                 self.stream = nnx.RngStream(key, tag="shots")
+
+    def use(self, engine: str | Backend) -> None:
+        """Ask for this engine, or for a PennyLane device."""
+        if isinstance(self.circuit, Circuit) and not isinstance(engine, Backend):
+            check_exact(self.circuit, engine)
+        self.request = _Request(engine)
 
     def measure(self, shots: int | None, gradient: Gradient) -> None:
         """Set the number of shots, or None for exact values, and the gradient under them."""
@@ -101,9 +108,12 @@ class Bank(nnx.Module):
         return Sampler(self.circuit, self.shots, shifted)
 
     def keys(
-        self, lengths: Int[Array | np.ndarray, " batch"], rngs: Any = None
+        self, lengths: Int[Array | np.ndarray, " batch"], calls: int, rngs: Any = None
     ) -> UInt32[Array, "batch 2"] | None:
-        """With shots, a new key for each of these sequences. See `QuantumLayer` for ``rngs``."""
+        """With shots, a new key for each of these sequences, whose steps make so many calls.
+
+        See `QuantumLayer` for ``rngs``.
+        """
         if not self.shots:
             return None
         if not hasattr(self, "stream"):
@@ -116,30 +126,42 @@ class Bank(nnx.Module):
         examples = jnp.zeros(1, jnp.int32) if self.examples is None else self.examples
         owners, parts = np.divmod(np.arange(len(lengths)), -(-len(lengths) // len(examples)) or 1)
         if self.meter:
-            self.meter(self, jnp.where(examples[owners] >= 0, lengths, 0))
+            self.meter(self, jnp.where(examples[owners] >= 0, lengths, 0), calls)
         return jnp.stack(hashed(words, examples[owners], parts), axis=1)
 
     @property
     def copies(self) -> int:
         return max(len(self.names), 1)
 
-    def choose(
-        self, batch: int, steps: int, dtype: Any, part: str | None = None, width: int = 0
-    ) -> Choice:
-        """The engine for ``steps`` calls on ``batch`` samples each. `Work` explains the rest."""
+    def choose(self, work: Work) -> Choice:
+        """The engine for this work."""
         engine, circuit = self.request.engine, self.circuit
-        work = Work(batch, steps, dtype, self.copies, part, width)
         if isinstance(circuit, Tanh):
             return choose_classical(circuit, str(engine), work)
         if isinstance(engine, Backend):
             return Choice("device", str(engine))
         return self.sampler.choose(engine, work) if self.sampler else choose(circuit, engine, work)
 
-    def bind(self, choice: Choice, dtype: Any, keys: Array | None = None) -> Bound:
-        """The circuits at their present weights, on the chosen engine. Shots need `keys`."""
-        return bind_together([self], choice, dtype, [keys])[0]
+    def stacked(self, dtype: Any) -> Float[Array, "copies ..."] | None:
+        """The weights, with an axis for the copies. A classical stand-in has none."""
+        if isinstance(self.circuit, Tanh):
+            return None
+        return self.weights[...].astype(dtype).reshape(self.copies, *self.circuit.weight_shape)
 
-    def loop(self, choice: Choice, part: str) -> FusedLoop | None:
+    def bind(self, choice: Choice, weights: Float[Array, "copies ..."] | None) -> Bound:
+        """The circuits at these weights, on the chosen engine. With shots they need `keys` too."""
+        self.request.latest = choice
+        circuit, asked = self.circuit, self.request.engine
+        if isinstance(circuit, Tanh) or weights is None:
+            return Bound(lambda _, inputs: jnp.tanh(inputs), None)
+        if isinstance(asked, Backend):
+            return Bound(functools.partial(asked.evaluate, circuit), weights)
+        if self.sampler:
+            return self.sampler.bind(choice.name, weights)
+        engine = ENGINES[choice.name]
+        return Bound(functools.partial(engine.evaluate, circuit), engine.prepare(circuit, weights))
+
+    def loop(self, choice: Choice, part: object) -> FusedLoop | None:
         """The fused loop that runs this part under the chosen engine, or None if JAX does."""
         if sampler := self.sampler:
             return None if sampler.unfused else fused_loop(choice.name, sampler.running()[0], part)
@@ -148,27 +170,37 @@ class Bank(nnx.Module):
     def operands(self, bound: Bound, dtype: Any) -> features.Operands:
         """What that loop needs of the circuits."""
         if self.sampler:
-            return self.sampler.operands(bound, self.copies, dtype)
-        return features.operands(self.circuit, bound, self.copies, dtype)
+            return self.sampler.operands(bound, dtype)
+        return features.operands(self.circuit, bound, dtype)
 
     def run(
         self,
-        inputs: Float[Array, "copies batch inputs"],
+        inputs: Float[Array, "copies *batch inputs"],
+        which: slice = slice(None),
         layout: Layout | None = None,
         rngs: Any = None,
-    ) -> Float[Array, "copies batch outputs"]:
-        """The circuits' outputs, outside any time loop. The samples may be a layout's tokens."""
-        choice = self.choose(inputs.shape[1], 1, inputs.dtype)
-        lengths = np.ones(inputs.shape[1], np.int32) if layout is None else layout.lengths
-        bound = self.bind(choice, inputs.dtype, self.keys(lengths, rngs))
-        return (bound if layout is None else bound.at(layout.places, layout.owners))(inputs)
+    ) -> Float[Array, "copies *batch outputs"]:
+        """The outputs of some of the copies. The samples may be a layout's tokens."""
+        if (weights := self.stacked(inputs.dtype)) is None:
+            return jnp.tanh(inputs)
+        outputs = self.circuit.n_outputs
+        if self.recorded is not None:
+            given = vary_alike(weights[which], inputs)
+            return circuit_p.bind(*given, bank=self.recorded, outputs=outputs)
+        copies, *leading, width = inputs.shape
+        samples = math.prod(leading)
+        choice = self.choose(Work(samples, 1, inputs.dtype, copies))
+        lengths = np.ones(samples, np.int32) if layout is None else layout.lengths
+        bound = self.bind(choice, weights[which]).drawing(self.keys(lengths, copies, rngs), copies)
+        bound = bound if layout is None else bound.at(layout.places, layout.owners)
+        return bound(inputs.reshape(copies, samples, width)).reshape(copies, *leading, outputs)
 
 
 class QuantumLayer(Bank):
     """A circuit with trainable weights, from ``[..., inputs]`` to ``[..., outputs]``.
 
-    ``weights`` is an ``nnx.Param`` of the circuit's ``weight_shape``. With no time loop to fuse,
-    a kernel engine here runs as ``polynomial``.
+    ``weights`` is an ``nnx.Param`` of the circuit's ``weight_shape``. In a cell under `RNN`, it runs
+    inside the fused loop. Elsewhere a kernel engine runs it as ``polynomial``.
 
     With ``shots``, each output is the mean of that many measurements, and ``gradient`` is
     ``"exact"`` or ``"parameter-shift"``. As with ``nnx.Dropout``, each call advances a random
@@ -197,9 +229,7 @@ class QuantumLayer(Bank):
         self, inputs: Float[Array, "... inputs"], *, rngs: Any = None
     ) -> Float[Array, "... outputs"]:
         inputs = as_features(self, inputs, self.circuit.n_inputs)
-        *leading, width = inputs.shape
-        outputs = self.run(inputs.reshape(1, math.prod(leading), width), rngs=rngs)
-        return outputs.reshape(*leading, self.circuit.n_outputs)
+        return self.run(inputs[None], rngs=rngs)[0]
 
 
 def _key_of(rngs: Any) -> Array:
@@ -213,33 +243,6 @@ def _key_of(rngs: Any) -> Array:
         f"rngs, of type {type(rngs).__name__}, has no key for the shots; "
         "give jax.random.key(0), nnx.Rngs(0) or nnx.Rngs(shots=0)"
     )
-
-
-def bind_together(
-    banks: Sequence[Bank], choice: Choice, dtype: Any, keys: Sequence[Array | None]
-) -> list[Bound]:
-    """`Bank.bind` for banks that differ in their weights alone. The simulator runs once for all."""
-    for bank in banks:
-        bank.request.latest = choice
-    circuit, asked, copies = banks[0].circuit, banks[0].request.engine, banks[0].copies
-    if isinstance(circuit, Tanh):
-        return [Bound(lambda _, inputs: jnp.tanh(inputs), None)] * len(banks)
-    shape = (copies, *circuit.weight_shape)
-    weights = jnp.concatenate([bank.weights[...].astype(dtype).reshape(shape) for bank in banks])
-    if isinstance(asked, Backend):
-        bound = Bound(functools.partial(asked.evaluate, circuit), weights)
-    elif sampler := banks[0].sampler:
-        bound = sampler.bind(choice.name, weights)
-    else:
-        engine = ENGINES[choice.name]
-        bound = Bound(functools.partial(engine.evaluate, circuit), engine.prepare(circuit, weights))
-    each = [bound[first : first + copies] for first in range(0, len(weights), copies)]
-    return [
-        one
-        if own is None
-        else replace(one, dice=Dice(own, jnp.zeros(len(own), jnp.int32), jnp.arange(copies)))
-        for one, own in zip(each, keys, strict=True)
-    ]
 
 
 def floats(module: nnx.Module) -> list[Array]:
@@ -300,7 +303,7 @@ def trained_circuits(model: nnx.Module) -> dict[str, tuple[Circuit, np.ndarray]]
 
 def engine_report(model: nnx.Module) -> Choice:
     """The engine of the model's first recurrent cell, as chosen when it was last traced."""
-    cells = [bank for path, bank in banks(model).items() if path.endswith("cell.circuits")]
+    cells = [bank for path, bank in banks(model).items() if "cell" in path.split(".")]
     for bank in cells or banks(model).values():
         if bank.request.latest:
             return bank.request.latest

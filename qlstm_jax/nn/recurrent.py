@@ -1,4 +1,4 @@
-"""Recurrent layers: a cell over whole sequences, with all that can be hoisted out of the loop."""
+"""Recurrent layers: any cell over whole sequences, and our own three."""
 
 import math
 from typing import Any, ClassVar
@@ -12,53 +12,83 @@ from jaxtyping import Array, Float, Int
 
 from qlstm_jax.circuits import Circuit
 from qlstm_jax.circuits.circuit import require_positive
-from qlstm_jax.engines import Choice
+from qlstm_jax.engines.choice import Choice
 from qlstm_jax.errors import InputError
+from qlstm_jax.nn import loop
 from qlstm_jax.nn.cells import Cell, ChenCell, QGRUCell, QLSTMCell
 from qlstm_jax.nn.layout import Layout
+from qlstm_jax.nn.loop.scan import keep
+from qlstm_jax.nn.loop.step import check_cell
 from qlstm_jax.nn.quantum import as_features
-from qlstm_jax.nn.time_loop import Reading, run_cells
 from qlstm_jax.settings import Gradient, Share
 
 
-class _Layer(nnx.Module):
-    _cell_type: ClassVar[Any]
+class RNN(nnx.Module):
+    """Any Flax cell over whole sequences. It is made and called as ``nnx.RNN`` is.
+
+    It traces the cell's step, moves what it can out of the time loop, and runs the rest in one
+    kernel each way. A step that no kernel takes runs as a scan, and `explain` says why.
+
+    Outputs past a sequence's length are zero, and its final carry is the one at its last real step.
+    Under ``jit``, where they cannot be checked, lengths are clipped to the time axis. Every
+    derivative exists, but the kernels' speed is for the first in reverse mode. With ``state_axes``
+    or ``broadcast_rngs``, ``nnx.RNN`` itself runs the loop.
+
+    >>> import jax.numpy as jnp
+    >>> from flax import nnx
+    >>> import qlstm_jax as qj
+    >>> rnn = qj.RNN(nnx.GRUCell(3, 8, rngs=nnx.Rngs(0)))
+    >>> rnn(jnp.ones((2, 10, 3))).shape, rnn.explain(batch=2, steps=10).name
+    ((2, 10, 8), 'cpu_kernel')
+    """
 
     def __init__(
         self,
-        in_features: int,
-        hidden_features: int,
-        circuit: Circuit,
-        engine: str = "auto",
+        cell: Any,
         *,
-        share: Share = "none",
-        shots: int | None = None,
-        gradient: Gradient = "exact",
         time_major: bool = False,
         return_carry: bool = False,
         reverse: bool = False,
         keep_order: bool = False,
         unroll: int | None = None,
-        rngs: nnx.Rngs,
+        state_axes: Any = None,
+        broadcast_rngs: Any = None,
+        rngs: nnx.Rngs | bool = True,
     ) -> None:
-        self.cell: Cell = self._cell_type(
-            in_features,
-            hidden_features,
-            circuit,
-            engine,
-            share=share,
-            shots=shots,
-            gradient=gradient,
-            rngs=rngs,
-        )
+        check_cell(cell)
+        self.cell = cell
         self.time_major, self.return_carry = time_major, return_carry
         self.reverse, self.keep_order, self.unroll = reverse, keep_order, unroll
+        self.state_axes, self.broadcast_rngs = state_axes, broadcast_rngs
+        if rngs is not False:
+            self.rngs = nnx.RNN(cell, rngs=rngs).rngs
 
-    def explain(self, batch: int, steps: int) -> Choice:
-        """The engine that runs ``batch`` sequences of ``steps`` steps, and why."""
+    def explain(self, batch: int, steps: int, features: int | tuple[int, ...] = 0) -> Choice:
+        """The engine that runs ``batch`` sequences of ``steps`` steps, and why.
+
+        ``features`` is the size of one input, which is needed if the cell has no ``in_features``.
+        """
         require_positive(batch=batch, steps=steps)
-        dtype = jax.tree.leaves(self.cell.initialize_carry((1,)))[0].dtype
-        return self.cell.choose(batch, steps, dtype)
+        if not (features := features or getattr(self.cell, "in_features", 0)):
+            raise InputError(
+                f"{type(self.cell).__name__} has no in_features, so give explain the size of one "
+                "input, as features="
+            )
+        copy = nnx.clone(self)
+        x = copy._inputs(jnp.zeros((batch, *np.atleast_1d(features)), jnp.float32))
+        return loop.explain(copy.cell, copy._first_carry(x.shape, x, None), x, steps, "auto")
+
+    def _inputs(self, inputs: Any) -> Array:
+        if isinstance(self.cell, Cell):
+            return as_features(self, inputs, self.cell.in_features)
+        return jnp.asarray(inputs)
+
+    def _first_carry(self, shape: tuple[int, ...], x: Array, rngs: Any) -> Any:
+        if isinstance(self.cell, Cell) or not isinstance(rngs, nnx.Rngs | nnx.RngStream):
+            rngs = getattr(self, "rngs", None)
+        elif isinstance(rngs, nnx.Rngs):
+            rngs = rngs.carry.fork() if "carry" in rngs or "default" in rngs else None
+        return loop.widened(self.cell.initialize_carry(shape, rngs), self.cell, x)
 
     def __call__(
         self,
@@ -81,29 +111,85 @@ class _Layer(nnx.Module):
         reverse = self.reverse if reverse is None else reverse
         keep_order = self.keep_order if keep_order is None else keep_order
 
-        x = as_features(self, inputs, self.cell.in_features)
-        if x.ndim < 2:
+        x = self._inputs(inputs)
+        if (axis := x.ndim - 1 - self.cell.num_feature_axes) < 0:
             raise InputError(f"the inputs have shape {x.shape}; give [batch, time, features]")
-        x = jnp.moveaxis(x, 0, -2) if time_major else x
-        leading, time = x.shape[:-2], x.shape[-2]
-        batch = math.prod(leading)
-        x = x.reshape(batch, *x.shape[-2:])
+        x = jnp.moveaxis(x, 0, axis) if time_major else x
+        leading, time, features = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+        x = x.reshape(batch := math.prod(leading), time, *features)
         layout = Layout.padded(_lengths(seq_lengths, leading, time), time)
         if seq_lengths is not None:
-            x = jnp.where(layout.real[..., None], x, 0)  # or a NaN there would reach the gradient
+            # Padding repeats a real input, or a NaN in it, or made of it, would reach the gradient.
+            spare = keep(layout.real[:, :1], x[:, :1], jnp.ones_like(x[:, :1]))
+            x = keep(layout.real, x, jax.lax.stop_gradient(spare))
 
-        zeros = self.cell.initialize_carry((*leading, self.cell.in_features))
-        carry = zeros if initial_carry is None else _like(initial_carry, zeros)
-        carry = jax.tree.map(lambda a: a.reshape(batch, a.shape[-1]).astype(x.dtype), carry)
-        reading = Reading(self.cell, self.cell.project(x), carry, reverse)
-        (carry,), y = run_cells([reading], layout, self.unroll, rngs)
+        def carry_like(shape: tuple[int, ...]) -> Any:
+            return jax.eval_shape(lambda: nnx.clone(self)._first_carry(shape, x, None))
 
-        if reverse and not keep_order and time:
-            y = flip_sequences(y, layout.lengths, num_batch_dims=1, time_major=False)
-        y = y.reshape(*leading, *y.shape[1:])
-        y = jnp.moveaxis(y, -2, 0) if time_major else y
-        carry = jax.tree.map(lambda a: a.reshape(*leading, a.shape[-1]), carry)
-        return (carry, y) if return_carry else y
+        if initial_carry is None:
+            first = self._first_carry((*leading, *features), x, rngs)
+        else:
+            first = _like(initial_carry, carry_like((*leading, *features)))
+        shaped = first if len(leading) == 1 else carry_like((batch, *features))
+        last, y = self._run(_reshaped(first, shaped), x, layout, reverse, rngs)
+
+        def laid_out(y: Array) -> Array:
+            if reverse and not keep_order and time:
+                y = flip_sequences(y, layout.lengths, num_batch_dims=1, time_major=False)
+            y = y.reshape(*leading, *y.shape[1:])
+            return jnp.moveaxis(y, axis, 0) if time_major else y
+
+        y = jax.tree.map(laid_out, y)
+        return (_reshaped(last, first), y) if return_carry else y
+
+    def _run(self, first: Any, x: Array, layout: Layout, reverse: bool, rngs: Any) -> Any:
+        if self.state_axes is None and self.broadcast_rngs is None:
+            reading = loop.Reading(self.cell, first, reverse)
+            (last,), y = loop.run_cells([reading], x, layout, unroll=self.unroll, rngs=rngs)
+            return last, y
+        options = {"state_axes": self.state_axes, "broadcast_rngs": self.broadcast_rngs}
+        flax = nnx.RNN(self.cell, return_carry=True, reverse=reverse, keep_order=True, **options)
+        last, y = flax(x, initial_carry=first, seq_lengths=layout.lengths)
+        zeros = jax.tree.map(jnp.zeros_like, y)
+        return keep(layout.lengths > 0, last, first), keep(layout.real, y, zeros)
+
+
+class _Layer(RNN):
+    _cell_type: ClassVar[Any]
+
+    def __init__(
+        self,
+        in_features: int,
+        hidden_features: int,
+        circuit: Circuit,
+        engine: str = "auto",
+        *,
+        share: Share = "none",
+        shots: int | None = None,
+        gradient: Gradient = "exact",
+        time_major: bool = False,
+        return_carry: bool = False,
+        reverse: bool = False,
+        keep_order: bool = False,
+        unroll: int | None = None,
+        rngs: nnx.Rngs,
+    ) -> None:
+        sizes = in_features, hidden_features
+        super().__init__(
+            self._cell_type(
+                *sizes, circuit, engine, share=share, shots=shots, gradient=gradient, rngs=rngs
+            ),
+            time_major=time_major,
+            return_carry=return_carry,
+            reverse=reverse,
+            keep_order=keep_order,
+            unroll=unroll,
+            rngs=False,
+        )
+
+
+def _reshaped(carry: Any, like: Any) -> Any:
+    return jax.tree.map(lambda array, other: array.reshape(other.shape), carry, like)
 
 
 def _lengths(seq_lengths: Any, leading: tuple[int, ...], time: int) -> Int[Array, " batch"]:
@@ -132,16 +218,16 @@ def _like(carry: Any, zeros: Any) -> Any:
             f"initial_carry has shapes {[a.shape for a in given]}; these inputs need "
             f"{[a.shape for a in expected]}, as cell.initialize_carry gives"
         )
-    return jax.tree.unflatten(structure, given)
+    return jax.tree.unflatten(
+        structure, [a.astype(b.dtype) for a, b in zip(given, expected, strict=True)]
+    )
 
 
 class QLSTM(_Layer):
     """A `QLSTMCell` over whole sequences, from ``[batch, time, in]`` to ``[batch, time, hidden]``.
 
-    It takes ``nnx.RNN``'s keywords and works under ``nnx.Bidirectional``. Outputs past a sequence's
-    length are zero, and its final carry is the one at its last real step. Under ``jit``, where
-    they cannot be checked, lengths are clipped to the time axis. Every derivative exists, but the
-    kernels' speed is for the first in reverse mode. ``cell`` holds the weights.
+    It is an `RNN`, so it takes ``nnx.RNN``'s keywords and works under ``nnx.Bidirectional``. Outputs
+    past a sequence's length are zero. ``cell`` holds the weights.
     ``shots`` and ``gradient`` are as for `QuantumLayer`.
 
     >>> import jax.numpy as jnp
@@ -178,3 +264,36 @@ class ChenQLSTM(_Layer):
     """
 
     _cell_type = ChenCell
+
+
+def choose_engine(
+    circuit: Circuit, engine: str = "auto", *, batch: int = 64, steps: int = 64, dtype: Any = None
+) -> Choice:
+    """The engine that a `QLSTM` would run this circuit on, on the default device, and why.
+
+    ``auto`` is the fastest exact engine for ``batch`` sequences of ``steps`` steps, in ``dtype``:
+    float32, float64, or by default JAX's present float type. A named engine that cannot be exact,
+    or work that cannot fit in memory, raises `InputError`. The result has a ``name`` and a
+    ``reason``.
+
+    >>> import qlstm_jax as qj
+    >>> qj.choose_engine(qj.circuits.strong(n_qubits=8)).name
+    'statevector'
+    """
+    if not isinstance(circuit, Circuit):
+        raise InputError(
+            f"the circuit is a {type(circuit).__name__}; pass a qj.Circuit, such as "
+            "qj.circuits.chain(2)"
+        )
+    require_positive(batch=batch, steps=steps)
+    dtype = jnp.result_type(float) if dtype is None else dtype
+    if dtype not in ("float32", "float64", jnp.float32, jnp.float64):
+        raise InputError(f"dtype={dtype!r}: give float32 or float64")
+    with jax.enable_x64(jnp.dtype(dtype) == jnp.float64):
+        found: list[Choice] = []
+        jax.eval_shape(
+            lambda: found.append(
+                QLSTM(1, 32, circuit, engine, rngs=nnx.Rngs(0)).explain(batch, steps)
+            )
+        )
+    return found[0]

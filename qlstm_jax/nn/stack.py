@@ -1,38 +1,111 @@
 """The tasks' recurrent body: layers of any cell, in one direction or both."""
 
+from typing import Any
+
+import jax
+import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
+from qlstm_jax.engines.choice import Choice
+from qlstm_jax.errors import InputError
+from qlstm_jax.nn import loop
 from qlstm_jax.nn.cells import Cell
 from qlstm_jax.nn.layout import Layout
-from qlstm_jax.nn.time_loop import Reading, run_cells
+from qlstm_jax.nn.loop.scan import Advance
+from qlstm_jax.nn.loop.step import call, changes, check_cell
+from qlstm_jax.nn.quantum import banks
 
-Carries = list[Array | tuple[Array, ...]]
+Carries = list[Any]
 """Each cell's state, such as an LSTM's ``(c, h)`` or a GRU's ``h``."""
 
 
 class Direction(nnx.Module):
     """One cell, and the way that it reads."""
 
-    def __init__(self, cell: Cell, reverse: bool) -> None:
-        self.cell, self.reverse = cell, reverse
+    def __init__(self, cell: Any, reverse: bool, in_features: int) -> None:
+        self.cell, self.reverse, self.in_features = cell, reverse, in_features
+        self.out_features = cell.out_features if isinstance(cell, Cell) else self._try()
+
+    def initial_carry(self, batch: int) -> Any:
+        """The cell's own first carry, which is the same for every sequence."""
+        one = self.cell.initialize_carry((1, self.in_features), nnx.Rngs(0))
+        one = loop.widened(one, self.cell, jnp.zeros(0))
+        return jax.tree.map(lambda a: jnp.repeat(a, batch, axis=0) if a.ndim else a, one)
+
+    def _try(self) -> int:
+        """Check a user's cell, and return the width of its output."""
+        check_cell(self.cell)
+        name = type(self.cell).__name__
+
+        def step(self: Direction) -> Any:
+            for bank in banks(self.cell).values():
+                bank.recorded = 0
+            carry, weights = self.initial_carry(3), jax.tree.leaves(nnx.state(self.cell))
+            if any(part.shape[:1] != (3,) for part in jax.tree.leaves(carry)):
+                raise InputError(
+                    f"{name}'s carry has a part whose first axis is not the batch; in "
+                    "initialize_carry, start each shape with *input_shape[:-1]"
+                )
+            _, y = call(self.cell, carry, jnp.zeros((3, self.in_features)))
+            if changes(weights, self.cell):
+                raise InputError(
+                    f"{name} changes its own state in a step, as nnx.Dropout and nnx.BatchNorm do, "
+                    "but a run trains only weights; leave that out, and use --dropout instead"
+                )
+            return y
+
+        y = jax.eval_shape(lambda: step(nnx.clone(self)))
+        if getattr(y, "ndim", 0) != 2 or y.shape[0] != 3:
+            raise InputError(
+                f"{name}'s output for a batch of 3 is {y}; return one array of [batch, features]"
+            )
+        return int(y.shape[1])
 
 
 class Stack(nnx.Module):
-    """Each layer reads the outputs of the one before. A layer's directions lie side by side."""
+    """Each layer reads the outputs of the one before. A layer's directions lie side by side.
 
-    def __init__(self, layers: list[list[Direction]]) -> None:
-        self.layers = nnx.List([nnx.List(layer) for layer in layers])
-        self.out_features = sum(direction.cell.out_features for direction in layers[-1])
+    ``engine`` is for cells that have no circuit, and so no engine of their own.
+    """
+
+    def __init__(self, layers: list[list[Direction]], engine: str = "auto") -> None:
+        self.layers, self.engine = nnx.List([nnx.List(layer) for layer in layers]), engine
+        self.out_features = sum(direction.out_features for direction in layers[-1])
 
     @property
-    def cells(self) -> list[Cell]:
-        """The cells, in the order of their carries."""
-        return [direction.cell for layer in self.layers for direction in layer]
+    def directions(self) -> list[Direction]:
+        """In the order of their carries."""
+        return [direction for layer in self.layers for direction in layer]
+
+    @property
+    def cells(self) -> list[Any]:
+        return [direction.cell for direction in self.directions]
 
     def initial_carry(self, batch: int) -> Carries:
-        """Zeros, for each cell."""
-        return [cell.initialize_carry((batch, cell.in_features)) for cell in self.cells]
+        """Each cell's own, which for ours is zeros."""
+        return [direction.initial_carry(batch) for direction in self.directions]
+
+    def explain(self, batch: int, steps: int, dtype: Any, fused: bool = True) -> Choice:
+        """The first cell's engine in this stack's loop, or else in a loop of the caller's."""
+        found = []
+
+        def ask(stack: Stack) -> None:
+            first = stack.directions[0]
+            given = first.initial_carry(batch), jnp.zeros((batch, first.in_features), dtype)
+            found.append(loop.explain(first.cell, *given, steps, stack.engine, fused))
+
+        nnx.eval_shape(ask, self)
+        return found[0]
+
+    def steppers(self, batch: int, steps: int, dtype: Any) -> list[Advance]:
+        """Each cell's step, for a caller that runs its own loop. Call this outside that loop."""
+        return [
+            loop.stepper(
+                d.cell, d.initial_carry(batch), jnp.zeros((batch, d.in_features), dtype), steps
+            )
+            for d in self.directions
+        ]
 
     def __call__(
         self,
@@ -45,16 +118,11 @@ class Stack(nnx.Module):
 
         With ``tokens``, the inputs are ``x[tokens]``, and each row of ``x`` is projected only once.
         """
-        carries = iter(carry or ())
-        finals = []
+        firsts, finals = iter(self.initial_carry(1) if carry is None else carry), []
         for layer in self.layers:
-            readings = []
-            for direction in layer:
-                drive = direction.cell.project(x)
-                drive = drive if tokens is None else drive[tokens]
-                readings.append(
-                    Reading(direction.cell, drive, next(carries, None), direction.reverse)
-                )
-            (lasts, x), tokens = run_cells(readings, layout), None
-            finals += lasts
+            readings = [loop.Reading(one.cell, next(firsts), one.reverse) for one in layer]
+            lasts, x = loop.run_cells(
+                readings, x, layout, tokens=tokens, restarts=carry is None, engine=self.engine
+            )
+            finals, tokens = finals + lasts, None
         return None if carry is None else finals, x

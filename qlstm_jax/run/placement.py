@@ -50,15 +50,18 @@ def _layers(settings: Settings, circuit: Circuit | None) -> Stack:
     return blueprint.stack(settings.sequence_shape()[1], nnx.Rngs(0))
 
 
-def _cell(settings: Settings, circuit: Circuit | None) -> Cell:
-    return nnx.eval_shape(lambda: _layers(settings, circuit)).cells[0]
+def _engine(
+    settings: Settings, circuit: Circuit | None, shape: tuple[int, int], fused: bool
+) -> str:
+    layers = nnx.eval_shape(lambda: _layers(settings, circuit))
+    return layers.explain(*shape, jnp.result_type(float), fused).name
 
 
 def _unfused(settings: Settings, circuit: Circuit | None, shape: tuple[int, int]) -> Settings:
     """The settings with the engine that a decoder's own loop would take."""
     name = "polynomial"
     if not settings.classical:
-        name = _cell(settings, circuit).circuits.choose(*shape, jnp.result_type(float)).name
+        name = _engine(settings, circuit, shape, fused=False)
     return replace(settings, engine=name)  # type: ignore[arg-type]
 
 
@@ -117,7 +120,7 @@ def place(
         if chosen or device.platform == "cpu":
             return settings
         try:
-            fused = _cell(settings, circuit).choose(*shape, jnp.result_type(float)).name in FUSED
+            fused = _engine(settings, circuit, shape, fused=True) in FUSED
         except InputError:  # too large for the card, which the timing will find too
             fused = False
     if settings.decodes or not fused:

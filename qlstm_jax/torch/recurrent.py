@@ -67,7 +67,9 @@ class _Layer(bridge.Function):
             nnx.merge(graph, jax.tree.unflatten(structure, weights[first : first + each]))
             for first in range(0, len(weights), each)
         ]
-        stack = Stack([[Direction(cell, bool(backward)) for backward, cell in enumerate(cells)]])
+        stack = Stack(
+            [[Direction(cell, bool(k), self.in_features) for k, cell in enumerate(cells)]]
+        )
         layout = Layout.padded(jnp.full(batch, time) if lengths is None else lengths, time)
         first: Carries = stack.initial_carry(batch) if h is None else list(zip(c, h, strict=True))
         finals: Any

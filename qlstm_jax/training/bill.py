@@ -47,7 +47,7 @@ def _executions(trainer: Trainer, examples: Examples, training: bool) -> int | N
         (part, ids), calls, key = batch, [], jax.random.key(0)
         give_shots(model := skeleton.merge(*weights), 1)
         for bank in banks(seed_shots(model, key, ids, training)).values():
-            bank.meter = lambda bank, steps: calls.append([steps.sum(), _each_step(bank)])
+            bank.meter = lambda bank, steps, n: calls.append([n * steps.sum(), _each_call(bank)])
         draw = Draw(jax.random.split(key, len(ids)), jnp.zeros(())) if training else None
         objective.forward(model, part, objective.initial_carry(model, len(ids)), draw)
         return jnp.array(calls, jnp.int32).reshape(-1, 2)
@@ -62,10 +62,10 @@ def _executions(trainer: Trainer, examples: Examples, training: bool) -> int | N
         calls += program(weights, (part, ids)).tolist()
     if any(each == _NO_RULE for _, each in calls):
         return None
-    return sum(steps * each for steps, each in calls)
+    return sum(runs * each for runs, each in calls)
 
 
-def _each_step(bank: Bank) -> int:
+def _each_call(bank: Bank) -> int:
     assert bank.sampler is not None
     each = executions(bank.sampler.circuit, bank.differentiated, isinstance(bank.weights, Frozen))
-    return _NO_RULE if each is None else bank.copies * each
+    return _NO_RULE if each is None else each

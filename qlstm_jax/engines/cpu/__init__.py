@@ -1,43 +1,66 @@
-"""The ``cpu_kernel`` engine: a whole time loop as one C++ call inside the XLA program."""
+"""The ``cpu_kernel`` engine: a whole time loop as one C++ call inside the XLA program.
+
+The library interprets the step's program, so a new cell needs no compiler.
+"""
+
+import jax
+import jax.numpy as jnp
 
 from qlstm_jax.circuits import Circuit
-from qlstm_jax.engines import features, hardware
+from qlstm_jax.engines import features, hardware, library
 from qlstm_jax.engines.base import Work
+from qlstm_jax.engines.cpu.assembler import assemble
 from qlstm_jax.engines.cpu.attention import attend as attend
-from qlstm_jax.engines.cpu.recurrence import recur as recur
 from qlstm_jax.engines.features import Tanh
-from qlstm_jax.engines.fused import ATTENTION
+from qlstm_jax.engines.fused import Spans
 from qlstm_jax.engines.library import instruction_set as instruction_set
 from qlstm_jax.engines.library import instruction_sets as instruction_sets
 from qlstm_jax.engines.library import unavailable as unavailable
+from qlstm_jax.engines.steps.program import Arrays, Plan
 
-CELLS = ("qlstm", "qgru", "chen")
-"""The cells in ``native/cells``."""
+WIDE_FROM = 9
+"""A smaller state would leave lanes empty, so the lanes hold its sequences instead."""
 
 
 def platform() -> str:
     return "cpu"
 
 
-def objection(circuit: Circuit | Tanh, work: Work) -> str | None:
-    if work.shots and circuit.n_outputs > features.MAX_OUTPUTS:
+def objection(circuit: Circuit | Tanh | None, work: Work) -> str | None:
+    if circuit and work.shots and circuit.n_outputs > features.MAX_OUTPUTS:
         return (
             f"with shots, the kernel measures at most {features.MAX_OUTPUTS.bit_length() - 1} wires"
         )
-    if reason := features.objection(circuit):
+    if reason := circuit and features.objection(circuit):
         return reason
-    if work.part not in (*CELLS, ATTENTION):
-        return f"the kernel has no {work.part} cell"
-    if work.part == "chen" and set(features.features_of(circuit).scales) != {1}:
-        return "the kernel's chen cell cannot scale its inputs"
     if hardware.platform() != platform():
         return "the kernel runs on a CPU only"
     return unavailable()
 
 
-def drawback(circuit: Circuit | Tanh, work: Work) -> None:
+def drawback(circuit: Circuit | Tanh | None, work: Work) -> None:
     return None
 
 
 def build() -> str:
     return f"{instruction_set()} instructions"
+
+
+def walk(
+    plan: Plan,
+    backward: bool,
+    spans: Spans,
+    shots: list[tuple[jax.Array, ...]],
+    arrays: Arrays,
+    shapes: list[tuple[int, int]],
+) -> Arrays:
+    """See `FusedLoop.walk`."""
+    code = assemble(plan.program, backward)
+    options = library.Options("loop", instruction_set(), plan.forms, *code, plan.reversed)
+    where = spans.starts.astype(jnp.int32), spans.lengths.astype(jnp.int32)
+    gradients = [array.shape for array in (arrays.weights, *arrays.numbers)] * backward
+    operands = arrays[:2], where, [*zip(arrays.numbers, shots, strict=True)], arrays.rows
+    wanted = [arrays.carry.shape, *shapes, *gradients]
+    last, *results = library.call(options, wanted, *operands, backward=backward)
+    weights, *numbers = results[len(shapes) :] or [arrays.weights]
+    return Arrays(last, weights, numbers, results[: len(shapes)])

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from qlstm_jax.engines.base import Shots
 from qlstm_jax.engines.features import Codes
 from qlstm_jax.engines.fused import ATTENTION, Gate, Spans
-from qlstm_jax.engines.library import Options, call, instruction_set, shot_operands
+from qlstm_jax.engines.library import Form, Options, call, instruction_set, shot_operands
 
 
 def attend(
@@ -23,7 +23,7 @@ def attend(
     """See `FusedLoop.attend`."""
     where = spans.starts.astype(jnp.int32), spans.lengths.astype(jnp.int32)
     count, dice = shot_operands(shots)
-    options = Options(ATTENTION, instruction_set(), codes, shots=count)
+    options = Options(ATTENTION, instruction_set(), (Form(codes, shots=count),))
     return _attend(options, states, where, gate, dice)
 
 

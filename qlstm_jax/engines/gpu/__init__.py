@@ -1,17 +1,16 @@
 """The ``gpu_kernel`` engine: a whole time loop as one launch on an NVIDIA GPU.
 
-The kernels are CUDA C++ in ``kernels/``, which NVRTC compiles for the model's sizes on first use.
-
-That takes about a second for a small circuit, and is cached. They run the ``qlstm`` and
-``bottleneck`` cells and the attention gate. Other cells, float64 and a decoder run on the scan.
+The kernels are CUDA C++, which NVRTC compiles on first use: the pieces in ``kernels/``, around the
+cell's step as `writer` gives it. That takes about a second for a small circuit, and is cached.
 
 One block of threads walks one sequence. Each thread keeps a few hidden units in its registers, with
 their weights and, on the way back, the weights' gradients, which are added up in a fixed order. The
-angles are sums across the threads, and each gate has eight lanes of a warp for its polynomial.
+angles are sums across the threads, and each circuit has eight lanes of a warp for its polynomial.
 
-The weights fit in registers up to a hidden size of 768 with 2 qubits, and of 512 with 4. Wider ones
-are read through the card's cache, which is slower. So is a polynomial of more than 96 terms on the
-way forward, or of more than 32 on the way back. Under ``vmap``, each model is a launch of its own.
+An LSTM's weights fit in registers up to a hidden size of 768 with 2 qubits, and of 512 with 4. Wider
+ones are read through the card's cache, which is slower. So is a polynomial of more than 96 terms on
+the way forward, or of more than 32 on the way back. Under ``vmap``, each model is a launch of its
+own. Float64, shots and a decoder run on the scan.
 """
 
 import jax.numpy as jnp
@@ -20,12 +19,13 @@ from qlstm_jax.circuits import Circuit
 from qlstm_jax.engines import features
 from qlstm_jax.engines.base import Work
 from qlstm_jax.engines.features import Tanh
-from qlstm_jax.engines.fused import ATTENTION
-from qlstm_jax.engines.gpu import launch, trial
+from qlstm_jax.engines.gpu import launch, recurrence, trial
 from qlstm_jax.engines.gpu.attention import attend as attend
 from qlstm_jax.engines.gpu.launch import platform as platform
-from qlstm_jax.engines.gpu.recurrence import recur as recur
-from qlstm_jax.engines.gpu.sizes import Sizes
+from qlstm_jax.engines.gpu.recurrence import WIDE_FROM as WIDE_FROM
+from qlstm_jax.engines.gpu.recurrence import walk as walk
+from qlstm_jax.engines.steps.program import compile_step
+from qlstm_jax.engines.steps.tracing import Step, Unfusable
 from qlstm_jax.errors import InputError
 
 
@@ -37,23 +37,29 @@ def unavailable() -> str | None:
     return None
 
 
-def objection(circuit: Circuit | Tanh, work: Work) -> str | None:
+def objection(circuit: Circuit | Tanh | None, work: Work) -> str | None:
     if reason := unavailable():
         return reason
-    if work.part not in ("qlstm", ATTENTION):
-        return "the GPU kernel runs the qlstm cell only"
     if work.shots:
         return "the GPU kernel draws no shots"
     if work.dtype != jnp.float32:
         return f"the GPU kernel computes in float32, not {jnp.dtype(work.dtype).name}"
-    return features.objection(circuit)
+    if not isinstance(work.part, Step):
+        return circuit and features.objection(circuit)
+    try:
+        reason = recurrence.objection(compile_step(work.part, WIDE_FROM)[0])
+    except Unfusable as error:
+        reason = str(error)
+    return reason or next(filter(None, map(features.objection, work.part.circuits)), None)
 
 
-def drawback(circuit: Circuit | Tanh, work: Work) -> str | None:
-    codes = features.features_of(circuit).codes
-    if work.part == ATTENTION:
-        return trial.drawback(Sizes("attention", codes, 1, work.width))
-    return trial.drawback(Sizes("recurrence", codes, circuit.n_outputs, work.width))
+def drawback(circuit: Circuit | Tanh | None, work: Work) -> str | None:
+    if isinstance(work.part, Step):
+        found = [*map(features.features_of, work.part.circuits)]
+        program, _ = compile_step(work.part, WIDE_FROM, [one.scales for one in found])
+        return trial.of_loop(program, tuple(one.codes for one in found))
+    assert circuit is not None
+    return trial.of_attention(features.features_of(circuit).codes, work.width)
 
 
 def build() -> str:

@@ -10,8 +10,8 @@ from jaxtyping import Array, Float
 from qlstm_jax.engines.base import Shots
 from qlstm_jax.engines.features import Codes, terms
 from qlstm_jax.engines.fused import Gate, Spans
-from qlstm_jax.engines.gpu.launch import Sequences, launch, require_shapes
-from qlstm_jax.engines.gpu.sizes import GROUPS, Sizes
+from qlstm_jax.engines.gpu.launch import Kernel, Sequences, launch, require_shapes
+from qlstm_jax.engines.gpu.sizes import GROUPS, Sizes, polynomial, text
 
 
 class _Operands(NamedTuple):
@@ -24,6 +24,12 @@ class _Operands(NamedTuple):
 _Kept = tuple[Sequences, _Operands, Array, Array]
 
 
+def kernel(codes: Codes, width: int) -> Kernel:
+    """The code for states of this width."""
+    sizes = Sizes(width, len(codes) + 2 * GROUPS, len(codes) * width + GROUPS * terms(codes))
+    return Kernel(sizes, "\n".join([sizes.source(), polynomial(codes, 1), text("attention.cu")]))
+
+
 def attend(
     codes: Codes,
     spans: Spans,
@@ -33,7 +39,7 @@ def attend(
 ) -> Float[Array, "batch width"]:
     """See `FusedLoop.attend`."""
     assert shots is None
-    sizes = Sizes("attention", codes, 1, states.shape[1])
+    sizes, _ = code = kernel(codes, states.shape[1])
     require_shapes(
         starts=(spans.starts, (len(spans.lengths),)),
         states=(states, (len(spans.real), sizes.width)),
@@ -44,28 +50,28 @@ def attend(
     # Each group of lanes has a copy of the narrow weights, so JAX adds up the groups' gradients.
     narrow = jnp.tile(gate.bias, (GROUPS, 1)), jnp.tile(gate.coefficients[:, None], GROUPS)
     operands = _Operands(states, sizes.widen(gate.to_angles), *narrow)
-    return _attend(sizes, Sequences.of(spans), operands)
+    return _attend(code, Sequences.of(spans), operands)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _attend(sizes: Sizes, sequences: Sequences, operands: _Operands) -> Array:
-    return _attend_and_keep(sizes, sequences, operands)[0]
+def _attend(code: Kernel, sequences: Sequences, operands: _Operands) -> Array:
+    return _attend_and_keep(code, sequences, operands)[0]
 
 
 def _attend_and_keep(
-    sizes: Sizes, sequences: Sequences, operands: _Operands
+    code: Kernel, sequences: Sequences, operands: _Operands
 ) -> tuple[Array, _Kept]:
-    shapes = [(len(sequences.lengths), sizes.width), sequences.lengths.shape]
-    pooled, normaliser = launch(sizes, "forward", sequences, operands, shapes)
+    shapes = [(len(sequences.lengths), code.sizes.width), sequences.lengths.shape]
+    pooled, normaliser = launch(code, "forward", sequences, operands, shapes)
     return pooled, (sequences, operands, pooled, normaliser)
 
 
-def _attend_back(sizes: Sizes, kept: _Kept, dpooled: Array) -> tuple[None, _Operands]:
+def _attend_back(code: Kernel, kept: _Kept, dpooled: Array) -> tuple[None, _Operands]:
     sequences, operands, pooled, normaliser = kept
-    blocks = sizes.blocks(len(sequences.lengths))
+    blocks = code.sizes.blocks(len(sequences.lengths))
     shapes = [operands.states.shape, *((blocks, *array.shape) for array in operands[1:])]
     given = [*operands, pooled, normaliser, dpooled]
-    dstates, *shares = launch(sizes, "backward", sequences, given, shapes, in_place=True)
+    dstates, *shares = launch(code, "backward", sequences, given, shapes, in_place=True)
     return None, _Operands(dstates, *(share.sum(axis=0) for share in shares))
 
 

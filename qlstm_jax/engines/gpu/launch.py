@@ -110,9 +110,16 @@ def toolchain() -> tuple[Card, str]:
     return found, f"NVRTC {Compiler(found.driver // 1000).version}"
 
 
-def _image(sizes: Sizes) -> bytes:
-    """What the driver loads. Compiling takes about a second, once for each size and card."""
-    (found, compiler), source = toolchain(), sizes.source()
+class Kernel(NamedTuple):
+    """The whole text to compile, and the block that it is for."""
+
+    sizes: Sizes
+    source: str
+
+
+def _image(source: str) -> bytes:
+    """What the driver loads. Compiling takes about a second, once for each step, size and card."""
+    found, compiler = toolchain()
     if found == EMULATED:
         return os.fsencode(emulation.module(source))
 
@@ -140,7 +147,7 @@ class Sequences(NamedTuple):
 
 
 def launch(
-    sizes: Sizes,
+    kernel: Kernel,
     entry: str,
     sequences: Sequences,
     operands: Sequence[Array],
@@ -155,7 +162,7 @@ def launch(
     The kernel's struct is ``numbers``, the sequences, the operands and the results, in that order.
     With ``in_place``, the first result may overwrite the first operand.
     """
-    image, batch = _image(sizes), len(sequences.lengths)
+    sizes, image, batch = kernel.sizes, _image(kernel.source), len(sequences.lengths)
     call = jax.ffi.ffi_call(
         f"qlstm_gpu_{platform()}",
         [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes],

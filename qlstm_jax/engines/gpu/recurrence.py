@@ -2,94 +2,115 @@
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from qlstm_jax.engines.features import Codes, terms
-from qlstm_jax.engines.fused import Carry, Pass, Spans
-from qlstm_jax.engines.gpu.launch import Sequences, launch, require_shapes
-from qlstm_jax.engines.gpu.sizes import GROUPS, Sizes
+from qlstm_jax.engines.fused import Spans
+from qlstm_jax.engines.gpu import writer
+from qlstm_jax.engines.gpu.launch import Kernel, Sequences, launch, require_shapes
+from qlstm_jax.engines.gpu.sizes import GROUPS, Sizes, polynomial, text
+from qlstm_jax.engines.steps.gradient import DRIVE, OUT
+from qlstm_jax.engines.steps.program import Arrays, Plan, Program
+
+WIDE_FROM = 1
+_MOST_NARROW, _MOST_QUARTETS = 128, 8
 
 
-class _Operands(NamedTuple):
-    drive: Float[Array, "tokens passes*angles"]
-    carry: Float[Array, "passes 2 batch hidden"]
-    wide: Float[Array, "passes rows padded"]
-    coefficients: Float[Array, "passes terms 4 outputs"]
+def objection(program: Program) -> str | None:
+    """Why the step is too large for a block's registers, or None."""
+    if len(writer.quartets(program)) > _MOST_QUARTETS:
+        return f"the GPU kernel runs at most {_MOST_QUARTETS} groups of {GROUPS} circuits in a step"
+    vectors = (one for one in program.forward.nodes() if not one.wide and one.op != "weights")
+    if (size := max((one.size for one in vectors), default=0)) > _MOST_NARROW:
+        return f"the step moves or mixes {size} numbers, and a GPU's thread holds {_MOST_NARROW}"
+    return None
 
 
-_Results = tuple[Float[Array, "tokens passes*hidden"], Float[Array, "passes 2 batch hidden"]]
-_Kept = tuple[Sequences, _Operands, Array]
+@functools.lru_cache(maxsize=64)
+def kernel(program: Program, codes: tuple[Codes, ...]) -> Kernel:
+    """The code for a step whose banks have these features."""
+    quartets, width, (wide, narrow) = (
+        writer.quartets(program),
+        max(program.width, 1),
+        program.weights,
+    )
+    counts = [GROUPS * terms(codes[q.bank]) * q.outputs for q in quartets]
+    sizes = Sizes(width, max(wide // width, 8), wide + narrow + sum(counts))
+    parts = [sizes.source(), text("vectors.cuh", ROWS=wide // width, NARROW=narrow)]
+    for number, quartet in enumerate(quartets):
+        parts += [
+            f"namespace q{number} {{",
+            polynomial(codes[quartet.bank], quartet.outputs, len(quartets)),
+            text("calls.cuh"),
+            f"}}\nconstexpr int kBefore{number} = {sum(counts[:number])};",
+        ]
+    parts += [
+        f"constexpr int kCoefficients = {sum(counts)};",
+        '#line 1 "step"',
+        writer.write(program),
+    ]
+    parts += [text("recurrence.cu", DRIVE=program.widths[DRIVE], OUT=program.widths[OUT])]
+    return Kernel(sizes, "\n".join(parts))
 
 
-def recur(
-    codes: Codes, spans: Spans, passes: Sequence[Pass]
-) -> tuple[list[Carry], Float[Array, "tokens passes*hidden"]]:
-    """See `FusedLoop.recur`."""
-    _, outputs, hidden = passes[0].weights.readout.shape
-    sizes, batch = Sizes("recurrence", codes, outputs, hidden), len(spans.lengths)
-    angles, wide = GROUPS * len(codes), []
-    for drive, carry, weights, *_ in passes:
-        require_shapes(
-            starts=(spans.starts, (batch,)),
-            drive=(drive, (len(spans.real), angles)),
-            c0=(carry[0], (batch, hidden)),
-            h0=(carry[1], (batch, hidden)),
-            recurrent=(weights.recurrent, (angles, hidden)),
-            coefficients=(weights.coefficients, (GROUPS, terms(codes), outputs)),
-            readout=(weights.readout, (GROUPS, outputs, hidden)),
-            bias=(weights.bias, (GROUPS, hidden)),
+def walk(
+    plan: Plan,
+    backward: bool,
+    spans: Spans,
+    shots: list[tuple[Array, ...]],
+    arrays: Arrays,
+    shapes: list[tuple[int, int]],
+) -> Arrays:
+    """See `FusedLoop.walk`."""
+    assert not any(shots)
+    program, passes, batch = plan.program, len(arrays.carry), len(spans.lengths)
+    code = kernel(program, tuple(form.codes for form in plan.forms))
+    (wide, narrow), width, quartets = program.weights, code.sizes.width, writer.quartets(program)
+    carried = (program.backward if backward else program.forward).carried
+    require_shapes(
+        starts=(spans.starts, (batch,)),
+        carry=(arrays.carry, (passes, batch, carried)),
+        weights=(arrays.weights, (passes, wide + narrow)),
+    )
+    if not backward:
+        require_shapes(rows=(arrays.rows[0], (len(spans.real), passes * program.widths[DRIVE])))
+    for q in quartets:
+        calls = max(other.first + other.count for other in quartets if other.bank == q.bank)
+        shape = passes, calls, terms(plan.forms[q.bank].codes), q.outputs
+        require_shapes(coefficients=(arrays.numbers[q.bank], shape))
+
+    def laid_out(weights: Array, numbers: Sequence[Array]) -> list[Array]:
+        rows = code.sizes.widen(weights[:, :wide].reshape(passes, wide // width, width))
+        padded = (
+            jnp.pad(
+                numbers[q.bank][:, q.first :][:, : q.count],
+                [(0, 0), (0, GROUPS - q.count), (0, 0), (0, 0)],
+            )
+            for q in quartets
         )
-        rows = [weights.recurrent, weights.readout.reshape(-1, hidden), weights.bias]
-        wide.append(sizes.widen(jnp.concatenate(rows)))
-    operands = _Operands(
-        jnp.concatenate([one.drive for one in passes], axis=1),
-        jnp.array([one.carry for one in passes]),
-        jnp.stack(wide),
-        jnp.stack([one.weights.coefficients for one in passes]).swapaxes(1, 2),
+        coefficients = [
+            weights[:, :0],
+            *(jax.lax.collapse(one.swapaxes(1, 2), 1) for one in padded),
+        ]
+        return [
+            jnp.concatenate(parts, axis=1)
+            for parts in ([jax.lax.collapse(rows, 1), weights[:, wide:]], coefficients)
+        ]
+
+    weights, undo = jax.vjp(laid_out, arrays.weights, arrays.numbers)
+    shares = [(code.sizes.blocks(batch), *array.shape) for array in weights] * backward
+    last, *results = launch(
+        code,
+        "backward" if backward else "forward",
+        Sequences.of(spans),
+        [arrays.carry, *weights, *arrays.rows],
+        [arrays.carry.shape, *shapes, *shares],
+        passes=passes,
+        numbers=[plan.reversed, shapes[0][0] > 0],
     )
-    reversed_ = sum(one.reverse << i for i, one in enumerate(passes))
-    h, lasts = _recur(sizes, reversed_, Sequences.of(spans), operands)
-    return [(last[0], last[1]) for last in lasts], h
-
-
-def _forward(
-    sizes: Sizes, reversed_: int, sequences: Sequences, operands: _Operands, keeps: bool
-) -> list[Array]:
-    (tokens, angles), passes = operands.drive.shape, len(operands.wide)
-    width, kept = passes * sizes.width, tokens * keeps
-    shapes = [(tokens, width), operands.carry.shape, (kept, width), (kept, angles)]
-    numbers = reversed_, keeps
-    return launch(sizes, "forward", sequences, operands, shapes, passes=passes, numbers=numbers)
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _recur(sizes: Sizes, reversed_: int, sequences: Sequences, operands: _Operands) -> _Results:
-    h, last, *_ = _forward(sizes, reversed_, sequences, operands, keeps=False)
-    return h, last
-
-
-def _recur_and_keep(
-    sizes: Sizes, reversed_: int, sequences: Sequences, operands: _Operands
-) -> tuple[_Results, _Kept]:
-    h, last, cells, angles = _forward(sizes, reversed_, sequences, operands, keeps=True)
-    return (h, last), (sequences, operands._replace(drive=angles), cells)
-
-
-def _recur_back(
-    sizes: Sizes, reversed_: int, kept: _Kept, cotangents: _Results
-) -> tuple[None, _Operands]:
-    sequences, operands, cells = kept
-    blocks, passes = sizes.blocks(len(sequences.lengths)), len(operands.wide)
-    shapes = [a.shape for a in operands[:2]] + [(blocks, *a.shape) for a in operands[2:]]
-    given = [*operands, cells, *cotangents]
-    ddrive, dcarry, dwide, dcoefficients = launch(
-        sizes, "backward", sequences, given, shapes, passes=passes, numbers=[reversed_]
-    )
-    return None, _Operands(ddrive, dcarry, dwide.sum(axis=0), dcoefficients.sum(axis=0))
-
-
-_recur.defvjp(_recur_and_keep, _recur_back)
+    if not backward:
+        return arrays._replace(carry=last, rows=results)
+    return Arrays(last, *undo([share.sum(axis=0) for share in results[1:]]), results[:1])

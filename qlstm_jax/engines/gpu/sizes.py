@@ -7,9 +7,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from qlstm_jax.engines.features import Codes, terms
+from qlstm_jax.engines.features import Codes
 
-KERNELS = Path(__file__).with_name("kernels")
+_KERNELS = Path(__file__).with_name("kernels")
 GROUPS = 4
 """The circuits that a warp evaluates at once: a cell's gates, or four tokens' attention scores."""
 
@@ -21,28 +21,18 @@ _MOST_SHARES = 2**23  # the numbers in all the blocks' shares of the gradients
 
 
 class Sizes(NamedTuple):
-    """``kernel`` is ``recurrence`` or ``attention``, and ``width`` is that of the state."""
+    """Those of a block, for a state of this ``width``."""
 
-    kernel: str
-    codes: Codes
-    outputs: int
     width: int
-
-    @property
-    def _rows(self) -> int:
-        """How many weights a hidden unit has."""
-        inputs = len(self.codes)
-        return GROUPS * (inputs + self.outputs + 1) if self.kernel == "recurrence" else inputs
-
-    @property
-    def _kept(self) -> int:
-        """How many numbers a thread keeps for each of its units, other than gradients."""
-        return self._rows if self.kernel == "recurrence" else self._rows + 2 * GROUPS
+    kept: int
+    """How many numbers a thread keeps for each of its units, other than gradients."""
+    share: int
+    """About how many gradients a block sums."""
 
     @property
     def threads(self) -> int:
         """The threads of a block. Each further warp repeats the circuits, so there are few."""
-        units = max(_BEST_HELD // self._kept, 1)
+        units = max(_BEST_HELD // self.kept, 1)
         return 32 * min(math.ceil(self.width / (32 * units)), _MOST_WARPS)
 
     @property
@@ -52,25 +42,29 @@ class Sizes(NamedTuple):
 
     def blocks(self, batch: int) -> int:
         """The blocks that share a batch. It depends on no card, so neither does a sum's order."""
-        share = self._rows * self.units * self.threads + GROUPS * self.outputs * terms(self.codes)
-        return min(max(batch, 1), _MOST_BLOCKS, max(_MOST_SHARES // share, 32))
+        return min(max(batch, 1), _MOST_BLOCKS, max(_MOST_SHARES // max(self.share, 1), 32))
 
-    def widen(self, rows: Float[Array, "rows width"]) -> Float[Array, "rows units*threads"]:
+    def widen(self, rows: Float[Array, "... width"]) -> Float[Array, "... units*threads"]:
         """Wide weights, with zeros for the units that threads have to spare."""
-        return jnp.pad(rows, ((0, 0), (0, self.units * self.threads - self.width)))
+        return jnp.pad(
+            rows, [(0, 0)] * (rows.ndim - 1) + [(0, self.units * self.threads - self.width)]
+        )
 
     def source(self) -> str:
-        """The whole text to compile: these sizes, then the kernel with its headers."""
-        macros = {
-            "WIDTH": self.width,
-            "WARPS": self.threads // 32,
-            "UNITS": self.units,
-            "HELD": int(self._kept * self.units <= _MOST_HELD),
-            "INPUTS": len(self.codes),
-            "OUTPUTS": self.outputs,
-            "CODES": ", ".join(map(str, self.codes)),
-        }
-        lines = [f"#define QLSTM_{name} {value}" for name, value in macros.items()]
-        for name in ("block.cuh", "polynomial.cuh", f"{self.kernel}.cu"):
-            lines += [f'#line 1 "{name}"', (KERNELS / name).read_text(encoding="utf-8")]
-        return "\n".join(lines)
+        """The text that every kernel begins with."""
+        held = int(self.kept * self.units <= _MOST_HELD)
+        return text(
+            "block.cuh", WIDTH=self.width, WARPS=self.threads // 32, UNITS=self.units, HELD=held
+        )
+
+
+def text(name: str, **macros: object) -> str:
+    """A file of ``kernels/``, under these values of its macros."""
+    lines = [f"#undef QLSTM_{key}\n#define QLSTM_{key} {value}" for key, value in macros.items()]
+    return "\n".join([*lines, f'#line 1 "{name}"', (_KERNELS / name).read_text(encoding="utf-8")])
+
+
+def polynomial(codes: Codes, outputs: int, among: int = 1) -> str:
+    """A circuit's code, where so many such share a thread's registers and a block's memory."""
+    listed = ", ".join(map(str, codes))
+    return text("polynomial.cuh", INPUTS=len(codes), OUTPUTS=outputs, CODES=listed, AMONG=among)

@@ -2,7 +2,7 @@
 
 Values and all gradients must agree to 1e-4 of each array's norm, on random sequences. The time loop
 and the attention gate are tried apart. The answer is kept in ``~/.cache/qlstm-jax/trials``, for
-that card, driver, size and version. ``--engine gpu_kernel`` skips the trial.
+that card, driver, step, size and version. ``--engine gpu_kernel`` skips the trial.
 """
 
 import functools
@@ -22,9 +22,16 @@ from jaxtyping import Array
 from qlstm_jax.cache import cached_file
 from qlstm_jax.console import say
 from qlstm_jax.engines import features, hardware
-from qlstm_jax.engines.fused import Carry, Gate, Pass, Spans, Weights
-from qlstm_jax.engines.gpu import attention, launch, recurrence
-from qlstm_jax.engines.gpu.sizes import GROUPS, Sizes
+from qlstm_jax.engines.features import Codes, Operands
+from qlstm_jax.engines.fused import Gate, Spans
+from qlstm_jax.engines.gpu import attention, launch, recurrence, writer
+from qlstm_jax.engines.library import Form
+from qlstm_jax.engines.steps import graph
+from qlstm_jax.engines.steps.graph import Node
+from qlstm_jax.engines.steps.program import Pass, Program, recur
+
+Problem = Callable[[np.random.Generator], tuple[Any, Any, tuple[Any, ...]]]
+"""It gives a kernel, its twin in JAX, and their arguments."""
 
 BATCH, STEPS = 48, 48
 _ATTENDED = 2**23  # numbers in the states of the attention's trial
@@ -32,20 +39,31 @@ TOLERANCE = 1e-4
 """Of each array's norm, as in the tests against PennyLane."""
 
 
-def drawback(sizes: Sizes) -> str | None:
-    """Why not to take this kernel on the present card, or None. The answer is kept in the cache."""
+def of_loop(program: Program, codes: tuple[Codes, ...]) -> str | None:
+    """Why not to take this step's kernel on the present card, or None."""
+    problem = functools.partial(_recurrence, program, codes)
+    return _drawback("recurrence", recurrence.kernel(program, codes), problem)
+
+
+def of_attention(codes: Codes, width: int) -> str | None:
+    """The same for the attention gate."""
+    problem = functools.partial(_attention, codes, width)
+    return _drawback("attention", attention.kernel(codes, width), problem)
+
+
+def _drawback(name: str, kernel: launch.Kernel, problem: Problem) -> str | None:
     (card, compiler), device = launch.toolchain(), hardware.default_device()
 
     def make(path: Path) -> None:
-        say(f"Checking the GPU kernel for the {sizes.kernel} on {card.name}, once ...")
+        say(f"Checking the GPU kernel for the {name} on {card.name}, once ...")
         # The caller may be tracing, under shard_map too. Another thread starts with none of that.
         with ThreadPoolExecutor(1) as thread:
-            verdict = thread.submit(_try, sizes, device).result()
+            verdict = thread.submit(_try, problem, device).result()
         if verdict:
-            say(f"The GPU kernel will not run the {sizes.kernel}: {verdict}.")
+            say(f"The GPU kernel will not run the {name}: {verdict}.")
         path.write_text(verdict, encoding="utf-8")
 
-    path = cached_file("trials", (card, compiler, jax.__version__, _code(), sizes.source()), make)
+    path = cached_file("trials", (card, compiler, jax.__version__, _code(), kernel.source), make)
     verdict = path.read_text(encoding="utf-8")
     return f"on {card.name} {verdict} (delete {path} to check again)" if verdict else None
 
@@ -54,16 +72,17 @@ def drawback(sizes: Sizes) -> str | None:
 def _code() -> list[bytes]:
     """The code around the kernels. A change in it, too, makes a new version."""
     here = Path(__file__).parent
-    return [path.read_bytes() for path in sorted(here.glob("*.py"))]
+    return [path.read_bytes() for path in sorted([*here.glob("*.py"), *here.glob("../steps/*.py")])]
 
 
-def _try(sizes: Sizes, device: Any) -> str:
+def _try(problem: Problem, device: Any) -> str:
     """What is wrong with the kernel, or nothing."""
-    make = _recurrence if sizes.kernel == "recurrence" else _attention
     with jax.default_device(device), jax.enable_x64(False), jax.default_matmul_precision("highest"):
-        kernel, scan, given = make(sizes, np.random.default_rng(0))
+        kernel, scan, given = problem(np.random.default_rng(0))
         given = jax.device_put(given, device)
         expected, slow = _run(scan, given)
+        if not all(np.isfinite(array).all() for array in jax.tree.leaves(expected)):
+            return "it cannot be checked, since the step is not finite at random weights"
         try:
             actual, fast = _run(kernel, given)
         except RuntimeError as error:
@@ -107,53 +126,90 @@ def _normal(rng: np.random.Generator, *shape: int, over: float = 1) -> Any:
     return (rng.normal(size=shape) / math.sqrt(over)).astype(np.float32)
 
 
-def _recurrence(sizes: Sizes, rng: np.random.Generator) -> tuple[Any, Any, tuple[Any, ...]]:
-    """The kernel, its twin as `lax.scan`, and their arguments: a pass in each direction."""
-    (_, codes, outputs, hidden), (spans, real) = sizes, _padded(rng, BATCH, STEPS)
-    angles, terms = GROUPS * len(codes), features.terms(codes)
+def _recurrence(
+    program: Program, codes: tuple[Codes, ...], rng: np.random.Generator
+) -> tuple[Any, Any, tuple[Any, ...]]:
+    """A pass in each direction. The twin is the step's graph under `lax.scan` and JAX's gradient."""
+    (spans, real), quartets = _padded(rng, BATCH, STEPS), writer.quartets(program)
+    nodes = graph.ordered([program.out, *(new for _, new in program.carry)])
 
-    def arrays() -> tuple[Array, Carry, Weights]:
+    def place(leaf: Node) -> slice:
+        start = leaf.data[0] + program.weights[0] * (not leaf.wide)
+        return slice(start, start + leaf.size)
+
+    def arrays() -> tuple[Any, ...]:
         # Feedback that is too strong is chaotic, and then rounding alone makes a difference.
-        weights = Weights(
-            _normal(rng, angles, hidden, over=angles * hidden * max(1, *codes) ** 2),
-            _normal(rng, GROUPS, terms, outputs, over=terms),
-            _normal(rng, GROUPS, outputs, hidden, over=outputs),
-            _normal(rng, GROUPS, hidden),
-        )
-        carry = _normal(rng, BATCH, hidden), _normal(rng, BATCH, hidden)
-        return _normal(rng, BATCH * STEPS, angles), carry, weights
+        weights = rng.uniform(0.1, 0.9, sum(program.weights)).astype(np.float32)
+        steepest = max([1, *(code for bank in codes for code in bank)])
+        for matrix, vector, *_ in (one.args for one in nodes if one.op == "linear"):
+            over = matrix.size * steepest**2 if vector.wide else vector.size
+            drawn = _normal(rng, matrix.size, over=over)
+            weights[place(matrix)] = drawn if matrix.data[1] else 1  # as in a sum over features
+        numbers = []
+        for bank, terms in enumerate(map(features.terms, codes)):
+            own = [quartet for quartet in quartets if quartet.bank == bank]
+            calls = max(quartet.first + quartet.count for quartet in own)
+            numbers.append(_normal(rng, calls, terms, own[0].outputs, over=terms))
+        carry = rng.uniform(0.1, 0.9, (BATCH, program.forward.carried)).astype(np.float32)
+        return _normal(rng, BATCH * STEPS, program.widths[0]), carry, weights, numbers
 
-    def kernel(forward: Any, backward: Any) -> tuple[list[Carry], Array]:
+    def kernel(*ways: Any) -> tuple[Array, Array]:
         passes = [
-            Pass(drive, carry, weights, reverse)
-            for (drive, carry, weights), reverse in [(forward, False), (backward, True)]
+            Pass(
+                *given,
+                [
+                    Operands(Form(c), np.ones(len(c)), n)
+                    for c, n in zip(codes, numbers, strict=True)
+                ],
+                bool(k),
+            )  # type: ignore[call-arg]
+            for k, (*given, numbers) in enumerate(ways)
         ]
-        return recurrence.recur(codes, spans, passes)
+        return recur(recurrence.walk, program, spans, passes)
 
-    def walk(reverse: bool, drive: Array, carry: Carry, weights: Weights) -> tuple[Carry, Array]:
-        def step(state: Carry, now: tuple[Array, Array]) -> tuple[Carry, Array]:
-            a = (now[0] + state[1] @ weights.recurrent.T).T.reshape(GROUPS, len(codes), BATCH)
-            monomials = jax.vmap(functools.partial(features.monomials, codes))(a)
-            e = jnp.einsum("gtb,gto->gbo", monomials, weights.coefficients)
-            f, i, g, o = e @ weights.readout + weights.bias[:, None]
-            c = jax.nn.sigmoid(f) * state[0] + jax.nn.sigmoid(i) * jnp.tanh(g)
-            h = jax.nn.sigmoid(o) * jnp.tanh(c)
-            return (jnp.where(now[1], c, state[0]), jnp.where(now[1], h, state[1])), h * now[1]
+    def walk(reverse: bool, drive: Array, first: Array, weights: Array, numbers: Any) -> Any:
+        def step(carry: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+            def other(one: Node, args: list[Array]) -> Array:
+                if one.op == "weights":
+                    return (
+                        weights[place(one)]
+                        if one.data[1]
+                        else jax.lax.stop_gradient(weights[place(one)])
+                    )
+                if one.op != "circuit":
+                    whole, start = (carry, one.data) if one.op == "carry" else (now[0], one.data[1])
+                    return whole[:, start : start + one.size]
+                bank, start, count = one.data
+                angles = jnp.broadcast_to(args[0], (BATCH, args[0].shape[-1])).T.reshape(
+                    count, -1, BATCH
+                )
+                monomials = jax.vmap(functools.partial(features.monomials, codes[bank]))(angles)
+                own = numbers[bank][start : start + count]
+                return jnp.einsum("gtb,gto->bgo", monomials, own).reshape(BATCH, -1)
 
-        steps = drive.reshape(BATCH, STEPS, -1).swapaxes(0, 1), jnp.asarray(real.T[..., None])
-        last, h = jax.lax.scan(step, carry, steps, reverse=reverse)
-        return last, h.swapaxes(0, 1).reshape(-1, hidden)
+            results = graph.evaluate(
+                [*(new for _, new in program.carry), program.out], float, other
+            )
+            *parts, y = (jnp.broadcast_to(a, (BATCH, a.shape[-1])) for a in results)
+            return jnp.where(now[1], jnp.concatenate(parts, axis=1), carry), jnp.where(now[1], y, 0)
 
-    def scan(forward: Any, backward: Any) -> tuple[list[Carry], Array]:
-        first, second = walk(False, *forward), walk(True, *backward)
-        return [first[0], second[0]], jnp.concatenate([first[1], second[1]], axis=1)
+        steps = (
+            drive.reshape(BATCH, STEPS, drive.shape[1]).swapaxes(0, 1),
+            jnp.asarray(real.T[..., None]),
+        )
+        last, y = jax.lax.scan(step, first, steps, reverse=reverse)
+        return last, y.swapaxes(0, 1).reshape(BATCH * STEPS, -1)
+
+    def scan(forward: Any, backward: Any) -> tuple[Array, Array]:
+        lasts, outputs = zip(walk(False, *forward), walk(True, *backward), strict=True)
+        return jnp.stack(lasts), jnp.concatenate(outputs, axis=1)
 
     return kernel, scan, (arrays(), arrays())
 
 
-def _attention(sizes: Sizes, rng: np.random.Generator) -> tuple[Any, Any, tuple[Any, ...]]:
-    """The kernel, its twin in JAX, and their arguments."""
-    _, codes, _, width = sizes
+def _attention(
+    codes: Codes, width: int, rng: np.random.Generator
+) -> tuple[Any, Any, tuple[Any, ...]]:
     # The twin is only a few launches, so on a small problem both would time nothing but those.
     terms, emulated = features.terms(codes), launch.card() == launch.EMULATED
     batch = BATCH if emulated else max(_ATTENDED // (STEPS * max(width, terms)), BATCH)

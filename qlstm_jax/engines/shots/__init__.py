@@ -126,14 +126,13 @@ class Sampler:
             total += jnp.matmul(drawn, values.astype(drawn.dtype), precision="highest")
         return total / self.shots
 
-    def operands(self, bound: Bound, copies: int, dtype: Any) -> features.Operands:
+    def operands(self, bound: Bound, dtype: Any) -> features.Operands:
         """As `features.operands`, if it is not `unfused`."""
         (circuit,), (values,) = self.running(), measurement(self.circuit).values
         assert bound.dice is not None
-        given = features.operands(
-            circuit, replace(bound, prepared=bound.prepared[0]), copies, dtype
-        )
-        return given._replace(shots=Shots(self.shots, bound.dice.keys, jnp.asarray(values, dtype)))
+        given = features.operands(circuit, replace(bound, prepared=bound.prepared[0]), dtype)
+        shots = Shots(self.shots, bound.dice.keys, jnp.asarray(values, dtype))
+        return given._replace(form=given.form._replace(shots=self.shots), shots=shots)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -192,9 +192,8 @@ def _run(tapes: Tapes, program: Program, weights: Array, inputs: Array) -> Array
     if program.computed_inputs:
         one = jax.vmap(functools.partial(_computed, tapes, program.computed_inputs), (0, None))
         inputs = jnp.concatenate([inputs, jax.vmap(one)(inputs, weights)], axis=2)
-    options = library.Options(
-        "samples", library.instruction_set(), program.words, program.constants
-    )
+    form = library.Form(program.words, program.constants)
+    options = library.Options("samples", library.instruction_set(), (form,))
     return _samples(options, program.outputs, inputs, _parameters(tapes, program, weights))
 
 

@@ -8,10 +8,9 @@ from jaxtyping import Array, Float
 
 from qlstm_jax.circuits import Circuit
 from qlstm_jax.circuits.circuit import require_positive
-from qlstm_jax.engines.base import Bound
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn.cells.base import LSTM_GATES, Cell, sigmoid
-from qlstm_jax.nn.quantum import Bank
+from qlstm_jax.nn.quantum import Bank, as_features
 from qlstm_jax.settings import Gradient, Share
 
 
@@ -29,7 +28,6 @@ class ChenCell(Cell):
     144
     """
 
-    name = "chen"
     gate_names = LSTM_GATES
     cannot: ClassVar[dict[str, str]] = {
         "tokens": "the chen cell needs a qubit for each input feature and hidden unit, far too "
@@ -80,9 +78,9 @@ class ChenCell(Cell):
     def probe(self, moves: Float[Array, "points inputs"]) -> Float[Array, "gates points qubits"]:
         return self.circuits.run(jnp.stack([moves] * self.circuits.copies))[: len(LSTM_GATES)]
 
-    def step(self, circuits: Bound, carry: Any, drive: Array) -> tuple[Any, Array]:
-        c, h = carry
-        f, i, g, o = circuits[:4](jnp.stack([jnp.concatenate([drive, h], axis=-1)] * 4))
+    def __call__(self, carry: Any, inputs: Array) -> tuple[Any, Array]:
+        (c, h), x = carry, as_features(self, inputs, self.in_features)
+        f, i, g, o = self.circuits.run(jnp.stack([jnp.concatenate([x, h], axis=-1)] * 4), slice(4))
         c = sigmoid(f) * c + sigmoid(i) * jnp.tanh(g)
-        h, y = circuits[4:](jnp.stack([sigmoid(o) * jnp.tanh(c)] * 2))
-        return (c, h[:, : self.hidden_features]), y
+        h, y = self.circuits.run(jnp.stack([sigmoid(o) * jnp.tanh(c)] * 2), slice(4, 6))
+        return (c, h[..., : self.hidden_features]), y

@@ -4,16 +4,14 @@ from typing import Any, Self
 
 import jax.numpy as jnp
 from flax import nnx
+from jaxtyping import Array
 
-from qlstm_jax.engines.choice import Choice
-from qlstm_jax.nn.cells.base import Cell, Step
+from qlstm_jax.nn.cells.base import Cell
 from qlstm_jax.settings import Settings
 
 
 class LSTMCell(Cell):
     """Flax's own LSTM cell, as the classical control."""
-
-    name = "lstm"
 
     def __init__(self, in_features: int, hidden_features: int, *, rngs: nnx.Rngs) -> None:
         self.in_features = in_features
@@ -33,8 +31,5 @@ class LSTMCell(Cell):
     ) -> Self:
         return cls(in_features, settings.hidden_size, rngs=rngs)
 
-    def choose(self, batch: int, steps: int, dtype: Any) -> Choice:
-        return Choice("none", "the cell is classical")
-
-    def stepper(self, batch: int, steps: int, dtype: Any) -> Step:
-        return lambda carry, drive, *_: self.lstm(carry, drive)
+    def __call__(self, carry: Any, inputs: Array) -> tuple[Any, Array]:
+        return self.lstm(carry, inputs)

@@ -5,7 +5,6 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from qlstm_jax.engines.base import Bound
 from qlstm_jax.nn.cells.base import sigmoid
 from qlstm_jax.nn.cells.mapped import MappedCell
 
@@ -21,15 +20,15 @@ class QGRUCell(MappedCell):
     (4, 8)
     """
 
-    name = "qgru"
     gate_names = ("update", "reset", "candidate")
 
     @property
     def carry_sizes(self) -> Any:
         return self.hidden_features
 
-    def step(self, circuits: Bound, carry: Any, drive: Array) -> tuple[Any, Array]:
-        update, reset = map(sigmoid, self._gates(slice(2), circuits, drive, carry))
-        (candidate,) = map(jnp.tanh, self._gates(slice(2, 3), circuits, drive, reset * carry))
+    def __call__(self, carry: Any, inputs: Array) -> tuple[Any, Array]:
+        drive = self.drive(inputs)
+        update, reset = map(sigmoid, self.gates(drive, carry, slice(2)))
+        (candidate,) = map(jnp.tanh, self.gates(drive, reset * carry, slice(2, 3)))
         h = update * carry + (1 - update) * candidate
         return h, h

@@ -5,7 +5,6 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from qlstm_jax.engines.base import Bound
 from qlstm_jax.nn.cells.base import LSTM_GATES, sigmoid
 from qlstm_jax.nn.cells.mapped import MappedCell
 
@@ -38,12 +37,11 @@ class QLSTMCell(MappedCell):
     (4, 10, 8)
     """
 
-    name = "qlstm"
     gate_names = LSTM_GATES
 
-    def step(self, circuits: Bound, carry: Any, drive: Array) -> tuple[Any, Array]:
+    def __call__(self, carry: Any, inputs: Array) -> tuple[Any, Array]:
         c, h = carry
-        f, i, g, o = self._gates(slice(None), circuits, drive, h)
+        f, i, g, o = self.gates(self.drive(inputs), h)
         c = sigmoid(f) * c + sigmoid(i) * jnp.tanh(g)
         h = sigmoid(o) * jnp.tanh(c)
         return (c, h), h

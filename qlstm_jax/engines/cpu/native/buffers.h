@@ -43,7 +43,12 @@ class Buffers {
     return shape[shape.size() - 1 - back];
   }
   int64_t LastOperandAxis(size_t back) const { return Axis(operands_ - 1, back); }
-  int64_t NextResultAxis(size_t back) const { return Axis(next_result_, back); }
+  int64_t NextOperandAxis(size_t back, size_t ahead = 0) const {
+    return Axis(next_operand_ + ahead, back);
+  }
+  int64_t NextResultAxis(size_t back, size_t ahead = 0) const {
+    return Axis(next_result_ + ahead, back);
+  }
 
   void* Operand(const char* name, const Shape& shape) {
     return Take(next_operand_++, operands_, name, shape, type_);

@@ -13,14 +13,20 @@ namespace {
 using Codes = ffi::Span<const int32_t>;
 using Constants = ffi::Span<const double>;
 
-// What every call is told. With `simulated`, the codes and constants are a program of gates;
-// otherwise the codes are a polynomial's features.
+// What every call is told. library.py writes the words.
 struct Options {
   std::string_view part, instructions;
-  Codes codes;
+  Codes words;  // the circuits, and for a loop then its step
   Constants constants;
-  bool simulated, reverse, backward;
-  int64_t shots;  // unless it is 0, the last two operands are the keys and the outcomes' values
+  int64_t reversed;  // a bit for each pass of a loop
+  bool backward;
+};
+
+// A program of gates, or else a polynomial's features.
+struct Form {
+  std::optional<Program> program;
+  Codes codes;
+  int64_t shots;
 };
 
 // One call: for each model, it takes the buffers and lists the tasks, and then it runs them all.
@@ -28,10 +34,18 @@ class Call {
  public:
   Call(Buffers buffers, const Options& options)
       : b_(std::move(buffers)), o_(options), kernels_(FindKernels()) {
-    if (o_.simulated) {
-      program_ = ProgramReader(o_.codes.begin(), o_.codes.size())
-                     .Read(o_.constants.begin(), o_.constants.size());
+    step::Words words(o_.words.begin(), o_.words.size());
+    const double* constants = o_.constants.begin();
+    for (int left = words.Next(); left > 0; --left) {
+      const int simulated = words.Next(), shots = words.Next(), count = words.Next();
+      const int size = words.Next();
+      Require(count <= o_.constants.end() - constants, step::kMalformed);
+      Form& form = forms_.emplace_back(Form{{}, Codes(words.Skip(size), size), shots});
+      if (simulated) form.program = ProgramReader(form.codes.begin(), size).Read(constants, count);
+      constants += count;
     }
+    Require(o_.part == "loop" || forms_.size() == 1, "there must be one circuit");
+    if (o_.part == "loop") code_ = step::Read(words, constants, o_.constants.end() - constants);
   }
 
   void Run(ffi::ThreadPool& pool) {
@@ -77,22 +91,22 @@ class Call {
   }
 
   // The circuit, without its copies. A polynomial's outputs are given by its caller.
-  Bank DescribeCircuit(int64_t outputs) const {
+  static Bank Describe(const Form& form, int64_t outputs) {
     Bank bank = {};
-    if (program_) {
-      bank.program = &*program_;
-      bank.inputs = program_->inputs;
-      bank.outputs = program_->outputs;
-      bank.each = program_->parameters;
+    if (form.program) {
+      bank.program = &*form.program;
+      bank.inputs = bank.program->inputs;
+      bank.outputs = bank.program->outputs;
+      bank.each = bank.program->parameters;
       return bank;
     }
-    Require(o_.codes.size() >= 1 && o_.codes.size() <= kMaxInputs, "too many or too few inputs");
+    Require(form.codes.size() >= 1 && form.codes.size() <= kMaxInputs, "too many or too few inputs");
     Require(outputs >= 1 && outputs <= kMaxOutputs, "too many or too few outputs");
-    bank.codes = o_.codes.begin();
-    bank.inputs = o_.codes.size();
+    bank.codes = form.codes.begin();
+    bank.inputs = form.codes.size();
     bank.outputs = outputs;
     bank.terms = 1;
-    for (int32_t code : o_.codes) {
+    for (int32_t code : form.codes) {
       Require(code >= kTanh, "unknown feature code");
       Require(bank.terms * FeatureCount(code) <= kMaxTerms, "too many terms");
       bank.terms *= FeatureCount(code);
@@ -102,20 +116,19 @@ class Call {
   }
 
   // With shots, what the circuit gives are probabilities, and the outputs are made of those.
-  Bank Measured(Bank bank) const {
-    if (!o_.shots) return bank;
+  static Bank Measured(Bank bank, int64_t shots, int64_t outputs) {
     const int outcomes = bank.outputs;
-    Require(o_.shots > 0 && o_.shots <= kMaxShots, "too many or too few shots");
+    Require(shots <= kMaxShots, "too many shots");
     Require(outcomes > 1 && !(outcomes & (outcomes - 1)), "the outcomes are no power of two");
-    bank.shots = {o_.shots, outcomes, nullptr, nullptr};
-    bank.outputs = b_.LastOperandAxis(0);
-    Require(bank.outputs >= 1, "too few outputs");
+    Require(outputs >= 1, "too few outputs");
+    bank.shots = {shots, outcomes, nullptr, nullptr};
+    bank.outputs = outputs;
     return bank;
   }
 
-  void TakeShots(Bank& bank, int64_t batch) {
-    if (!o_.shots) return;
-    bank.shots.keys = b_.Whole("keys", {batch, 2});
+  void TakeShots(Bank& bank, const Shape& keys) {
+    if (!bank.shots.count) return;
+    bank.shots.keys = b_.Whole("keys", keys);
     bank.shots.values = b_.Operand("values", {bank.shots.outcomes, bank.outputs});
   }
 
@@ -127,7 +140,6 @@ class Call {
   void TakeSequences(Sequences& p) {
     p.starts = b_.Whole("starts", {p.batch});
     p.lengths = b_.Whole("lengths", {p.batch});
-    Require(p.hidden >= 1, "the hidden size must be at least 1");
   }
 
   // Zeros the rows that belong to no sequence. Refuses sequences that overlap or overrun.
@@ -151,85 +163,113 @@ class Call {
     });
   }
 
-  // Forward: drive, spans, circuits, maps, carry -> out, carry, and the kept cells and angles,
-  // which have no rows when no gradient will be asked for.
-  // Back: angles, spans, circuits, maps, carry, cells, d out, d carry -> the operands' gradients.
+  // carry, weights, spans, each bank's numbers and shots, the rows to read
+  //   -> the last carry, the rows to write, and on the way back the weights' and numbers' gradients.
+  // The passes lie along the first axis, or side by side in a row.
   void PlanLoop() {
-    const CellKernel* cell = kernels_.cells;
-    while (cell->name != o_.part) Require(!(cell++)->name.empty(), "there is no such cell");
-    Loop& p = loops_.emplace_back();
-    p.reverse = o_.reverse;
-    p.backward = o_.backward;
-    p.tokens = b_.Axis(0, 1);
-    p.bank = Measured(DescribeCircuit(b_.Axis(3, 0)));
-    // The last part of the carry, whatever the cell, is as wide as the hidden size.
-    const CellSizes counts = cell->sizes(p.bank, 0);
-    p.hidden = b_.Axis(3 + counts.maps.size() + counts.carries.size(), 0);
-    const CellSizes& sizes = p.sizes = cell->sizes(p.bank, p.hidden);
-    p.bank.copies = sizes.copies;
-
-    if (p.backward) {
-      p.angles = b_.Operand("angles", {p.tokens, sizes.angles});
-    } else {
-      p.drive = b_.Operand("drive", {p.tokens, sizes.drive});
+    const step::Code& code = *code_;
+    const int64_t passes = b_.Axis(0, 2), weights = code.rows * code.width + code.narrow_weights;
+    Require(passes < 63, "too many passes");
+    Loop all = {};
+    all.code = &code;
+    all.backward = o_.backward;
+    all.hidden = code.width;
+    all.batch = b_.Axis(0, 1);
+    all.first = b_.Operand("carry", {passes, all.batch, code.carried});
+    all.weights = b_.Operand("weights", {passes, weights});
+    TakeSequences(all);
+    std::vector<Shape> numbers;
+    for (const Form& form : forms_) {
+      Bank bank = Describe(form, b_.NextOperandAxis(0));
+      if (form.shots) bank = Measured(bank, form.shots, b_.NextOperandAxis(0, 2));
+      bank.copies = b_.NextOperandAxis(form.program ? 1 : 2);
+      Shape& shape = numbers.emplace_back(ShapeOf(bank));
+      shape.insert(shape.begin(), passes);
+      bank.numbers = b_.Operand("coefficients", shape);
+      TakeShots(bank, {passes, all.batch, 2});
+      all.banks.push_back(bank);
     }
-    p.batch = b_.Axis(4 + sizes.maps.size(), 1);
-    TakeSequences(p);
-    p.bank.numbers = b_.Operand("coefficients", ShapeOf(p.bank));
-    for (const auto& [name, shape] : sizes.maps) p.maps.push_back(b_.Operand(name, shape));
-    const size_t parts = sizes.carries.size();
-    const auto carry = [&](size_t part) { return Shape{p.batch, sizes.carries[part]}; };
-    for (size_t part = 0; part < parts; ++part) {
-      p.first[part] = b_.Operand(part + 1 < parts ? "c0" : "h0", carry(part));
-    }
+    CheckCircuits(code, all.banks);
+    all.last = b_.Result("last", {passes, all.batch, code.carried});
+    TakeRows(all, passes);
 
-    if (p.backward) {
-      p.cells = b_.Operand("cells", {p.tokens, sizes.carries[0]});
-      p.dout = b_.Operand("dout", {p.tokens, sizes.out});
-      for (size_t part = 0; part < parts; ++part) p.dlast[part] = b_.Operand("dlast", carry(part));
-      p.ddrive = b_.Result("ddrive", {p.tokens, sizes.drive});
-      ClearGaps(p, p.ddrive, sizes.drive);
-    } else {
-      p.out = b_.Result("out", {p.tokens, sizes.out});
-      for (size_t part = 0; part < parts; ++part) p.last[part] = b_.Result("last", carry(part));
-      const int64_t kept = b_.NextResultAxis(1) ? p.tokens : 0;
-      p.cells = b_.Result("cells", {kept, sizes.carries[0]});
-      p.angles = b_.Result("angles", {kept, sizes.angles});
-      if (!kept) p.cells = p.angles = nullptr;
-      AdviseHugePages(p.out, b_.bytes(p.tokens * sizes.out));
-      AdviseHugePages(p.cells, b_.bytes(kept * sizes.carries[0]));
-      ClearGaps(p, p.out, sizes.out);
+    const Schedule& schedule = schedules_.emplace_back(all, kernels_.lanes);
+    std::vector<void*> gradients;
+    if (o_.backward) gradients.push_back(b_.Result("dweights", {passes, weights}));
+    for (size_t k = 0; o_.backward && k < numbers.size(); ++k) {
+      gradients.push_back(b_.Result("dcoefficients", numbers[k]));
     }
-    TakeShots(p.bank, p.batch);
-
-    const Schedule& schedule = schedules_.emplace_back(p, kernels_.lanes);
-    if (p.backward) {
-      Summed("dcoefficients", ShapeOf(p.bank), 0, schedule.tasks);
-      for (size_t k = 0; k < sizes.maps.size(); ++k) {
-        Summed("dmap", sizes.maps[k].second, 1 + k, schedule.tasks);
+    for (int64_t pass = 0; pass < passes; ++pass) {
+      const auto own = [&](const void* data, int64_t each) -> void* {
+        return data ? const_cast<char*>(static_cast<const char*>(data)) + b_.bytes(pass * each) : nullptr;
+      };
+      Loop& p = loops_.emplace_back(all);
+      p.reverse = o_.reversed >> pass & 1;
+      p.first = own(all.first, p.batch * code.carried);
+      p.last = own(all.last, p.batch * code.carried);
+      p.weights = own(all.weights, weights);
+      for (int k = 0; k < code.buffers(); ++k) p.rows[k].data = own(all.rows[k].data, code.widths[k]);
+      for (Bank& bank : p.banks) {
+        bank.numbers = own(bank.numbers, bank.copies * bank.each);
+        if (bank.shots.count) bank.shots.keys += 2 * pass * p.batch;
       }
-      for (size_t part = 0; part < parts; ++part) p.dfirst[part] = b_.Result("dfirst", carry(part));
+      for (size_t k = 0; k < gradients.size(); ++k) {
+        const int64_t size = k ? p.banks[k - 1].copies * p.banks[k - 1].each : weights;
+        sums_.push_back({own(gradients[k], size), size, k, shares_.size(), size_t(schedule.tasks)});
+      }
+      for (int64_t task = 0; task < schedule.tasks; ++task) {
+        tasks_.push_back([this, &p, &schedule, task, share = NewShare()] {
+          kernels_.recur(p, schedule, task, share);
+        });
+      }
+      cost_ += schedule.cost;
     }
-    for (int64_t task = 0; task < schedule.tasks; ++task) {
-      tasks_.push_back([&p, &schedule, cell, task, share = NewShare()] {
-        cell->run(p, schedule, task, share);
-      });
+  }
+
+  // The last result has a row for every token. Any other buffer may have none, and is then unused.
+  void TakeRows(Loop& p, int64_t passes) {
+    const step::Code& code = *p.code;
+    p.tokens = b_.NextResultAxis(1, code.buffers() - code.read - 1);
+    for (int k = 0; k < code.buffers(); ++k) {
+      const bool read = k < code.read;
+      const int64_t stride = passes * code.widths[k];
+      const bool absent = (read ? b_.NextOperandAxis(1) : b_.NextResultAxis(1)) == 0;
+      const Shape shape = {absent && !code.loaded[k] ? 0 : p.tokens, stride};
+      void* data = read ? b_.Operand("rows", shape) : b_.Result("rows", shape);
+      p.rows[k] = {shape[0] && stride ? data : nullptr, stride};
+      if (!read) AdviseHugePages(data, b_.bytes(shape[0] * stride));
     }
-    cost_ += schedule.cost;
+    const Loop::Rows& last = p.rows[code.buffers() - 1];
+    ClearGaps(p, last.data, last.stride);
+  }
+
+  static void CheckCircuits(const step::Code& code, const std::vector<Bank>& banks) {
+    for (const step::Instruction& i : code.each) {
+      if (i.op != step::kCircuit && i.op != step::kPull) continue;
+      Require(i.b >= 0 && size_t(i.b) < banks.size(), step::kMalformed);
+      const Bank& bank = banks[i.b];
+      const bool pull = i.op == step::kPull;
+      Require(i.c >= 0 && i.n > 0 && int64_t{i.c} + i.n <= bank.copies, "coefficients must have more copies");
+      code.Narrow(pull ? i.out : i.a, int64_t{i.n} * bank.inputs);
+      code.Narrow(pull ? i.a : i.out, int64_t{i.n} * bank.outputs);
+    }
   }
 
   // Forward: states, spans, map, bias, coefficients -> pooled, normaliser.
   // Back: those seven and d pooled -> the operands' gradients. The first may be the states' buffer.
   void PlanGate() {
     constexpr int kEach = 8;  // the fewest sequences that are worth a task
-    Require(!program_, "the attention gate takes a polynomial");
+    const Form& form = forms_[0];
+    Require(!form.program, "the attention gate takes a polynomial");
     Gate& p = gates_.emplace_back();
     p.tokens = b_.Axis(0, 1);
     p.hidden = b_.Axis(0, 0);
     p.batch = b_.Axis(1, 0);
-    p.bank = Measured(DescribeCircuit(o_.shots ? b_.Axis(5, 0) : 1));
+    Require(p.hidden >= 1, "the hidden size must be at least 1");
+    p.bank = Describe(form, form.shots ? b_.Axis(5, 0) : 1);
+    if (form.shots) p.bank = Measured(p.bank, form.shots, b_.LastOperandAxis(0));
     Require(p.bank.outputs == 1, "the attention gate has one score");
-    const Shape numbers = o_.shots ? Shape{p.bank.terms, p.bank.shots.outcomes} : Shape{p.bank.terms};
+    const Shape numbers = form.shots ? Shape{p.bank.terms, p.bank.shots.outcomes} : Shape{p.bank.terms};
     p.bank.copies = 1;
     const Shape states = {p.tokens, p.hidden}, map = {p.bank.inputs, p.hidden};
     p.h = b_.Operand("the states", states);
@@ -246,12 +286,12 @@ class Call {
       Summed("dmap", map, 0, tasks);
       Summed("dbias", {p.bank.inputs}, 1, tasks);
       Summed("dcoefficients", numbers, 2, tasks);
-      if (o_.shots) Summed("dvalues", {p.bank.shots.outcomes, 1}, 3, tasks);
+      if (form.shots) Summed("dvalues", {p.bank.shots.outcomes, 1}, 3, tasks);
     } else {
       p.pooled = b_.Result("pooled", {p.batch, p.hidden});
       p.normaliser = b_.Result("normaliser", {p.batch});
     }
-    TakeShots(p.bank, p.batch);
+    TakeShots(p.bank, {p.batch, 2});
     ClearGaps(p, p.dh, p.hidden);
     for (int64_t task = 0; task < tasks; ++task) {
       tasks_.push_back([this, &p, task, tasks, share = NewShare()] {
@@ -265,10 +305,11 @@ class Call {
   // Every model is planned with the first, because models are only more copies.
   void PlanSamples() {
     if (samples_) return;
-    Require(program_.has_value(), "only a program of gates runs outside a loop");
-    Require(!o_.shots, "shots are drawn inside a loop only");
+    const Form& form = forms_[0];
+    Require(form.program.has_value(), "only a program of gates runs outside a loop");
+    Require(!form.shots, "shots are drawn inside a loop only");
     Samples& p = samples_.emplace();
-    p.bank = DescribeCircuit(0);
+    p.bank = Describe(form, 0);
     p.bank.copies = b_.Axis(0, 2);
     p.batch = b_.Axis(0, 1);
     const Shape inputs = {p.bank.copies, p.batch, p.bank.inputs};
@@ -308,8 +349,9 @@ class Call {
   Buffers b_;
   const Options o_;
   const Kernels kernels_;
-  std::optional<Program> program_;
+  std::optional<step::Code> code_;
   // Tasks point into these, and a deque never moves what it holds.
+  std::deque<Form> forms_;
   std::deque<Loop> loops_;
   std::deque<Schedule> schedules_;
   std::deque<Gate> gates_;
@@ -321,11 +363,10 @@ class Call {
 };
 
 ffi::Error Handle(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::RemainingRets results,
-                  std::string_view part, std::string_view instructions, Codes codes,
-                  Constants constants, bool simulated, bool reverse, bool backward,
-                  int64_t shots) try {
-  const Options options = {part, instructions, codes, constants, simulated, reverse, backward, shots};
-  Call(Buffers(operands, results, part == "samples" ? 3 : 2), options).Run(pool);
+                  std::string_view part, std::string_view instructions, Codes words,
+                  Constants constants, int64_t reversed, bool backward) try {
+  const Options options = {part, instructions, words, constants, reversed, backward};
+  Call(Buffers(operands, results, part == "attention" ? 2 : 3), options).Run(pool);
   return ffi::Error::Success();
 } catch (const std::exception& error) {
   const bool memory = dynamic_cast<const std::bad_alloc*>(&error);
@@ -345,12 +386,10 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(qlstm_kernel, qlstm::Handle,
                                   .RemainingRets()
                                   .Attr<std::string_view>("part")
                                   .Attr<std::string_view>("instructions")
-                                  .Attr<qlstm::Codes>("codes")
+                                  .Attr<qlstm::Codes>("words")
                                   .Attr<qlstm::Constants>("constants")
-                                  .Attr<bool>("simulated")
-                                  .Attr<bool>("reverse")
-                                  .Attr<bool>("backward")
-                                  .Attr<int64_t>("shots"));
+                                  .Attr<int64_t>("reversed")
+                                  .Attr<bool>("backward"));
 
 // The name of this processor's i-th fastest instruction set, or null past the last.
 extern "C" const char* qlstm_instruction_set(int i) {

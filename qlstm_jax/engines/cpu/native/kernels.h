@@ -13,17 +13,7 @@
 #include "lanes/shots.h"
 
 #include "lanes/attention.h"
+#include "lanes/elementwise.h"
 #include "lanes/loop.h"
-#include "cells/mapped.h"
-#include "cells/qlstm.h"
-#include "cells/qgru.h"
-#include "cells/chen.h"
 
-constexpr CellKernel kCells[] = {
-    {"qlstm", Qlstm::Sizes, RunCell<Qlstm>},
-    {"qgru", Qgru::Sizes, RunCell<Qgru>},
-    {"chen", Chen::Sizes, RunCell<Chen>},
-    {},
-};
-
-constexpr Kernels kKernels = {kLanes, kCells, Attend, Simulate};
+constexpr Kernels kKernels = {kLanes, Recur, Attend, Simulate};

@@ -17,6 +17,7 @@
 
 #include "pages.h"
 #include "program.h"
+#include "step.h"
 
 namespace qlstm {
 
@@ -77,32 +78,20 @@ struct Sequences {
   const int32_t *starts, *lengths;  // [batch]
 };
 
-// The shapes of a cell's buffers, which each cell works out for itself.
-struct CellSizes {
-  int64_t copies;
-  int64_t together;  // the most copies that it evaluates at once
-  int64_t drive, out, angles;  // the widths of a token's rows
-  Shape carries;               // the width of each part
-  std::vector<std::pair<const char*, Shape>> maps;  // its weights, apart from the circuits'
-};
-
-constexpr int kMaxCarries = 2;
-
+// One pass of a time loop. Its `hidden` is the size of a wide value, and may be 0.
 struct Loop : Sequences {
-  Bank bank;
-  CellSizes sizes;
+  // Row r of this pass starts `stride` numbers after row r - 1. A buffer without rows is null.
+  struct Rows {
+    void* data;
+    int64_t stride;
+  };
+
+  const step::Code* code;
+  std::vector<Bank> banks;
   bool reverse, backward;
-  const void* first[kMaxCarries];  // the first carry
-  std::vector<const void*> maps;
-  // All that the way back needs, and null when there is none: each token's first part of the
-  // carry, and its circuits' inputs.
-  void *cells, *angles;
-
-  const void* drive;
-  void *out, *last[kMaxCarries];
-
-  const void *dout, *dlast[kMaxCarries];
-  void *ddrive, *dfirst[kMaxCarries];
+  const void *first, *weights;  // [batch, carried] and [weights]
+  void* last;                   // [batch, carried]
+  Rows rows[step::kBuffers];
 
   int64_t Row(int64_t sequence, int64_t step) const {
     return starts[sequence] + (reverse ? lengths[sequence] - 1 - step : step);
@@ -162,16 +151,25 @@ struct Schedule {
     std::stable_sort(order.begin(), order.end(),
                      [&](int64_t a, int64_t b) { return p.lengths[a] > p.lengths[b]; });
     const double tokens = std::accumulate(p.lengths, p.lengths + p.batch, 0.0);
-    const double circuits = p.bank.copies * p.bank.cost();
-    const double rest = (80 + p.sizes.angles) * Ceiling(p.hidden, lanes) * width;
-    cost = tokens / width * (circuits + rest);
-    const bool abreast = p.bank.program && !p.bank.shots.count;  // shots are drawn copy by copy
-    // Large states take the narrowest groups that leave no lane empty, for the most tasks.
-    if (abreast && circuits > 16 * rest) {
-      width = std::clamp<int>(lanes / std::gcd(p.sizes.together, p.sizes.copies), 1, width);
+    double circuits = 0;
+    bool abreast = !p.banks.empty();
+    int64_t together = 1, common = 0;  // the most copies in a call, and a divisor of each call's
+    for (const Bank& bank : p.banks) {
+      circuits += bank.copies * bank.cost();
+      abreast &= bank.program && !bank.shots.count;  // shots are drawn copy by copy
     }
-    // Two cores need two groups. Halving a group halves all its work but a polynomial's.
-    const bool shrinks = abreast ? 2 * lanes <= width * p.sizes.together : rest > circuits;
+    for (const step::Instruction& i : p.code->each) {
+      if (i.op == step::kCircuit) together = std::max<int64_t>(together, i.n), common = std::gcd(common, i.n);
+    }
+    const double narrow = p.code->narrow_cost;
+    const double rest = p.code->wide_cost * Ceiling(p.hidden, lanes) * width;
+    cost = tokens / width * (circuits + narrow + rest);
+    // Large states take the narrowest groups that leave no lane empty, for the most tasks.
+    if (abreast && common && circuits > 16 * (narrow + rest)) {
+      width = std::clamp<int>(lanes / (common & -common), 1, width);
+    }
+    // Two cores need two groups. Halving a group halves its wide work, and its state vectors'.
+    const bool shrinks = abreast ? 2 * lanes <= width * together : rest > circuits + narrow;
     if (p.batch <= width && width > 1 && shrinks && cost > kWorthAThread) width /= 2;
     tasks = std::min(Ceiling(p.batch, width), kMostTasks);
   }
@@ -193,15 +191,9 @@ struct Share {
 };
 
 // The code for one instruction set and one precision. `Gradients` are null on the way forward.
-struct CellKernel {
-  std::string_view name;
-  CellSizes (*sizes)(const Bank&, int64_t hidden);
-  void (*run)(const Loop&, const Schedule&, int64_t task, Gradients*);
-};
-
 struct Kernels {
   int lanes;
-  const CellKernel* cells;  // up to one with no name
+  void (*recur)(const Loop&, const Schedule&, int64_t task, Gradients*);
   void (*attend)(const Gate&, int64_t task, int64_t tasks, Gradients*);
   void (*simulate)(const Samples&, const Share&, Gradients*);
 };

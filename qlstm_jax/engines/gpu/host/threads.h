@@ -173,6 +173,12 @@ static unsigned __ballot_sync(unsigned, bool vote) {
   return result;
 }
 
+static float __int_as_float(int bits) {
+  float value;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
 #define __ldg(address) (*(address))
 #define __ffs(bits) __builtin_ffs(bits)
 #define __expf(x) exp2f((x) * 1.44269504f)

@@ -1,5 +1,5 @@
-// How a block of threads shares one sequence. sizes.py defines the QLSTM_ macros, and joins this
-// file, polynomial.cuh and one kernel into the text that is compiled.
+// How a block of threads shares one sequence. Python defines the QLSTM_ macros, and joins this
+// file and others into the text that is compiled.
 //
 // Wide values (states and their weights) give each thread kUnits hidden units. Narrow values (angles
 // and expectations) come in four groups, such as an LSTM's gates, and each group has eight lanes of
@@ -18,7 +18,7 @@ constexpr unsigned kAllLanes = 0xffffffffu;
 
 // Whether the wide weights fit in registers. If not, they are read through the cache.
 constexpr bool kHeld = QLSTM_HELD;
-constexpr int kUnrolledUnits = kHeld ? kUnits : 1;
+constexpr int kUnrolledUnits = kHeld || kUnits <= 4 ? kUnits : 1;
 
 #define QLSTM_PRAGMA(text) _Pragma(#text)
 #define FOR(i, count) QLSTM_PRAGMA(unroll) for (int i = 0; i < (count); ++i)

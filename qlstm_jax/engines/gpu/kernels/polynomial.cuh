@@ -161,7 +161,7 @@ class CircuitsBack {
  public:
   QLSTM_INLINE explicit CircuitsBack(float* result) : result_(result) {
     float* scratch = result;
-    if constexpr (!kFew && kTerms * kColumns <= 5120) {
+    if constexpr (!kFew && kTerms * kColumns <= (QLSTM_AMONG > 2 ? 10240 / QLSTM_AMONG : 5120)) {
       __shared__ float sums[kTerms * kColumns];
       scratch = sums;
     }
@@ -191,7 +191,7 @@ class CircuitsBack {
 
   QLSTM_INLINE void Close() { FOR(slot, kSlots) sums_[slot].Close(result_ + Column(slot)); }
 
-  static constexpr int kMostHeld = 32;
+  static constexpr int kMostHeld = 32 / QLSTM_AMONG;
 
  private:
   static constexpr bool kFew = kTerms * kSlots <= kMostHeld;

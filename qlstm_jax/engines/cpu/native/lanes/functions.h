@@ -21,6 +21,7 @@ QLSTM_OPERATOR(-)
 QLSTM_OPERATOR(*)
 QLSTM_OPERATOR(/)
 #undef QLSTM_OPERATOR
+QLSTM_INLINE Four operator/(Real x, const Four& y) { return {x / y.a, x / y.b, x / y.c, x / y.d}; }
 
 // c[0] + c[1] u + c[2] u² + ...
 template <typename V, int N>
@@ -55,28 +56,25 @@ QLSTM_INLINE Vec Sqrt(Vec x) {
   return x;
 }
 
-// In float32, tanh(x / D) / D + offset, by a minimax rational fit on [-9, 9] with relative error
-// 2e-8 before rounding. Beyond that range tanh is ±1.
-template <int D, typename V>
-QLSTM_INLINE V Rational(V x, Real offset) {
-  constexpr double s1 = 1.0 / (D * D), s2 = s1 * s1, s3 = s2 * s1, s4 = s3 * s1, s5 = s4 * s1;
-  x = Clamp(x, 9 * D);
+// In float32, tanh x by a minimax rational fit on [-9, 9] with relative error 2e-8 before rounding.
+// Beyond that range tanh is ±1.
+template <typename V>
+QLSTM_INLINE V RationalTanh(V x) {
+  x = Clamp(x, 9);
   const V u = x * x;
-  const V p = Horner(u, {s1, 1.338398038e-01 * s2, 3.498996202e-03 * s3, 2.066126468e-05 * s4,
-                         1.341982495e-08 * s5});
-  const V q = Horner(u, {1.0, 4.671730186e-01 * s1, 2.589020685e-02 * s2, 3.291038580e-04 * s3,
-                         7.804730595e-07 * s4});
-  return x * (p / q) + offset;
+  const V p = Horner(u, {1.0, 1.338398038e-01, 3.498996202e-03, 2.066126468e-05, 1.341982495e-08});
+  const V q = Horner(u, {1.0, 4.671730186e-01, 2.589020685e-02, 3.291038580e-04, 7.804730595e-07});
+  return x * (p / q);
 }
 
-// exp(D x) = power (even + odd) / (even - odd) for D x within ±40. With
+// exp(D x) = power (even + odd) / (even - odd) for D x within ±kLimit. With
 // D x = n ln 2 + r, the power is 2ⁿ and the quotient is Padé's of degree 5 for exp r, whose
 // relative error is below 1e-15.
-template <int D, typename V>
+template <int D, int kLimit = 40, typename V>
 QLSTM_INLINE void Exponential(V x, V& power, V& even, V& odd) {
   constexpr Real kBiased = kRounder + (kSingle ? 127 : 1023), kLn2 = 0.6931471805599453;
   constexpr double d2 = D * D;
-  x = Clamp(x, 40 / D);
+  x = Clamp(x, kLimit / D);
   const V shifted = x * (D / kLn2) + kBiased, r = (shifted - kBiased) * (-kLn2 / D) + x, u = r * r;
   power = Raised(shifted);
   even = Horner(u, {1.0, d2 / 9, d2 * d2 / 1008});
@@ -108,25 +106,29 @@ QLSTM_INLINE Vec Log(Vec x) {
 
 template <typename V>
 QLSTM_INLINE V Tanh(V x) {
-  if constexpr (kSingle) return Rational<1>(x, -0.0);
+  if constexpr (kSingle) return RationalTanh(x);
   V power, even, odd;
   Exponential<2>(x, power, even, odd);
   const V less = power - 1, more = power + 1;
   return (less * even + more * odd) / (more * even + less * odd);
 }
 
+// It keeps its digits where it is small. In float32, exp(-x) is 2ⁿ times a minimax fit of 2ʳ for r
+// within ±1/2, whose relative error is 1e-7.
 template <typename V>
 QLSTM_INLINE V Sigmoid(V x) {
-  if constexpr (kSingle) return Rational<2>(x, 0.5);
+  if constexpr (kSingle) {
+    constexpr Real kBiased = kRounder + 127, kScale = -1.4426950408889634;
+    x = Clamp(x, 88);
+    const V shifted = x * kScale + kBiased, r = x * kScale - (shifted - kBiased);
+    const V fraction = Horner(r, {1.0, 6.931469776e-01, 2.402224209e-01, 5.550733724e-02,
+                                  9.671512643e-03, 1.326473333e-03});
+    return Real(1) / (fraction * Raised(shifted) + 1);
+  }
   V power, even, odd;
-  Exponential<1>(x, power, even, odd);
+  Exponential<1, 700>(x, power, even, odd);
   const V above = power * (even + odd);
   return above / (above + (even - odd));
-}
-
-// In place, on at least `count` vectors: the count is rounded up to a multiple of four.
-__attribute__((noinline)) inline void Tanhs(Vec* z, int64_t count) {
-  for (Four* four = reinterpret_cast<Four*>(z); count > 0; count -= 4, ++four) *four = Tanh(*four);
 }
 
 // Replaces the sines and cosines of angles beyond ±limit by the C library's.

@@ -1,0 +1,243 @@
+"""A step's walks as CUDA, between the pieces in ``kernels/``.
+
+A block of threads walks one sequence. Each thread has a few units of every wide vector and the whole
+of every narrow one, in registers. A circuit's calls run four at a time, each on eight lanes.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from qlstm_jax.engines.gpu.sizes import GROUPS
+from qlstm_jax.engines.steps import graph
+from qlstm_jax.engines.steps.gradient import DRIVE, NARROW, OUT, WIDE, Walk
+from qlstm_jax.engines.steps.graph import Node
+from qlstm_jax.engines.steps.program import Program
+
+_AS_IN_C = "floor sqrt rsqrt exp expm1 log log1p sin cos tan asin acos atan tanh erf erfc"
+_EXPRESSIONS = {
+    **{name: name + "f({0})" for name in _AS_IN_C.split()},
+    "add": "{0} + {1}",
+    "sub": "{0} - {1}",
+    "mul": "{0} * {1}",
+    "div": "{0} / {1}",
+    "max": "{0} > {1} || {0} != {0} ? {0} : {1}",
+    "min": "{0} < {1} || {0} != {0} ? {0} : {1}",
+    "pow": "powf({0}, {1})",
+    "neg": "-{0}",
+    "abs": "fabsf({0})",
+    "sign": "{0} > 0.0f ? 1.0f : {0} < 0.0f ? -1.0f : {0}",
+    "lt": "float({0} < {1})",
+    "le": "float({0} <= {1})",
+    "eq": "float({0} == {1})",
+    "ne": "float({0} != {1})",
+    "select": "{0} != 0.0f ? {2} : {1}",
+    "logistic": "__fdividef(1.0f, 1.0f + __expf(-{0}))",
+    "logistic_slope": "{0} * {1} * (1.0f - {1})",
+    "tanh_slope": "{0} * (1.0f - {1} * {1})",
+}
+_READ = {DRIVE: "drive", WIDE: "kept_wide", NARROW: "kept_narrow", OUT: "out"}
+_SUMMED = 8 * GROUPS
+
+
+class Quartet(NamedTuple):
+    """Up to four calls of a bank's circuit."""
+
+    bank: int
+    first: int
+    count: int
+    inputs: int
+    outputs: int
+
+
+def quartets(program: Program) -> list[Quartet]:
+    """Those of every circuit in the step."""
+    return [q for one in program.forward.nodes() if one.op == "circuit" for q in _quartets(one)]
+
+
+def _quartets(circuit: Node) -> list[Quartet]:
+    bank, first, count = circuit.data
+    sizes = circuit.args[0].size // count, circuit.size // count
+    starts = range(0, count, GROUPS)
+    return [Quartet(bank, first + k, min(GROUPS, count - k), *sizes) for k in starts]
+
+
+def write(program: Program) -> str:
+    """The classes that ``kernels/recurrence.cu`` walks with. Quartet q is in namespace q``q``."""
+    return "\n".join(_Writer(program, backward).text for backward in (False, True))
+
+
+class _Writer:
+    def __init__(self, program: Program, backward: bool) -> None:
+        self._program, self._backward = program, backward
+        self._quartets, self._names = quartets(program), dict[Node, str]()
+        self._lines: list[str] = []
+        self._pending: list[Node] = []
+        walk = program.backward if backward else program.forward
+        nodes = graph.ordered([*walk.roots, *(part for part, _ in walk.carry)])
+        self._names = {one: f"v{number}" for number, one in enumerate(nodes)}
+        rows = [one for one in nodes if one.op == "row"]
+        self._step(walk, nodes, rows)
+
+        parts = [part for part, _ in walk.carry]
+        members = [f"{self._type(p)} {self._names[p]};" for p in parts]
+        members += [f"{self._type(row)} next_{self._names[row]};" for row in rows]
+        opened = []
+        for number in range(len(self._quartets)):
+            held = (
+                f"q{number}::CircuitsBack::kMostHeld"
+                if backward
+                else f"{96 // len(self._quartets)}"
+            )
+            members += [f"q{number}::Circuits<{held}> circuits{number};"]
+            members += [f"q{number}::CircuitsBack back{number};"] * backward
+            own = f"kBefore{number}"
+            opened += [f"circuits{number}(coefficients + {own})"]
+            opened += [f"back{number}(dcoefficients + {own})"] * backward
+        closing = [f"back{n}.Close();" for n in range(len(self._quartets) * backward)]
+        name, arguments = ("StepBack", "Backward") if backward else ("Step", "Forward")
+        self.text = "\n".join(
+            [
+                f"struct {name} : Weighed<{str(backward).lower()}> {{",
+                f"static constexpr int kCarried = {walk.carried};",
+                *members,
+                f"QLSTM_INLINE {name}(const float* coefficients, float* dcoefficients)",
+                f": Weighed(){''.join(', ' + one for one in opened)} {{}}",
+                "QLSTM_INLINE void Enter(const float* carry) {",
+                *(f"Load({self._names[p]}, carry + {p.data});" for p in parts),
+                "}\nQLSTM_INLINE void Leave(float* carry) {",
+                *(f"Store(carry + {p.data}, {self._names[p]});" for p in parts),
+                f"}}\nQLSTM_INLINE void Fetch(const {arguments}& a, Index row, Index far) {{",
+                *(f"Load(next_{self._names[r]}, {self._at(r, 'row')});" for r in rows),
+                *(f"Prefetch(next_{self._names[r]}, {self._at(r, 'far')});" for r in rows),
+                f"}}\nQLSTM_INLINE void Run(const {arguments}& a, Index row, Index next, Index far) {{",
+                *self._lines,
+                "}\nQLSTM_INLINE void CloseCircuits() {",
+                *closing,
+                "}\n};",
+            ]
+        )
+
+    @staticmethod
+    def _type(one: Node) -> str:
+        return "Wide" if one.wide else f"Narrow<{one.size}>"
+
+    def _at(self, row: Node, index: str, written: bool = False) -> str:
+        buffer, start = row.data
+        name = "ddrive" if written and buffer == DRIVE else _READ[buffer]
+        return f"a.{name} + {index} * {self._program.widths[buffer]} + {start}"
+
+    def _entry(self, one: Node, index: object) -> str:
+        """A narrow vector's entry, or a thread's unit of a wide one."""
+        if one.op == "constant":
+            return f"__int_as_float({np.float32(one.data).view(np.int32)})"
+        if one.op == "weights":
+            return f"{'wide' if one.wide else 'narrow'}[{self._place(one, index)}]"
+        if one in self._pending:
+            self._add_up()
+        return f"{self._names[one]}[{index}]"
+
+    def _place(self, weights: Node, index: object, row: object = 0) -> str:
+        if weights.wide:
+            return f"({weights.data[0] // self._program.width} + {row}) * kUnits + {index}"
+        return f"{weights.data[0]} + {index}"
+
+    def _each(self, one: Node, statement: str) -> None:
+        self._lines.append(f"{'FOR_UNITS(u)' if one.wide else f'FOR(u, {one.size})'} {statement}")
+
+    def _whole(self, one: Node) -> str:
+        """A variable that holds the vector."""
+        if one.op not in ("constant", "weights"):
+            self._entry(one, 0)
+            return self._names[one]
+        self._lines.append(f"{self._type(one)} {(name := f'w{len(self._lines)}')};")
+        self._each(one, f"{name}[u] = {self._entry(one, 'u')};")
+        return name
+
+    def _step(self, walk: Walk, nodes: list[Node], rows: list[Node]) -> None:
+        for row in rows:
+            self._lines.append(
+                f"const {self._type(row)} {self._names[row]} = next_{self._names[row]};"
+            )
+        self._lines.append("Fetch(a, next, far);")
+        for one in nodes:
+            if one.op not in ("constant", "weights", "carry", "row"):
+                self._lines += [f"{self._type(one)} {self._names[one]};"] * (one.size > 0)
+                self._emit(one)
+        for row, value in walk.stores:
+            store = f"Store({self._at(row, 'row', written=True)}, {self._whole(value)});"
+            self._lines.append(f"if (a.keeps) {store}" if row.data[0] in (WIDE, NARROW) else store)
+        for k, (_, new) in enumerate(walk.carry):
+            self._lines.append(f"const auto new{k} = {self._whole(new)};")
+        self._lines += [f"{self._names[part]} = new{k};" for k, (part, _) in enumerate(walk.carry)]
+
+    def _emit(self, one: Node) -> None:
+        name, op = self._names[one], one.op
+        if op in _EXPRESSIONS:
+            expression = _EXPRESSIONS[op].format(*(self._entry(arg, "u") for arg in one.args))
+            self._each(one, f"{name}[u] = {expression};")
+        elif op == "gather":
+            entries = [self._entry(one.args[which], at) for which, at in one.picks.T]
+            self._lines.append(f"{name} = {{{{{', '.join(entries)}}}}};")
+        elif op == "turn":
+            self._lines.append(f"Turn({name}, {self._whole(one.args[0])});")
+        elif op == "linear":
+            self._linear(one)
+        elif op == "outer":
+            (matrix, bias), (left, right) = one.data, one.args
+            place = self._place(matrix, "u" if one.wide else f"k * {right.size} + u", "k")
+            self._accumulate(right, place, f"FOR(k, {left.size})", self._entry(left, "k"))
+            if bias:
+                self._accumulate(right, self._place(bias, "u"))
+        elif op == "total":
+            self._accumulate(one.args[0], self._place(one.data, "u"))
+        else:
+            self._circuit(one)
+
+    def _accumulate(self, vector: Node, place: str, loop: str = "", factor: str = "1.0f") -> None:
+        sums = "dwide" if vector.wide else "dnarrow"
+        self._each(vector, f"{loop} {sums}.Add({place}, {factor}, {self._entry(vector, 'u')});")
+
+    def _linear(self, one: Node) -> None:
+        (matrix, vector, *offset), name = one.args, self._names[one]
+        if vector.wide:  # a sum over the threads, which waits until its result is needed
+            self._entry(one.args[-1], 0)
+            return self._pending.append(one)
+        first = self._entry(offset[0], "u") if offset else "0.0f"
+        within = f"k * {one.size} + u" if one.data else f"u * {vector.size} + k"
+        weight = (
+            f"wide[{self._place(matrix, 'u', 'k')}]" if one.wide else self._entry(matrix, within)
+        )
+        product = f"{name}[u] += {self._entry(vector, 'k')} * {weight};"
+        self._each(one, f"{{ {name}[u] = {first}; FOR(k, {vector.size}) {product} }}")
+
+    def _add_up(self) -> None:
+        """All the maps from wide vectors that are waiting, in as few sums as hold them."""
+        entries = [(one, k) for one in self._pending for k in range(one.size)]
+        self._pending = []
+        for first in range(0, len(entries), _SUMMED):
+            some = entries[first : first + _SUMMED]
+            each = math.ceil(len(some) / GROUPS)
+            self._lines.append(
+                f"{{ float terms[kGroups][{each}] = {{}};\nFOR_UNITS(u) if (HasUnit(u)) {{"
+            )
+            for place, (one, k) in enumerate(some):
+                product = (
+                    f"wide[{self._place(one.args[0], 'u', k)}] * {self._entry(one.args[1], 'u')}"
+                )
+                self._lines.append(f"terms[{place // each}][{place % each}] += {product};")
+            self._lines.append("}\nconst float sum = adder.Sum(terms);")
+            for place, (one, k) in enumerate(some):
+                offsets = "".join(f" + {self._entry(added, k)}" for added in one.args[2:])
+                lane = 8 * (place // each) + place % each
+                self._lines.append(f"{self._names[one]}[{k}] = From(sum, {lane}){offsets};")
+            self._lines.append("}")
+
+    def _circuit(self, one: Node) -> None:
+        pull, given = one.op == "pull", self._whole(one.args[-1])
+        for quartet in _quartets(one.args[0] if pull else one):
+            number, skipped = self._quartets.index(quartet), quartet.first - one.data[1]
+            circuits = f"back{number}, circuits{number}" if pull else f"circuits{number}"
+            function = f"q{number}::{'Pull' if pull else 'Run'}Calls<{skipped}, {quartet.count}>"
+            self._lines.append(f"{function}({circuits}, {given}, {self._names[one]});")

@@ -1,0 +1,12 @@
+"""From a cell's step, as JAX traces it, to the program that every fused loop runs.
+
+| module | gives |
+|---|---|
+| ``tracing`` | the step's equations, sorted by what they read, with its circuits as one primitive |
+| ``lowering`` | those that read the carry, as a graph of operations on one sample's vectors |
+| ``graph`` | that graph's nodes, and their meaning in JAX |
+| ``gradient`` | the graph of the way back, and what the way forward must keep for it |
+| ``program`` | both together, and the call of a kernel that runs them |
+
+The CPU's kernel interprets the program, and the GPU's is written out from it.
+"""

@@ -1,0 +1,142 @@
+"""A time loop as `lax.scan`: over a traced step, or else over the cell itself."""
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array
+
+from qlstm_jax.engines.base import Bound
+from qlstm_jax.engines.steps.tracing import Reads, Round, Value, for_each_sample
+from qlstm_jax.nn.layout import Layout
+from qlstm_jax.nn.loop.step import Traced, call, changes
+from qlstm_jax.nn.quantum import banks
+
+Advance = Callable[..., tuple[Any, Any]]
+"""From the carry, the input, and what `Bound.at` takes, so that each step has its own shots."""
+
+
+class Way(NamedTuple):
+    """How a scan goes through a layout."""
+
+    reverse: bool
+    restarts: bool
+    """Whether each sequence starts from the first carry of its row, as packed ones must."""
+    unroll: int
+    recompute: bool
+    """Recomputing a step on the way back is faster than storing its insides, and far smaller."""
+
+
+def advancing(
+    traced: Traced, weights: Sequence[Any], bound: Sequence[Bound], inputs: Sequence[Value]
+) -> Advance:
+    """The step, from each sample's arrays for these values. The weights' own work is done now."""
+    step, fixed = traced.step, traced.known(weights)
+    step.evaluate(step.entering(Reads.WEIGHTS), fixed)
+
+    def advance(carry: Any, given: Sequence[Array], *where: Any) -> Any:
+        def run(one: Round, angles: Array) -> Array:
+            return bound[step.banks.index(one.bank)].at(*where)[one.calls](angles)
+
+        parts = [part[:, None] for part in jax.tree.leaves(carry)]
+        known = fixed | dict(zip([*step.carry, *inputs], [*parts, *given], strict=True))
+        results = zip(step.results, step.evaluate(step.results, known, run), strict=True)
+        each = [for_each_sample(value, array, len(parts[0]))[:, 0] for value, array in results]
+        return jax.tree.unflatten(traced.results, each)
+
+    return advance
+
+
+def over_step(
+    traced: Traced,
+    weights: Sequence[Any],
+    bound: Sequence[Bound],
+    x: Array,
+    tokens: Array | None,
+    first: Any,
+    layout: Layout,
+    way: Way,
+) -> tuple[Any, Any]:
+    """The last carry and the outputs. What reads only the input is done for all steps at once."""
+    step = traced.step
+    values = step.entering(Reads.INPUT)
+    # More than the input or the carry would cost more to keep than to compute at each step.
+    if sum(v.size for v in values) > max(step.input.size, sum(v.size for v in step.carry)):
+        values = [step.input]
+    rows = x if tokens is not None else jax.lax.collapse(x, 0, 2)
+    given = step.evaluate(values, traced.known(weights) | {step.input: rows[:, None]})
+    laid = [a.reshape(*x.shape[:2], *a.shape[1:]) if tokens is None else a[tokens] for a in given]
+    advance = advancing(traced, weights, bound, values)
+    last, _, y = _scan(
+        lambda carry, _, *now: (*advance(carry, *now), ()), laid, first, (), layout, way
+    )
+    return last, y
+
+
+def over_cell(cell: nnx.Module, x: Array, first: Any, layout: Layout, way: Way) -> tuple[Any, Any]:
+    """The same by calling the cell, whose own state, such as a random key, goes along."""
+    graph, state = nnx.split(cell)
+    weights, structure = jax.tree.flatten(state)
+    moving, runs = list[int](), Counter[str]()
+
+    def count(path: str, _: object, lengths: Array, calls: int) -> None:
+        runs[path] += len(lengths) * calls
+
+    def merged(own: Sequence[Array]) -> list[Array]:
+        return [dict(zip(moving, own, strict=False)).get(k, w) for k, w in enumerate(weights)]
+
+    def step(carry: Any, own: Sequence[Array], x: Array, *_: Any) -> Any:
+        given, _ = merged(own), runs.clear()
+        copy = nnx.merge(graph, jax.tree.unflatten(structure, given))
+        for path, bank in banks(copy).items():
+            bank.meter = functools.partial(count, path)
+        carry, y = call(copy, carry, x)
+        moving[:] = changes(given, copy)
+        return carry, y, [jax.tree.leaves(nnx.state(copy))[k] for k in moving]
+
+    jax.eval_shape(lambda: step(first, (), jnp.zeros((len(x), *x.shape[2:]), x.dtype)))
+    last, own, y = _scan(step, x, first, [weights[k] for k in moving], layout, way)
+    if moving:
+        nnx.update(cell, jax.tree.unflatten(structure, merged(own)))
+    for path, bank in banks(cell).items():
+        if bank.meter:
+            bank.keys(layout.lengths, runs[path] // len(x))
+    return last, y
+
+
+def _scan(
+    step: Callable[..., Any], inputs: Any, first: Any, own: Any, layout: Layout, way: Way
+) -> tuple[Any, Any, Any]:
+    # A packed row's state is cleared where the next sequence begins; a padded row's is held.
+    continues = layout.owners == jnp.roll(layout.owners, 1 if way.reverse else -1, axis=1)
+
+    def advance(state: Any, now: tuple[Any, ...]) -> tuple[Any, Any]:
+        (carry, own), (x, real, continues, *where) = state, now
+        new, y, own = step(carry, own, x, *where)
+        new = keep(continues & real, new, first) if way.restarts else keep(real, new, carry)
+        return (new, own), keep(real, y, jax.tree.map(jnp.zeros_like, y))
+
+    # The masks are recomputed too, or they would be stored at the width of the state.
+    body = jax.checkpoint(advance, prevent_cse=False) if way.recompute else advance
+    steps = _swapped((inputs, layout.real, continues, layout.places, layout.owners))
+    (last, own), y = jax.lax.scan(body, (first, own), steps, reverse=way.reverse, unroll=way.unroll)
+    return last, own, _swapped(y)
+
+
+def _swapped(tree: Any) -> Any:
+    return jax.tree.map(lambda array: array.swapaxes(0, 1), tree)
+
+
+def keep(mask: Array, new: Any, old: Any) -> Any:
+    """The new arrays where the mask over their first axes holds. One without those axes is new."""
+
+    def one(new: Array, old: Array) -> Array:
+        if jnp.shape(new)[: mask.ndim] != mask.shape:
+            return new
+        return jnp.where(jnp.expand_dims(mask, range(mask.ndim, new.ndim)), new, old)
+
+    return jax.tree.map(one, new, old)
