@@ -99,8 +99,7 @@ class Blueprint:
             in_default_precision(theirs)
             for bank in banks(theirs).values():
                 bank.circuit = as_set(bank.circuit, settings)  # type: ignore[arg-type]
-                if self.engine != "auto":  # which leaves a layer the engine that it named
-                    bank.use(self.engine)
+                bank.use(bank.request.engine if self.engine == "auto" else self.engine)
             return Direction(self._finish(theirs), reverse, in_features)
 
     def stack(self, in_features: int, rngs: nnx.Rngs, bidirectional: bool = False) -> Stack:
@@ -110,7 +109,7 @@ class Blueprint:
             ways = (False, True) if bidirectional else (False,)
             layers.append([self.direction(in_features, reverse, rngs) for reverse in ways])
             in_features = sum(direction.out_features for direction in layers[-1])
-        return Stack(layers)
+        return Stack(layers, self.settings.engine)
 
     def attention(self, qubits: int, names: tuple[str, ...], rngs: nnx.Rngs) -> Bank:
         """Circuits for attention: the run's preset at this size, or ``chain`` beside a user's."""

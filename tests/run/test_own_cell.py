@@ -117,7 +117,14 @@ def layers(cls, backend=None, **given):
     settings, circuit, _, cell = user_objects.separate(
         "forecast", None, None, {"cell": tried(cls), "hidden_size": 3, **given}
     )
-    return Blueprint.from_settings(settings, circuit, backend, cell).stack(2, nnx.Rngs(0))
+    blueprint = Blueprint.from_settings(settings, circuit, backend, cell)
+    return nnx.eval_shape(lambda: blueprint.stack(2, nnx.Rngs(0)))
+
+
+def tiny(task):
+    make, settings, question = store_runs.CASES[task]
+    settings = {name: value for name, value in settings.items() if name != "qubits"}
+    return pd.DataFrame(make(random.Random(0))), settings, question
 
 
 def record_of(cls):
@@ -249,21 +256,21 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
 @pytest.mark.parametrize("cls", [Gated, Odd])
 def test_the_settings_reach_every_circuit(cls):
     given = {"shots": 9, "freeze_circuits": True, "entangle": False, "depolarizing": 0.1}
-    model = nnx.eval_shape(lambda: layers(cls, engine="qnode", rnn_layers=2, **given))
+    model = layers(cls, engine="qnode", rnn_layers=2, **given)
     assert len(banks(model)) == 2
     for bank in banks(model).values():
         assert (bank.shots, bank.request.engine, type(bank.weights)) == (9, "qnode", Frozen)
         assert bank.circuit.noise == qj.Noise(depolarizing=0.1)
         assert "unentangled" in bank.circuit.name
     backend = Backend(shots=9)
-    (bank,) = banks(nnx.eval_shape(lambda: layers(cls, backend, shots=9))).values()
+    (bank,) = banks(layers(cls, backend, shots=9)).values()
     assert (bank.shots, bank.request.engine) == (None, backend)
 
 
 @heavy
 def test_float64_reaches_flaxs_layers():
     with jax.enable_x64(True):
-        weights = jax.tree.leaves(nnx.eval_shape(lambda: layers(Gated, precision="float64")))
+        weights = jax.tree.leaves(layers(Gated, precision="float64"))
     assert {weight.dtype for weight in weights} == {np.dtype("float64")}
 
 
@@ -452,8 +459,7 @@ def test_the_controls_of_a_cell_with_its_own_circuit(tmp_path):
     ],
 )
 def test_every_task_takes_any_cell(task, cls, more):
-    make, settings, question = store_runs.CASES[task]
-    frame = pd.DataFrame(make(random.Random(0)))
+    frame, settings, question = tiny(task)
     run = qj.train(task, frame, cell=tried(cls), **settings | more)
     assert run.history[-1]["train_loss"] < run.history[0]["train_loss"]
     assert len(run.predict(**question))
@@ -469,8 +475,7 @@ def test_every_task_takes_any_cell(task, cls, more):
 
 @slow
 def test_the_highest_state_does_not_depend_on_the_padding():
-    make, settings, _ = store_runs.CASES["sequences"]
-    frame = pd.DataFrame(make(random.Random(0)))
+    frame, settings, _ = tiny("sequences")
     run = qj.train("sequences", frame, cell=Odd, **settings)
     alone, beside = run.predict([[0, 1, 2, 3]]), run.predict([[0, 1, 2, 3], list(range(40))])
     pd.testing.assert_frame_equal(alone, beside[:1], atol=1e-5)
