@@ -21,13 +21,16 @@ import pandas as pd
 
 ROOT = Path(__file__).resolve().parent.parent
 ARCHITECTURES = (75, 80, 90)
-# The reference and default classifiers' kernels, and the language model's.
+# The reference and default classifiers' kernels, the language model's, and the other cells':
+# each one's layer or the attention, its qubits, and its width.
 KERNELS = [
-    ("recurrence", (1, 1), 2, 128),
-    ("attention", (1, 1), 1, 128),
-    ("recurrence", (1, 1), 2, 32),
-    ("attention", (1, 1), 1, 64),
-    ("recurrence", (1, 1, 1, 1), 4, 128),
+    ("QLSTM", 2, 128),
+    ("attention", 2, 128),
+    ("QLSTM", 2, 32),
+    ("attention", 2, 64),
+    ("QLSTM", 4, 128),
+    ("QGRU", 4, 128),
+    ("ChenQLSTM", 4, 3),
 ]
 # A T4, as XLA describes cards.
 T4 = """
@@ -66,19 +69,38 @@ def use_cuda_compilers() -> None:
     os.environ["XLA_FLAGS"] = f"--xla_gpu_cuda_data_dir={folder / 'nvidia' / 'cuda_nvcc'}"
 
 
+def source(kind: str, qubits: int, width: int) -> str:
+    """The CUDA that a model with the ``chain`` circuit asks for."""
+    import jax
+    import jax.numpy as jnp
+    from flax import nnx
+
+    import qlstm_jax as qj
+    from qlstm_jax.engines.gpu import attention, recurrence
+    from qlstm_jax.engines.steps.program import compile_step
+    from qlstm_jax.nn.loop.step import trace
+
+    if kind == "attention":
+        return attention.kernel((1,) * qubits, width).source
+    cell = getattr(qj, kind)(1, width, qj.circuits.chain(qubits), rngs=nnx.Rngs(0)).cell
+    given = jax.tree.leaves(nnx.state(cell)), cell.initialize_carry((1, 1)), jnp.zeros((1, 1))
+    program, _ = compile_step(trace(cell, *given).step, recurrence.WIDE_FROM)
+    return recurrence.kernel(program, ((1,) * qubits,)).source
+
+
 def kernels() -> list[dict[str, Any]]:
     """What ptxas says of each kernel on each architecture."""
     from qlstm_jax.engines.gpu.nvrtc import Compiler
-    from qlstm_jax.engines.gpu.sizes import Sizes
 
     said = r"entry function 'qlstm_(\w+)'.*?(\d+) bytes spill stores.*?Used (\d+) registers"
     return [
-        {"kernel": f"{sizes.kernel} {way}", "qubits": len(sizes.codes), "width": sizes.width}
+        {"kernel": f"{kind} {way}", "qubits": qubits, "width": width}
         | {"architecture": architecture, "registers": int(registers), "spilled": int(spilled)}
-        for sizes in map(Sizes._make, KERNELS)
+        for kind, qubits, width in KERNELS
+        for text in [source(kind, qubits, width)]
         for architecture in ARCHITECTURES
         for way, spilled, registers in re.findall(
-            said, Compiler().compile(sizes.source(), architecture).log, re.DOTALL
+            said, Compiler().compile(text, architecture).log, re.DOTALL
         )
     ]
 

@@ -17,10 +17,14 @@ from unittest import mock
 import jax
 import numpy as np
 import pennylane as qml
+from flax import nnx
 
 import qlstm_jax as qj
 from qlstm_jax.engines import cpu, features, library, statevector
-from qlstm_jax.engines.fused import Gate, Pass, Spans, Unmapped, Weights
+from qlstm_jax.engines.fused import Gate, Spans
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from cells import FEATURES, random_cell, with_engine
 
 
 def _every_kind_of_step(x: jax.Array, w: jax.Array) -> list[qml.measurements.ExpectationMP]:
@@ -36,50 +40,50 @@ _OWN = qj.Circuit(_every_kind_of_step, 3, (2,))
 CIRCUITS = [_OWN, _OWN.with_noise(qj.Noise(depolarizing=0.1)), qj.circuits.strong(5, 2)]
 
 
+def _made(seed: int, rng: np.random.Generator, circuit: qj.Circuit) -> tuple[nnx.Module, int]:
+    """One of our layers or a random cell, and the size of its input."""
+    hidden, options = int(rng.integers(1, 50)), {"rngs": nnx.Rngs(seed)}
+    options["shots"] = 50 if seed % 5 == 4 and circuit is not _OWN else None
+    engine = "statevector" if seed % 2 else "cpu_kernel"
+    if seed % 4 == 3:
+        return qj.RNN(with_engine(random_cell(seed), "cpu_kernel")), FEATURES
+    if seed % 4 == 2:
+        return qj.ChenQLSTM(1, circuit.n_qubits - 1, circuit, engine, **options), 1
+    return (qj.QLSTM, qj.QGRU)[rng.integers(2)](2, hidden, circuit, engine, **options), 2
+
+
 def one_case(seed: int) -> None:
-    """One cell with a polynomial or a program inside, then that circuit outside a loop."""
-    rng, cell = np.random.default_rng(seed), cpu.CELLS[seed % len(cpu.CELLS)]
+    """One cell with a polynomial or a program inside, then such a circuit outside a loop."""
+    rng = np.random.default_rng(seed)
     dtype = np.dtype(rng.choice(["float32", "float64"]))
 
     def normal(*shape: int) -> np.ndarray:
         return rng.normal(size=shape).astype(dtype)
 
-    batch, hidden, outputs = (int(rng.integers(1, most)) for most in (rng.choice([9, 70]), 50, 8))
-    lengths = rng.integers(0, rng.integers(1, 12), batch).astype(np.int32)
-    room = lengths + rng.integers(0, rng.integers(1, 3), batch)
-    starts, tokens = (np.cumsum(room) - room).astype(np.int32), int(room.sum())
-    spans = Spans(starts, lengths, np.arange(tokens) < np.repeat(starts + lengths, room))
+    preset = getattr(qj.circuits, rng.choice(["chain", "chen", "reupload"]))
+    circuit = CIRCUITS[rng.integers(3)] if seed % 2 else preset(int(rng.integers(2, 4)), 2)
+    batch, steps = int(rng.integers(1, rng.choice([9, 70]))), int(rng.integers(1, 12))
+    lengths, reverse = rng.integers(0, steps + 1, batch), bool(rng.integers(2))
+    with jax.enable_x64(dtype == np.float64):
+        layer, inputs = _made(seed, rng, circuit)
+        graph, weights, rest = nnx.split(layer, nnx.Param, ...)
 
-    copies = {"qlstm": 4, "qgru": 3, "chen": 6}[cell]
-    if seed % 2:
-        circuit = CIRCUITS[rng.integers(len(CIRCUITS))]
-        form, numbers = statevector.operands(circuit, normal(copies, *circuit.weight_shape))
-        inputs, outputs = circuit.n_inputs, circuit.n_outputs
-    else:
-        inputs = int(rng.integers(1 + (cell == "chen"), 5))
-        outputs = inputs if cell == "chen" else outputs
-        form = tuple(rng.integers(features.TANH, 3, inputs).tolist())
-        numbers = normal(copies, features.terms(form), outputs)
-    if cell == "chen":
-        hidden = int(rng.integers(1, inputs))
-        width, widths, weights = inputs - hidden, (inputs, hidden), Unmapped(numbers)
-    else:
-        width, widths = copies * inputs, (hidden,) * (2 if cell == "qlstm" else 1)
-        maps = normal(copies, outputs, hidden), normal(copies, hidden)
-        weights = Weights(normal(width, hidden), numbers, *maps)
-    drive = normal(tokens, width) * dtype.type(rng.choice([1, 1e7, np.inf, np.nan]))
-    carry, reverse = [normal(batch, size) for size in widths], bool(rng.integers(2))
+        def loop(weights: nnx.State, x: jax.Array) -> object:
+            rnn = nnx.merge(graph, weights, rest, copy=True)
+            return rnn(x, seq_lengths=lengths, reverse=reverse, return_carry=True)
 
-    def loop(drive: jax.Array, carry: list[jax.Array], weights: Weights) -> object:
-        return cpu.recur(form, spans, [Pass(drive, carry, weights, reverse, cell)])
-
-    every_way(loop, drive, carry, weights)
+        scale = dtype.type(rng.choice([1, 1e7, np.inf, np.nan]))
+        every_way(loop, weights, scale * normal(batch, steps, inputs))
     if seed % 2:
         evaluate = functools.partial(statevector.evaluate, circuit)
-        every_way(evaluate, normal(copies, *circuit.weight_shape), normal(copies, batch, inputs))
-    else:
-        gate = Gate(normal(inputs, hidden), normal(inputs), normal(features.terms(form)))
-        every_way(functools.partial(cpu.attend, form, spans), normal(tokens, hidden), gate)
+        every_way(evaluate, normal(3, *circuit.weight_shape), normal(3, batch, circuit.n_inputs))
+        return
+    room, hidden = lengths + rng.integers(0, rng.integers(1, 3), batch), int(rng.integers(1, 50))
+    starts, tokens = np.cumsum(room) - room, int(room.sum())
+    spans = Spans(starts, lengths, np.arange(tokens) < np.repeat(starts + lengths, room))
+    codes = tuple(rng.integers(features.TANH, 3, rng.integers(1, 5)).tolist())
+    gate = Gate(normal(len(codes), hidden), normal(len(codes)), normal(features.terms(codes)))
+    every_way(functools.partial(cpu.attend, codes, spans), normal(tokens, hidden), gate)
 
 
 def every_way(function: Callable[..., object], *arguments: object) -> None:

@@ -1,6 +1,8 @@
 """Random problems for the fused loops, and twins in JAX to hold the kernels to."""
 
+import functools
 import math
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +11,12 @@ from reference import QUICKLY
 
 from qlstm_jax.circuits.encoding import arctan_features, waves
 from qlstm_jax.engines import cpu, gpu
-from qlstm_jax.engines.features import ARCTAN, TANH
-from qlstm_jax.engines.fused import Gate, Pass, Spans, Weights
+from qlstm_jax.engines.features import ARCTAN, TANH, Operands
+from qlstm_jax.engines.fused import Gate, Spans
+from qlstm_jax.engines.library import Form
 from qlstm_jax.engines.polynomial import kron
+from qlstm_jax.engines.steps import graph, program
+from qlstm_jax.engines.steps.tracing import Reads
 
 # Each build of the CPU kernel, and the GPU kernel with its threads in two orders.
 BUILDS = {name: (cpu, {"QLSTM_INSTRUCTIONS": name}) for name in cpu.instruction_sets()} | {
@@ -31,6 +36,54 @@ def spans(starts, lengths, tokens):
     return Spans(starts, lengths, inside.any(axis=1))
 
 
+class Weights(NamedTuple):
+    """An LSTM's, whose gates are polynomials between linear maps."""
+
+    recurrent: Any  # [gates × inputs, hidden]
+    coefficients: Any  # [gates, terms, outputs]
+    readout: Any  # [gates, outputs, hidden]
+    bias: Any  # [gates, hidden]
+
+
+@functools.cache
+def lstm_program(hidden, inputs, outputs, least):
+    """That LSTM's program. It is given the drive, the recurrent map, the readout and the bias."""
+    wide = hidden >= least
+    sizes = 4 * inputs, 4 * inputs * hidden, 4 * outputs * hidden, 4 * hidden
+    drive, recurrent, readout, bias = (
+        graph.node("given", (), size, False, k, Reads.WEIGHTS if k else Reads.INPUT)
+        for k, size in enumerate(sizes)
+    )
+    c, h = (graph.node("carry", (), hidden, wide, start) for start in (0, hidden))
+    angles = graph.linear(graph.turn(recurrent, wide), h, False, drive)
+    measured = graph.node("circuit", [angles], 4 * outputs, False, (0, 0, 4))
+
+    def gate(k, activation):
+        v, e, d = (
+            graph.gather([whole], np.arange(whole.size).reshape(4, -1)[k])
+            for whole in (readout, measured, bias)
+        )
+        return graph.apply(
+            activation, graph.linear(graph.turn(v, wide), e, True, graph.turn(d, wide))
+        )
+
+    memory = gate(0, "logistic") * c + gate(1, "logistic") * gate(2, "tanh")
+    out = gate(3, "logistic") * graph.apply("tanh", memory)
+    return program.program_of([c, h], [memory, out, out], hidden * wide)
+
+
+def recur(loop, codes, where, *ways, spoil=lambda one: one):
+    """Each way is a drive, a carry, `Weights` and whether it is reversed."""
+    _, outputs, hidden = ways[0][2].readout.shape
+    code, passes = lstm_program(hidden, len(codes), outputs, loop.WIDE_FROM), []
+    for drive, carry, (recurrent, coefficients, *readout), reverse in ways:
+        drive, flat = code.operands([drive, recurrent, *readout], len(drive), drive.dtype)
+        circuits = [Operands(Form(codes), None, coefficients)]
+        passes.append(spoil(program.Pass(drive, jnp.hstack(carry), flat, circuits, reverse)))
+    lasts, h = program.recur(loop.walk, code, where, passes)
+    return [tuple(jnp.split(last, 2, axis=1)) for last in lasts], h
+
+
 class Kernel:
     """A fused loop, called as its twins are."""
 
@@ -39,9 +92,9 @@ class Kernel:
         for name, value in variables.items():
             monkeypatch.setenv(name, value)
 
-    def recur(self, drive, starts, lengths, carry, weights, *, codes, reverse):
+    def recur(self, drive, starts, lengths, carry, weights, *, codes, reverse, **spoil):
         where = spans(starts, lengths, len(drive))
-        (last,), h = self.loop.recur(codes, where, [Pass(drive, carry, weights, reverse)])
+        (last,), h = recur(self.loop, codes, where, (drive, carry, weights, reverse), **spoil)
         return last, h
 
     def attend(self, states, starts, lengths, gate, *, codes):

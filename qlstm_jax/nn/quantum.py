@@ -199,8 +199,8 @@ class Bank(nnx.Module):
 class QuantumLayer(Bank):
     """A circuit with trainable weights, from ``[..., inputs]`` to ``[..., outputs]``.
 
-    ``weights`` is an ``nnx.Param`` of the circuit's ``weight_shape``. In a cell under `RNN`, it runs
-    inside the fused loop. Elsewhere a kernel engine runs it as ``polynomial``.
+    ``weights`` is an ``nnx.Param`` of the circuit's ``weight_shape``. In a cell under `RNN`, it
+    runs inside the fused loop. Elsewhere a kernel engine runs it as ``polynomial``.
 
     With ``shots``, each output is the mean of that many measurements, and ``gradient`` is
     ``"exact"`` or ``"parameter-shift"``. As with ``nnx.Dropout``, each call advances a random

@@ -226,8 +226,8 @@ def _like(carry: Any, zeros: Any) -> Any:
 class QLSTM(_Layer):
     """A `QLSTMCell` over whole sequences, from ``[batch, time, in]`` to ``[batch, time, hidden]``.
 
-    It is an `RNN`, so it takes ``nnx.RNN``'s keywords and works under ``nnx.Bidirectional``. Outputs
-    past a sequence's length are zero. ``cell`` holds the weights.
+    It is an `RNN`, so it takes ``nnx.RNN``'s keywords and works under ``nnx.Bidirectional``.
+    Outputs past a sequence's length are zero. ``cell`` holds the weights.
     ``shots`` and ``gradient`` are as for `QuantumLayer`.
 
     >>> import jax.numpy as jnp

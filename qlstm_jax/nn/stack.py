@@ -118,7 +118,7 @@ class Stack(nnx.Module):
 
         With ``tokens``, the inputs are ``x[tokens]``, and each row of ``x`` is projected only once.
         """
-        firsts, finals = iter(self.initial_carry(1) if carry is None else carry), []
+        firsts, finals = iter(self.initial_carry(1) if carry is None else carry), list[Any]()
         for layer in self.layers:
             readings = [loop.Reading(one.cell, next(firsts), one.reverse) for one in layer]
             lasts, x = loop.run_cells(

@@ -7,14 +7,13 @@ from qlstm_jax.nn.cells.mapped import MappedCell
 
 
 class MinimalCell(MappedCell):
-    name = "minimal"
     gate_names = ("update", "candidate")
 
     @property
     def carry_sizes(self):
         return self.hidden_features
 
-    def step(self, circuits, carry, drive):
-        update, candidate = self._gates(slice(None), circuits, drive, carry)
+    def __call__(self, carry, x):
+        update, candidate = self.gates(self.drive(x), carry)
         h = sigmoid(update) * carry + (1 - sigmoid(update)) * jnp.tanh(candidate)
         return h, h

@@ -40,7 +40,9 @@ def test_they_train_resume_predict_and_report(tmp_path, capsys):
 
     run = qj.load(tmp_path / "run").resume(epochs=12)
     assert len(run.history) == 12
-    assert run.model.rnn.cells[0].name == "minimal"
+    assert type(run.model.rnn.cells[0]).__name__ == "MinimalCell"
+    assert run.summary["engine"] in ("cpu_kernel", "statevector")
+    assert "scan" not in run.summary["engine_reason"]
     mae = run.summary["test"]["mae"]
     assert mae < run.summary["baselines"]["mean"]["mae"] / 3
     errors = run.predict(digits=4)["sum"] - values[:, :3].sum(axis=1)

@@ -92,15 +92,15 @@ def cell_problem(cell, reverse=False):
 
 
 @pytest.mark.parametrize("cell", ["qgru", "chen"])
-@pytest.mark.parametrize("engine", ENGINES[:3])
+@pytest.mark.parametrize("engine", [*ENGINES[:3], "gpu_kernel"])
 def test_other_cells(engine, cell):
-    cell_problem(cell, reverse=False).check(engine, "float64")
+    cell_problem(cell, reverse=False).check(engine, "float32" if engine in KERNELS else "float64")
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("instructions", cpu.instruction_sets())
 @pytest.mark.parametrize("engine", ["cpu_kernel", "statevector"])
-@pytest.mark.parametrize("cell", cpu.CELLS)
+@pytest.mark.parametrize("cell", ["qlstm", "qgru", "chen"])
 def test_each_fused_loop_on_each_instruction_set(cell, engine, instructions, dtype, monkeypatch):
     monkeypatch.setenv("QLSTM_INSTRUCTIONS", instructions)
     cell_problem(cell, reverse=dtype == "float32").check(engine, dtype)

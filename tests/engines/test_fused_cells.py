@@ -10,7 +10,6 @@ from flax import nnx
 from reference import QUICKLY, assert_close
 
 import qlstm_jax as qj
-from qlstm_jax.engines import cpu
 
 pytestmark = pytest.mark.heavy
 
@@ -49,7 +48,7 @@ def outcome(cell, engine, dtype, batch, steps, scale=1.0):
 
 # One sequence; several copies in a vector; one long group, cut in two; and more groups than tasks.
 @pytest.mark.parametrize(("batch", "steps"), [(1, 3), (3, 5), (8, 150), (530, 3)])
-@pytest.mark.parametrize("cell", cpu.CELLS)
+@pytest.mark.parametrize("cell", LAYERS)
 def test_any_batch(cell, batch, steps):
     expected = outcome(cell, "polynomial", "float64", batch, steps)
     for engine in ENGINES:
@@ -65,7 +64,7 @@ def test_the_chen_circuit_at_huge_inputs(cell, scale):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("cell", cpu.CELLS)
+@pytest.mark.parametrize("cell", LAYERS)
 def test_vmapped_models_are_one_call_and_keep_their_own_numbers(cell, engine):
     run, states = differentiated(cell, engine, seeds=(0, 1, 2))
     x, lengths = np.random.default_rng(0).normal(size=(5, 4, 1)), np.array([4, 0, 2, 3, 1])
@@ -78,7 +77,7 @@ def test_vmapped_models_are_one_call_and_keep_their_own_numbers(cell, engine):
         assert_close(own, jax.device_get(alone(state, x, lengths)), "float32")
 
 
-@pytest.mark.parametrize("cell", cpu.CELLS)
+@pytest.mark.parametrize("cell", LAYERS)
 def test_a_nan_stays_in_its_own_sequence(cell):
     x = np.ones((3, 4, 1), np.float32)
     x[0, 2] = np.nan

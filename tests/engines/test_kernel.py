@@ -10,13 +10,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from kernels import BUILDS, CARD, Kernel, attended, attention_twin, gate_problem, problem, run, twin
+from kernels import (
+    BUILDS,
+    CARD,
+    Kernel,
+    attended,
+    attention_twin,
+    gate_problem,
+    lstm_program,
+    problem,
+    run,
+    twin,
+)
 from reference import assert_close
 
 import qlstm_jax as qj
 from qlstm_jax.engines import cpu
 from qlstm_jax.engines.features import ARCTAN, TANH
-from qlstm_jax.engines.fused import Weights
 
 
 def test_the_kernel_was_built():
@@ -122,43 +132,57 @@ def test_huge_angles(scale, code, each_platform):
     np.testing.assert_allclose(actual, wanted, atol=1e-5, equal_nan=False)
 
 
+def with_numbers(one, part):
+    (circuit,) = one.circuits
+    return one._replace(circuits=[circuit._replace(numbers=circuit.numbers[part])])
+
+
 @pytest.mark.parametrize(
-    ("spoil", "message"),
+    ("spoil_spans", "spoil", "message"),
     [
-        (lambda d, s, n, c, w: (d[:, :-1], s, n, c, w), "drive must have shape"),
-        (lambda d, s, n, c, w: (d, s[1:], n, c, w), "starts must have shape"),
-        (lambda d, s, n, c, w: (d, s, n[1:], c, w), "lengths must have shape"),
-        (lambda d, s, n, c, w: (d, s, n, (c[0], c[1][1:]), w), "h0 must have shape"),
-        *(
-            (
-                lambda d, s, n, c, w, name=name: (
-                    d,
-                    s,
-                    n,
-                    c,
-                    w._replace(**{name: getattr(w, name)[1:]}),
-                ),
-                f"{name} must have shape",
-            )
-            for name in Weights._fields
-        ),
-        (lambda d, s, n, c, w: (d, s, n - 10, c, w), "negative"),
-        (lambda d, s, n, c, w: (d, 0 * s, n, c, w), "overlap"),
-        (lambda d, s, n, c, w: (d, s + len(d), n, c, w), "outside the buffer"),
-        (lambda d, s, n, c, w: (d, s - len(d), n, c, w), "outside the buffer"),
+        (None, lambda p: p._replace(drive=p.drive[:, :-1]), "rows must have shape"),
+        (None, lambda p: p._replace(carry=p.carry[:, 1:]), "carry must have shape"),
+        (None, lambda p: p._replace(carry=p.carry[1:]), "starts must have shape"),
+        (None, lambda p: p._replace(weights=p.weights[1:]), "weights must have shape"),
+        (None, lambda p: with_numbers(p, np.s_[:, 1:]), "coefficients must have shape"),
+        (None, lambda p: with_numbers(p, np.s_[1:]), "coefficients must have a shape"),
+        (lambda s, n, end: (s[1:], n), None, "starts must have shape"),
+        (lambda s, n, end: (s, n[1:]), None, "lengths must have shape"),
+        (lambda s, n, end: (s, n - 10), None, "negative"),
+        (lambda s, n, end: (0 * s, n), None, "overlap"),
+        (lambda s, n, end: (s + end, n), None, "outside the buffer"),
+        (lambda s, n, end: (s - end, n), None, "outside the buffer"),
     ],
 )
-def test_bad_buffers_are_refused(spoil, message, each_platform):
-    given = spoil(*problem(4, 6, 3, (1,), 1))
+def test_bad_buffers_are_refused(spoil_spans, spoil, message, each_platform):
+    drive, starts, lengths, *rest = problem(4, 6, 3, (1,), 1)
+    where = spoil_spans(starts, lengths, len(drive)) if spoil_spans else (starts, lengths)
+    options = {"codes": (1,), "reverse": False} | ({"spoil": spoil} if spoil else {})
 
     def call():
-        return jax.block_until_ready(each_platform.recur(*given, codes=(1,), reverse=False))
+        return jax.block_until_ready(each_platform.recur(drive, *where, *rest, **options))
 
     if each_platform.loop is cpu or "shape" in message:
         with pytest.raises(Exception, match=message if each_platform.loop is cpu else "shape"):
             call()
     else:  # a GPU cannot refuse a span, and keeps it inside the buffer
         assert np.isfinite(call()[0]).all()
+
+
+def test_a_program_that_reaches_outside_its_memory_is_refused(monkeypatch):
+    """Each word in turn becomes far too large. Some are unused, and then nothing changes."""
+    recur, given = Kernel("baseline", monkeypatch).recur, problem(5, 3, 9, (1,), 1)
+    code = cpu.assemble(lstm_program(9, 1, 1, cpu.WIDE_FROM), False)
+    _, expected = recur(*given, codes=(1,), reverse=False)
+    refused = 0
+    for place in range(3, len(code.words), 5):
+        words = (*code.words[:place], 2**20, *code.words[place + 1 :])
+        monkeypatch.setattr(cpu, "assemble", lambda *_, words=words: code._replace(words=words))
+        try:
+            np.testing.assert_array_equal(recur(*given, codes=(1,), reverse=False)[1], expected)
+        except jax.errors.JaxRuntimeError:
+            refused += 1
+    assert refused > 15
 
 
 def test_an_instruction_set_that_is_not_there_is_refused(monkeypatch):

@@ -153,10 +153,10 @@ def test_what_cannot_be_shared_is_refused():
         qj.ChenQLSTM(1, 1, CHAIN, share="both", rngs=nnx.Rngs(0))
 
 
-def test_a_subclass_with_its_own_step_does_not_get_its_parents_fused_loop():
+def test_a_subclass_with_its_own_step_gets_its_own_fused_loop():
     class Halved(qj.QLSTMCell):
-        def step(self, circuits, carry, drive):
-            carry, h = super().step(circuits, carry, drive)
+        def __call__(self, carry, x):
+            carry, h = super().__call__(carry, x)
             return carry, h / 2
 
     rnn, x = qj.QLSTM(3, 4, CHAIN, rngs=nnx.Rngs(0)), jnp.ones((64, 8, 3))

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import pennylane as qml
 import pytest
+from flax import nnx
 
 import qlstm_jax as qj
 from qlstm_jax import cli
@@ -117,15 +118,15 @@ def test_tokens_are_marked_in_place_and_the_unread_rest_is_not():
 
 
 def test_the_gates_drawn_are_the_cells_own(tiny_run):
-    cell = tiny_run.model.rnn.cells[0]
+    cell = nnx.clone(tiny_run.model.rnn.cells[0])
     grid = np.reshape(tiny_run.plot("gates").axes, (2, 4))
     sweep, _ = grid[1, 0].lines[0].get_data()
     f, i, g, o = (axes.collections[0].get_segments() for axes in grid[1])
     f, i, g, o = (np.array(units)[:, 10, 1] for units in (f, i, g, o))
 
-    angles = cell.project(jnp.zeros((1, cell.in_features))) + np.tile([np.pi / 4, sweep[10]], 4)
+    cell.input_map.bias[...] += np.tile([np.pi / 4, sweep[10]], 4)
     carry = jnp.full((1, 4), 0.5), jnp.zeros((1, 4))
-    (c, h), _ = cell.stepper(1, 1, jnp.float32)(carry, angles)
+    (c, h), _ = cell(carry, jnp.zeros((1, cell.in_features)))
     np.testing.assert_allclose(c[0], f * 0.5 + i * g, atol=1e-5)
     np.testing.assert_allclose(h[0], o * np.tanh(c[0]), atol=1e-5)
 

@@ -56,12 +56,7 @@ def _joined(walk: Walk) -> Walk:
             op, args = "mul_add", [*args[1].args, args[0]]
         return graph.node(op, args, old.size, old.wide, data, old.reads)
 
-    new = graph.rewrite(walk.roots, join)
-    return Walk(
-        tuple((part, new[value]) for part, value in walk.carry),
-        tuple((row, new[value]) for row, value in walk.stores),
-        tuple(new[effect] for effect in walk.effects),
-    )
+    return walk.replaced(graph.rewrite(walk.roots, join))
 
 
 def _vectors(one: Node) -> tuple[Node, ...]:
@@ -95,7 +90,7 @@ class _Listing:
             else new
             for k, (part, new) in enumerate(walk.carry)
         ]
-        self._wanted = {new: home for new, home in zip(nexts, self.homes.values(), strict=True)}
+        self._wanted = dict(zip(nexts, self.homes.values(), strict=True))
         stores = [
             graph.node(
                 "store", [value], row.size, row.wide, (row.data[0] or last_buffer, row.data[1])
@@ -121,7 +116,7 @@ class _Listing:
         return self.narrow - one.size
 
     def _result(self, one: Node) -> int:
-        """A place for a new value. Only its own next value takes the tile of a part of the carry."""
+        """A place for a new value. The tile of a part of the carry is for its next value alone."""
         usable = [tile for tile in self._free if tile not in self._wide_homes]
         if self._wanted.get(one) in self._free and one.wide:
             usable = [self._wanted[one]]
@@ -197,7 +192,7 @@ class _Listing:
 
 
 def _scheduled(effects: list[Node], results: list[Node]) -> list[Node]:
-    """Each node after its arguments; and what leaves no tile, as soon as its arguments are there."""
+    """Each node after its arguments. What needs no new tile comes as soon as it can."""
     needed = graph.ordered([*results, *effects], args=_vectors)
     done: dict[Node, None] = {}
     eager = [one for one in needed if one.args and (one in effects or not one.wide)]

@@ -7,10 +7,10 @@ One block of threads walks one sequence. Each thread keeps a few hidden units in
 their weights and, on the way back, the weights' gradients, which are added up in a fixed order. The
 angles are sums across the threads, and each circuit has eight lanes of a warp for its polynomial.
 
-An LSTM's weights fit in registers up to a hidden size of 768 with 2 qubits, and of 512 with 4. Wider
-ones are read through the card's cache, which is slower. So is a polynomial of more than 96 terms on
-the way forward, or of more than 32 on the way back. Under ``vmap``, each model is a launch of its
-own. Float64, shots and a decoder run on the scan.
+An LSTM's weights fit in registers up to a hidden size of 768 with 2 qubits, and of 512 with 4.
+Wider ones are read through the card's cache, which is slower. So is a polynomial of more than 96
+terms on the way forward, or of more than 32 on the way back. Under ``vmap``, each model is a launch
+of its own. Float64, shots and a decoder run on the scan.
 """
 
 import jax.numpy as jnp
@@ -45,7 +45,7 @@ def objection(circuit: Circuit | Tanh | None, work: Work) -> str | None:
     if work.dtype != jnp.float32:
         return f"the GPU kernel computes in float32, not {jnp.dtype(work.dtype).name}"
     if not isinstance(work.part, Step):
-        return circuit and features.objection(circuit)
+        return features.objection(circuit) if circuit else None
     try:
         reason = recurrence.objection(compile_step(work.part, WIDE_FROM)[0])
     except Unfusable as error:

@@ -78,7 +78,7 @@ def walk(
     if not backward:
         require_shapes(rows=(arrays.rows[0], (len(spans.real), passes * program.widths[DRIVE])))
     for q in quartets:
-        calls = max(other.first + other.count for other in quartets if other.bank == q.bank)
+        calls = max(other.first + other.calls for other in quartets if other.bank == q.bank)
         shape = passes, calls, terms(plan.forms[q.bank].codes), q.outputs
         require_shapes(coefficients=(arrays.numbers[q.bank], shape))
 
@@ -86,8 +86,8 @@ def walk(
         rows = code.sizes.widen(weights[:, :wide].reshape(passes, wide // width, width))
         padded = (
             jnp.pad(
-                numbers[q.bank][:, q.first :][:, : q.count],
-                [(0, 0), (0, GROUPS - q.count), (0, 0), (0, 0)],
+                numbers[q.bank][:, q.first :][:, : q.calls],
+                [(0, 0), (0, GROUPS - q.calls), (0, 0), (0, 0)],
             )
             for q in quartets
         )
@@ -113,4 +113,5 @@ def walk(
     )
     if not backward:
         return arrays._replace(carry=last, rows=results)
-    return Arrays(last, *undo([share.sum(axis=0) for share in results[1:]]), results[:1])
+    dweights, dnumbers = undo([share.sum(axis=0) for share in results[1:]])
+    return Arrays(last, dweights, dnumbers, results[:1])

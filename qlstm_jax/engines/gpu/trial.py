@@ -129,7 +129,7 @@ def _normal(rng: np.random.Generator, *shape: int, over: float = 1) -> Any:
 def _recurrence(
     program: Program, codes: tuple[Codes, ...], rng: np.random.Generator
 ) -> tuple[Any, Any, tuple[Any, ...]]:
-    """A pass in each direction. The twin is the step's graph under `lax.scan` and JAX's gradient."""
+    """A pass in each direction. The twin is the step's graph, scanned and derived by JAX."""
     (spans, real), quartets = _padded(rng, BATCH, STEPS), writer.quartets(program)
     nodes = graph.ordered([program.out, *(new for _, new in program.carry)])
 
@@ -148,7 +148,7 @@ def _recurrence(
         numbers = []
         for bank, terms in enumerate(map(features.terms, codes)):
             own = [quartet for quartet in quartets if quartet.bank == bank]
-            calls = max(quartet.first + quartet.count for quartet in own)
+            calls = max(quartet.first + quartet.calls for quartet in own)
             numbers.append(_normal(rng, calls, terms, own[0].outputs, over=terms))
         carry = rng.uniform(0.1, 0.9, (BATCH, program.forward.carried)).astype(np.float32)
         return _normal(rng, BATCH * STEPS, program.widths[0]), carry, weights, numbers

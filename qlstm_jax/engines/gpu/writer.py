@@ -1,7 +1,7 @@
 """A step's walks as CUDA, between the pieces in ``kernels/``.
 
-A block of threads walks one sequence. Each thread has a few units of every wide vector and the whole
-of every narrow one, in registers. A circuit's calls run four at a time, each on eight lanes.
+A block of threads walks one sequence. Each thread has a few units of every wide vector and all of
+every narrow one, in registers. A circuit's calls run four at a time, each on eight lanes.
 """
 
 import math
@@ -46,7 +46,7 @@ class Quartet(NamedTuple):
 
     bank: int
     first: int
-    count: int
+    calls: int
     inputs: int
     outputs: int
 
@@ -111,7 +111,8 @@ class _Writer:
                 f"}}\nQLSTM_INLINE void Fetch(const {arguments}& a, Index row, Index far) {{",
                 *(f"Load(next_{self._names[r]}, {self._at(r, 'row')});" for r in rows),
                 *(f"Prefetch(next_{self._names[r]}, {self._at(r, 'far')});" for r in rows),
-                f"}}\nQLSTM_INLINE void Run(const {arguments}& a, Index row, Index next, Index far) {{",
+                f"}}\nQLSTM_INLINE void Run(const {arguments}& a,",
+                "Index row, Index next, Index far) {",
                 *self._lines,
                 "}\nQLSTM_INLINE void CloseCircuits() {",
                 *closing,
@@ -239,5 +240,5 @@ class _Writer:
         for quartet in _quartets(one.args[0] if pull else one):
             number, skipped = self._quartets.index(quartet), quartet.first - one.data[1]
             circuits = f"back{number}, circuits{number}" if pull else f"circuits{number}"
-            function = f"q{number}::{'Pull' if pull else 'Run'}Calls<{skipped}, {quartet.count}>"
+            function = f"q{number}::{'Pull' if pull else 'Run'}Calls<{skipped}, {quartet.calls}>"
             self._lines.append(f"{function}({circuits}, {given}, {self._names[one]});")

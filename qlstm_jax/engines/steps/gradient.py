@@ -46,6 +46,14 @@ class Walk(NamedTuple):
     def nodes(self) -> list[Node]:
         return ordered(self.roots)
 
+    def replaced(self, new: dict[Node, Node]) -> "Walk":
+        """With other nodes for its roots."""
+        return Walk(
+            tuple((part, new[value]) for part, value in self.carry),
+            tuple((row, new[value]) for row, value in self.stores),
+            tuple(new[effect] for effect in self.effects),
+        )
+
 
 class Late(NamedTuple):
     """An ``outer`` that is added one step late. Its last term is the caller's to add."""
@@ -179,38 +187,40 @@ def both_ways(
     back = [(part, sums.total(part) or part.like(0)) for part, _ in carry]
     stores = [(row, sums.total(row) or row.like(0)) for row in drive]
 
-    # A wide part of the carry that only maps read, as an LSTM's h, need not be kept: the step
-    # before computes it again, so its outer products wait for that.
-    late: list[Late] = []
-    for part, new in carry:
-        waiting = [e for e in effects if e.op == "outer" and e.args[1] is again[part] and part.wide]
-        others = [effect for effect in effects if effect not in waiting]
-        needed = [*others, *(value for _, value in back + stores), *(e.args[0] for e in waiting)]
-        if again[part] not in ordered([*needed, again[new]]):
-            effects = others
-            for effect in waiting:
-                rows = effect.args[0]
-                held = graph.node("carry", (), rows.size, False, sum(p.size for p, _ in back))
-                back.append((held, rows))
-                effects.insert(0, graph.node("outer", (held, again[new]), 0, True, effect.data))
-                late.append(Late(effect.data[0], held, part))
+    backward, late = _postponed(Walk(tuple(back), tuple(stores), tuple(effects)), carry, again)
 
-    backward = Walk(tuple(back), tuple(stores), tuple(effects))
     rows: dict[Node, Node] = {}
     for kept in (one for one in backward.nodes() if one.op == "kept"):
         start = sum(row.size for row in rows.values() if row.wide == kept.wide)
         rows[kept] = _row(WIDE if kept.wide else NARROW, start, kept)
     final = graph.rewrite(backward.roots, lambda old, args: rows.get(old) or _plain(old, args))
     keeps = [(row, kept.data) for kept, row in rows.items()]
-    return (
-        Walk(tuple((p, plain[new]) for p, new in carry), (*keeps, (_row(OUT, 0, out), plain[out]))),
-        Walk(
-            tuple((part, final[value]) for part, value in back),
-            tuple((row, final[value]) for row, value in stores),
-            tuple(final[effect] for effect in effects),
-        ),
-        tuple(late),
-    )
+    forward = Walk(tuple(carry), ((_row(OUT, 0, out), out),)).replaced(plain)
+    return forward._replace(stores=(*keeps, *forward.stores)), backward.replaced(final), late
+
+
+def _postponed(
+    backward: Walk, carry: Sequence[tuple[Node, Node]], again: dict[Node, Node]
+) -> tuple[Walk, tuple[Late, ...]]:
+    """A wide part of the carry that only maps read, as an LSTM's h, need not be kept.
+
+    The step before computes it again, so its outer products can wait for that.
+    """
+    late = []
+    for part, new in (pair for pair in carry if pair[0].wide):
+        waiting = [e for e in backward.effects if e.op == "outer" and e.args[1] is again[part]]
+        rest = backward._replace(effects=tuple(e for e in backward.effects if e not in waiting))
+        if again[part] in ordered([*rest.roots, *(e.args[0] for e in waiting), again[new]]):
+            continue
+        for effect in waiting:
+            held = graph.node("carry", (), effect.args[0].size, False, rest.carried)
+            product = graph.node("outer", (held, again[new]), 0, True, effect.data)
+            rest = Walk(
+                (*rest.carry, (held, effect.args[0])), rest.stores, (product, *rest.effects)
+            )
+            late.append(Late(effect.data[0], held, part))
+        backward = rest
+    return backward, tuple(late)
 
 
 def _pull(nodes: list[Node], again: dict[Node, Node], sums: _Sums) -> list[Node]:

@@ -162,7 +162,8 @@ def gather(vectors: Sequence[Node], places: Any = slice(None)) -> Node:
         return constant(args[0].data, len(at))
     if len(args) == 1 and np.array_equal(at, np.arange(args[0].size)):
         return args[0]
-    return node("gather", args, len(at), False, np.int32([which, at]).tobytes(), _reads(args))
+    picks = np.array([which, at], np.int32).tobytes()
+    return node("gather", args, len(at), False, picks, _reads(args))
 
 
 def runs(gathered: Node) -> list[tuple[Node, int, int]]:

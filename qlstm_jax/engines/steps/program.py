@@ -136,8 +136,8 @@ def program_of(carry: Sequence[Node], results: Sequence[Node], width: int) -> Pr
         if one.outside and (one.op != "constant" or one in matrices):
             kind = drive if one.reads == Reads.INPUT else wide if one.wide else narrow
             start = sum(leaf.size for leaf in kind)
-            op, data = ("weights", (start, one.reads == Reads.WEIGHTS))
-            op, data = ("row", (DRIVE, start)) if kind is drive else (op, data)
+            trained = one.reads == Reads.WEIGHTS
+            op, data = ("row", (DRIVE, start)) if kind is drive else ("weights", (start, trained))
             leaves[one] = graph.node(op, (), one.size, one.wide, data)
             kind.append(one)
     new = graph.rewrite(results, lambda old, args: leaves.get(old) or _inside(old, args))
@@ -156,8 +156,9 @@ def _join_maps(results: Sequence[Node]) -> list[Node]:
     readers: dict[Node, list[Node]] = defaultdict(list)
     for one in ordered(results):
         if one.op == "linear" and not one.data and all(a.outside for a in one.args[2:]):
-            if one.outside or sum(m.size for m in [*readers[one.args[1]], one]) <= MOST_ROWS:
-                readers[one.args[1]].append(one)
+            others = readers[one.args[1]]
+            if one.outside or one.size + sum(other.size for other in others) <= MOST_ROWS:
+                others.append(one)
 
     new: dict[Node, Node] = {}
 
@@ -237,7 +238,7 @@ def recur(
 def _forward(kernel: Kernel, plan: Plan, fixed: Any, arrays: Arrays, keeps: bool) -> Arrays:
     tokens, passes, widths = len(arrays.rows[0]), len(arrays.carry), plan.program.widths
     shapes = [(tokens * (keeps or k == OUT), passes * widths[k]) for k in (WIDE, NARROW, OUT)]
-    return kernel(plan, False, *fixed, arrays, shapes)
+    return kernel(plan, False, fixed[0], fixed[1], arrays, shapes)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
@@ -257,7 +258,7 @@ def _recur_back(kernel: Kernel, plan: Plan, kept: Any, cotangents: Any) -> tuple
     carried = program.forward.carried
     dlast = jnp.pad(dlast, ((0, 0), (0, 0), (0, program.backward.carried - carried)))
     given = arrays._replace(carry=dlast, rows=[*arrays.rows, dout])
-    found = kernel(plan, True, *fixed, given, [(len(dout), arrays.rows[0].shape[1])])
+    found = kernel(plan, True, fixed[0], fixed[1], given, [(len(dout), arrays.rows[0].shape[1])])
     dweights = found.weights
     for matrix, rows, columns in _walks(program)[2]:
         left = found.carry[..., rows.data : rows.data + rows.size]

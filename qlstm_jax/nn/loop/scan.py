@@ -90,7 +90,8 @@ def over_cell(cell: nnx.Module, x: Array, first: Any, layout: Layout, way: Way) 
         return [dict(zip(moving, own, strict=False)).get(k, w) for k, w in enumerate(weights)]
 
     def step(carry: Any, own: Sequence[Array], x: Array, *_: Any) -> Any:
-        given, _ = merged(own), runs.clear()
+        runs.clear()
+        given = merged(own)
         copy = nnx.merge(graph, jax.tree.unflatten(structure, given))
         for path, bank in banks(copy).items():
             bank.meter = functools.partial(count, path)

@@ -1,7 +1,7 @@
 """Any Flax cell's step: checked, traced, and given its engines."""
 
 import inspect
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,6 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array
 
-from qlstm_jax.circuits import Circuit
 from qlstm_jax.engines.base import Bound, Work
 from qlstm_jax.engines.choice import Choice, choose_classical, refuse
 from qlstm_jax.engines.registry import FUSED, FusedLoop
@@ -123,13 +122,13 @@ class Traced:
 def trace(cell: nnx.Module, weights: Sequence[Any], carry: Any, x: Array) -> Traced | str:
     """The step for carries and inputs like these, or why only the cell itself can run it."""
     graph, state = nnx.split(cell)
-    kinds: dict[Hashable, str] = {}
+    kinds: dict[tuple[Any, ...], str] = {}
     numbers = {}
     for path, bank in banks(cell).items():
         kind = bank.circuit, bank.request.engine, bank.sampler
         kinds.setdefault(kind, path)
         numbers[path] = [*kinds].index(kind)
-    circuits: list[Circuit] = [circuit for circuit, *_ in kinds]  # type: ignore[attr-defined]
+    circuits = [circuit for circuit, *_ in kinds]
 
     def step(weights: list[Array], carry: Any, x: Array) -> Any:
         copy = nnx.merge(graph, jax.tree.unflatten(jax.tree.structure(state), weights))

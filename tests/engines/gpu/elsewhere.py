@@ -8,13 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
-from kernels import gate_problem, problem, spans
+from kernels import gate_problem, problem, recur, spans
 
 from qlstm_jax.engines import gpu
 from qlstm_jax.engines.features import ARCTAN, TANH
-from qlstm_jax.engines.fused import Pass
 from qlstm_jax.engines.gpu import emulation
-from qlstm_jax.engines.gpu.sizes import Sizes
 
 # Ragged and whole warps; one and two outputs a lane; each home of the weights and their gradients.
 SIZES = [(33, (1, 1), 2), (70, (TANH, 2, 1), 9), (5, (ARCTAN,) * 4, 6), (800, (1, 1), 2)]
@@ -33,7 +31,7 @@ def recurrence(seed, hidden, codes, outputs):
     where = spans(starts + 2 * (seed % 2), lengths, len(drive))  # which may overrun the buffer
 
     def both_ways(*given):
-        return gpu.recur(codes, where, [Pass(*given, False), Pass(*given, True)])
+        return recur(gpu, codes, where, (*given, False), (*given, True))
 
     results, pull = jax.vjp(both_ways, drive, carry, weights)
     jax.block_until_ready([both_ways(drive, carry, weights), pull(results)])
@@ -52,9 +50,9 @@ def sanitized():
     attention(33, (1, ARCTAN))
     attention(2100, (1,))
     print("ran clean", flush=True)
-    source = Sizes.source  # and the sanitizer does see a kernel that writes past a row's end
+    module = emulation.module  # and the sanitizer does see a kernel that writes past a row's end
     with mock.patch.object(
-        Sizes, "source", lambda s: source(s).replace("if (HasUnit(u)) row[", "row[")
+        emulation, "module", lambda text: module(text.replace("if (HasUnit(u)) row[", "row["))
     ):
         recurrence(0, 3, (1,), 1)
 
@@ -64,9 +62,9 @@ def on_two_cards():
     where = spans(starts, lengths, len(drive))
 
     def gradient(drive):
-        return jax.grad(
-            lambda d: gpu.recur((1, 1), where, [Pass(d, carry, weights, False)])[1].sum()
-        )(drive)
+        return jax.grad(lambda d: recur(gpu, (1, 1), where, (d, carry, weights, False))[1].sum())(
+            drive
+        )
 
     mesh, divided = Mesh(np.array(jax.devices()), ("cards",)), PartitionSpec("cards")
     each = jax.shard_map(gradient, mesh=mesh, in_specs=divided, out_specs=divided, check_vma=False)

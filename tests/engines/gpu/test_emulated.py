@@ -12,14 +12,12 @@ import numpy as np
 import pytest
 from engines.gpu.elsewhere import recorded_calls
 from flax import nnx
-from kernels import Kernel, problem, run, spans
+from kernels import Kernel, problem, recur, run, spans
 from reference import assert_close
 
 import qlstm_jax as qj
 from qlstm_jax.engines import cpu, gpu
-from qlstm_jax.engines.fused import Pass
-from qlstm_jax.engines.gpu import launch, trial
-from qlstm_jax.engines.gpu.sizes import Sizes
+from qlstm_jax.engines.gpu import emulation, launch, trial
 
 CHAIN = qj.circuits.chain(2)
 
@@ -32,9 +30,11 @@ def _emulated(monkeypatch):
 
 
 def spoil(monkeypatch, right, wrong):
-    source = Sizes.source
-    assert right in source(Sizes("recurrence", (1,), 1, 1)) + source(Sizes("attention", (1,), 1, 1))
-    monkeypatch.setattr(Sizes, "source", lambda sizes: source(sizes).replace(right, wrong))
+    def spoilt(text, module=emulation.module):
+        assert right in text
+        return module(text.replace(right, wrong))
+
+    monkeypatch.setattr(emulation, "module", spoilt)
 
 
 def elsewhere(name, **variables):
@@ -51,7 +51,7 @@ def test_both_directions_are_one_launch_each_way():
 
     def gradient(loop):
         def loss(forward, backward):
-            results = loop.recur((1, 1), where, [Pass(*forward, False), Pass(*backward, True)])
+            results = recur(loop, (1, 1), where, (*forward, False), (*backward, True))
             return sum(jnp.sin(r + i).sum() for i, r in enumerate(jax.tree.leaves(results)))
 
         return jax.device_get(jax.jit(jax.value_and_grad(loss, (0, 1)))((first, *one), other))
@@ -107,7 +107,7 @@ def test_the_two_orders_show_a_race(monkeypatch):
 
 @pytest.mark.heavy
 def test_a_shuffle_that_some_lanes_miss_is_an_error(monkeypatch):
-    spoil(monkeypatch, "  dwide.Close(own);", "  if (Lane() == 3) From(0.0f, 0);")
+    spoil(monkeypatch, "  step.CloseCircuits();", "  if (Lane() == 3) From(0.0f, 0);")
     with pytest.raises(Exception, match="did not keep step"):
         run(
             Kernel("gpu-forward", monkeypatch).recur,
@@ -152,9 +152,9 @@ def test_auto_passes_over_a_slower_kernel_until_the_card_changes(first_use, monk
 @pytest.mark.parametrize(
     ("right", "wrong", "said"),
     [
-        ("c = f * before + i * g;", "c = f * before + 1.001f * i * g;", "disagrees with the scan"),
-        ("dz[g], 1.0f);", "dz[g], 1.001f);", "disagrees with the scan"),
-        ("  back.Close();", "  not C++", "it failed"),
+        ("__fdividef(1.0f,", "__fdividef(1.001f,", "disagrees with the scan"),
+        ("u, 1.0f, v", "u, 1.001f, v", "disagrees with the scan"),
+        ("  step.CloseCircuits();", "  not C++", "it failed"),
     ],
 )
 def test_auto_steps_aside_from_a_wrong_kernel(right, wrong, said, first_use, monkeypatch):
@@ -167,19 +167,18 @@ def test_auto_steps_aside_from_a_wrong_kernel(right, wrong, said, first_use, mon
 
 @pytest.mark.heavy
 def test_the_attention_has_a_trial_of_its_own(first_use, monkeypatch, capsys):
-    sizes = Sizes("attention", (1, 1), 1, 8)
-    assert trial.drawback(sizes) is None
+    assert trial.of_attention((1, 1), 8) is None
     first_use[:] = [2.0, 1.0]
     spoil(monkeypatch, "dbias += back", "dbias -= back")
-    assert "disagrees" in trial.drawback(sizes)
+    assert "disagrees" in trial.of_attention((1, 1), 9)
     assert "will not run the attention: it disagrees" in capsys.readouterr().err
 
 
 def test_what_it_does_not_run_is_refused():
     with pytest.raises(qj.InputError, match="not float64"):
         qj.choose_engine(CHAIN, "gpu_kernel", dtype="float64")
-    with pytest.raises(qj.InputError, match="qlstm cell only"):
-        qj.QGRU(2, 3, CHAIN, "gpu_kernel", rngs=nnx.Rngs(0)).explain(1, 2)
+    with pytest.raises(qj.InputError, match="draws no shots"):
+        qj.QGRU(2, 3, CHAIN, "gpu_kernel", shots=10, rngs=nnx.Rngs(0)).explain(1, 2)
 
 
 @pytest.mark.parametrize("cell", ["qlstm", "bottleneck"])

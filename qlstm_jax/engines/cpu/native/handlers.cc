@@ -249,7 +249,8 @@ class Call {
       Require(i.b >= 0 && size_t(i.b) < banks.size(), step::kMalformed);
       const Bank& bank = banks[i.b];
       const bool pull = i.op == step::kPull;
-      Require(i.c >= 0 && i.n > 0 && int64_t{i.c} + i.n <= bank.copies, "coefficients must have more copies");
+      Require(i.c >= 0 && i.n > 0 && int64_t{i.c} + i.n <= bank.copies,
+              "coefficients must have a shape with a copy for each call");
       code.Narrow(pull ? i.out : i.a, int64_t{i.n} * bank.inputs);
       code.Narrow(pull ? i.a : i.out, int64_t{i.n} * bank.outputs);
     }

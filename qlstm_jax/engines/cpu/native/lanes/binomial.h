@@ -4,7 +4,7 @@ typedef uint32_t Words __attribute__((vector_size(4 * kLanes)));
 
 // What each lane's draws depend on: its sequence's key, and its place in that sequence. Nothing is
 // carried from one draw to the next, so the way back draws the same counts again.
-struct Dice {
+struct alignas(64) Dice {
   Words key[2], place;
 
   void Set(int lane, const int32_t* sequence_key, int64_t at) {
