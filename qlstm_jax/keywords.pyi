@@ -50,7 +50,7 @@ class _Shared(TypedDict, total=False):
     hidden_size: int
     """width of the recurrent state (default: 32)"""
     cell: Literal["qlstm", "qgru", "chen", "lstm", "bottleneck"]
-    """the recurrent cell; lstm and bottleneck are classical controls (default: 'qlstm')"""
+    """the recurrent cell, or your own as file.py:name; lstm and bottleneck are classical (default: 'qlstm')"""
     circuit: str | Circuit
     """chain, basic, strong, chen, reupload, fellner, or your own Circuit as file.py:name (default: 'chain')"""
     qubits: int

@@ -21,6 +21,7 @@ from qlstm_jax.distributed import processes, usage
 from qlstm_jax.distributed.agreement import ballot, check_alike, share
 from qlstm_jax.distributed.devices import computing, describe, out_of_memory, peers
 from qlstm_jax.engines.hardware import device_memory
+from qlstm_jax.engines.registry import FUSED
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn.cells.own import OwnCell
 from qlstm_jax.nn.programs import TRACING
@@ -161,6 +162,9 @@ class Job:
             say(f"--min-batches: the file is small, so a batch holds {rows} examples.")
         if self.settings.shots and self.settings.classical:
             say(f"--shots has no effect: the cell {self.settings.cell} is classical.")
+        own, engine = self.cell, self.settings.engine
+        if own and not own.fingerprint["circuits"] and engine not in ("auto", *FUSED):
+            say(f"--engine has no effect: the cell {own.name} has no qj.QuantumLayer.")
         if rows < mesh.count:
             say(f"Warning: a batch of {rows} leaves devices idle; raise --batch-size.")
         with computing(self.settings):

@@ -259,8 +259,8 @@ class RunFolder:
         content.pop("versions", None)
         try:
             content["settings"] = restore(content["task"], content["settings"])
-            if content["settings"].cell not in CELLS:
-                cell_kind(content["settings"].cell, content["cell"] or {})
+            if content["settings"].cell not in CELLS and not content.get("cell"):
+                raise ValueError("it lacks the fingerprint of its cell")
             return Record(**content)
         except (KeyError, TypeError, ValueError) as error:
             raise self._damaged("run.json", error) from None

@@ -8,7 +8,6 @@ import functools
 import inspect
 import json
 import math
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -152,12 +151,13 @@ def explained(
     """Turn a failure in the user's class into a message about it."""
     try:
         yield
-    except InputError:
-        raise
     except Exception as error:
         frames = [f for f in users_lines(error) if "site-packages" not in f.filename][-1:]
+        if isinstance(error, InputError) and not frames:
+            raise
         where = "".join(f" in {frame.name}, line {frame.lineno}," for frame in frames)
-        cause = traceback.format_exception_only(error)[0].splitlines()[0].rstrip(". ")
+        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+        cause = kind + str(error).partition("\n")[0].rstrip(". ")
         remedy = "Correct the class, or choose sizes that it takes"
         if isinstance(error, jax.errors.JAXTypeError):
             remedy = "Use jax.numpy in place of numpy or math, and jnp.where in place of if"
