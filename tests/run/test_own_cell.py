@@ -132,6 +132,11 @@ def record_of(cls):
     return Record("forecast", settings, "sine", "", cell=tried(cls).fingerprint)
 
 
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 @pytest.fixture
 def qlstm(capsys):
     def run(*words):
@@ -245,11 +250,6 @@ def test_a_cell_that_takes_only_some_sizes_is_tried_at_those():
     again = qj.load(run.path, cell=narrow, circuit=PROGRAMMED)
     assert again.evaluate() == run.evaluate()
     assert tried(qj.ChenCell).fingerprint["trial"]["in_features"] == 1
-
-
-@pytest.fixture(autouse=True)
-def _in_a_folder_of_its_own(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 @heavy
@@ -471,6 +471,15 @@ def test_every_task_takes_any_cell(task, cls, more):
         assert again.evaluate()["loss"] == pytest.approx(run.summary["test"]["loss"], rel=0.05)
         assert "Left out" not in again.report().read_text()
         assert len(again.resume(store_runs.EPOCHS + 1).history) == store_runs.EPOCHS + 1
+
+
+@slow
+def test_a_decoder_needs_a_carry():
+    frame, settings, _ = tiny("seq2seq")
+    stateless = defined("self.hidden = hidden_features", "self.hidden = 0", "+ hidden_features", "")
+    stateless.__call__ = lambda self, h, x: (h, self.up(self.gate(self.down(x))))
+    with pytest.raises(qj.InputError, match="carry holds no real numbers"):
+        qj.train("seq2seq", frame, cell=stateless, **settings)
 
 
 @slow

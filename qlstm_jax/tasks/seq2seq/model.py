@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, Key
 
+from qlstm_jax.errors import InputError
 from qlstm_jax.nn.blueprint import Blueprint
 from qlstm_jax.nn.embedding import dropout
 from qlstm_jax.nn.language import Reader, cross_entropy
@@ -75,6 +76,11 @@ class Decoder(nnx.Module):
         self.reader = Reader(blueprint, tokens, width, rngs)
         hidden = self.reader.out_features
         carried = sum(map(_bridged, jax.tree.leaves(self.reader.rnn.initial_carry(1))))
+        if not carried:
+            raise InputError(
+                "the cell's carry holds no real numbers, so the encoder cannot start the decoder; "
+                "give it a state, or use it for another task"
+            )
         self.bridge = linear(encoded, carried, rngs)
         if attends:
             self.query = linear(hidden, encoded, rngs)
@@ -118,10 +124,10 @@ class Decoder(nnx.Module):
     def _first_carry(self, state: Array) -> Carries:
         """The cells' own first carries, with a map of the state added to their real numbers."""
         firsts, tree = jax.tree.flatten(self.reader.rnn.initial_carry(len(state)))
-        pieces = jax.lax.split(jnp.tanh(self.bridge(state)), [*map(_bridged, firsts), 0], axis=1)
+        pieces = jax.lax.split(jnp.tanh(self.bridge(state)), list(map(_bridged, firsts)), axis=1)
         sums = (
             first + piece.reshape(first.shape) if piece.size else first
-            for first, piece in zip(firsts, pieces, strict=False)
+            for first, piece in zip(firsts, pieces, strict=True)
         )
         return jax.tree.unflatten(tree, sums)
 
