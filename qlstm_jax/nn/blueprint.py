@@ -13,7 +13,7 @@ from qlstm_jax.engines.device import Backend
 from qlstm_jax.engines.features import Tanh
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn.cells import Cell
-from qlstm_jax.nn.cells.own import OwnCell, explained, in_default_precision
+from qlstm_jax.nn.cells.own import OwnCell, explained, prepare
 from qlstm_jax.nn.quantum import Bank, banks, freeze_circuits
 from qlstm_jax.nn.shots import give_shots
 from qlstm_jax.nn.stack import Direction, Stack
@@ -96,7 +96,7 @@ class Blueprint:
         arguments = in_features, settings.hidden_size, self.circuit
         with explained(self.own.name, *arguments):
             theirs = self.own.make(*arguments, rngs=rngs)
-            in_default_precision(theirs)
+            prepare(theirs)
             for bank in banks(theirs).values():
                 bank.circuit = as_set(bank.circuit, settings)  # type: ignore[arg-type]
                 bank.use(bank.request.engine if self.engine == "auto" else self.engine)

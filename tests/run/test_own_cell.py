@@ -91,10 +91,11 @@ class Odd(nnx.RNNCellBase):
     def __init__(self, in_features, hidden_features, circuit, *, rngs, own=PROGRAMMED):
         self.down = nnx.Linear(in_features, 3, rngs=rngs)
         self.fast = qj.QuantumLayer(own, rngs=rngs)
+        self.rates = jnp.array([[1.0], [0.5]])
 
     def __call__(self, carry, x):
         z = self.down(x)
-        matrix = carry["matrix"] / 2 + z[:, None] * jnp.array([[1.0], [0.5]])
+        matrix = carry["matrix"] / 2 + z[:, None] * self.rates
         y = self.fast(matrix.mean(axis=1)) - 3
         return {"matrix": matrix, "count": carry["count"] + 1}, jnp.concatenate([y, x[:, :1]], 1)
 

@@ -68,7 +68,7 @@ class OwnCell:
     def circuits(self, circuit: Circuit | None) -> set[Circuit]:
         """Those that it holds in its trial."""
         sizes = Trial(**self.fingerprint["trial"]).arguments(circuit)
-        return circuits_of(nnx.eval_shape(lambda: self.make(*sizes, rngs=nnx.Rngs(0))))
+        return circuits_of(nnx.eval_shape(lambda: _made(self.make, *sizes)))
 
 
 class Trial(NamedTuple):
@@ -196,15 +196,21 @@ def _is_real(array: Any) -> bool:
     return jax.dtypes.issubdtype(array.dtype, np.floating)
 
 
-def in_default_precision(cell: nnx.Module) -> None:
-    """Widen the weights if JAX computes in float64. Flax's layers make float32 regardless."""
+def prepare(cell: nnx.Module) -> None:
+    """Make a new cell's arrays what a run can save and train."""
+    # A run makes its model under `jit`, where Flax takes a bare array for a static attribute.
+    for _, module in list(nnx.iter_modules(cell)):
+        for name, value in list(vars(module).items()):
+            if isinstance(value, jax.core.Tracer):
+                setattr(module, name, nnx.data(value))
+    # Flax's layers make float32 weights even where JAX computes in float64.
     weights = nnx.state(cell, nnx.Param)
     nnx.update(cell, jax.tree.map(lambda a: a.astype(float) if _is_real(a) else a, weights))
 
 
 def _made(make: Maker, *arguments: Any) -> nnx.RNNCellBase:
     cell = make(*arguments, rngs=nnx.Rngs(jax.random.key(0, impl="threefry2x32")))
-    in_default_precision(cell)
+    prepare(cell)
     for path, bank in banks(cell).items():
         if bank.shots:
             raise InputError(
