@@ -4,15 +4,21 @@ import time
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import plain_jax
+from flax import nnx
 
 import qlstm_jax as qj
 from bench.measuring import Row, Unavailable, clock, peak_gb, steady
 from bench.workload import Reference, Workload, places
 from qlstm_jax.engines import cpu
-from qlstm_jax.engines.fused import Pass, Spans, Weights
+from qlstm_jax.engines.features import Operands
+from qlstm_jax.engines.fused import Spans
+from qlstm_jax.engines.library import Form
+from qlstm_jax.engines.steps.program import Pass, compile_step, recur
+from qlstm_jax.nn.loop.step import trace
 from qlstm_jax.run.fitting import Job
 
 
@@ -91,7 +97,7 @@ def plain(work: Workload, enough: float) -> Row:
 
 
 def kernel_alone(work: Workload, enough: float) -> Row:
-    """``cpu.recur`` and its gradient on each batch's texts, with every input ready-made."""
+    """The time loop and its gradient on each batch's texts, with every input ready-made."""
     require_kernel()
     qubits, hidden = work.settings.qubits, work.settings.hidden_size
     rng, device = np.random.default_rng(0), jax.devices("cpu")[0]
@@ -99,17 +105,18 @@ def kernel_alone(work: Workload, enough: float) -> Row:
     def normal(*shape: int, terms: int = 1) -> np.ndarray:
         return rng.standard_normal(shape, np.float32) / terms**0.5
 
-    weights = Weights(
-        normal(4 * qubits, hidden, terms=hidden),
-        normal(4, 3**qubits, qubits, terms=3**qubits),
-        normal(4, qubits, hidden, terms=qubits),
-        normal(4, hidden),
-    )
+    cell = qj.QLSTMCell(1, hidden, qj.circuits.chain(qubits), rngs=nnx.Rngs(0))
+    given = jax.tree.leaves(nnx.state(cell)), cell.initialize_carry((1, 1)), jnp.zeros((1, 1))
+    code, _ = compile_step(trace(cell, *given).step, cpu.WIDE_FROM)
+    weights = normal(sum(code.weights), terms=hidden), normal(4, 3**qubits, qubits, terms=3**qubits)
 
     @jax.jit
     def there_and_back(drive: Any, weights: Any, spans: Any, carry: Any, cotangent: Any) -> Any:
         def states(drive: Any, weights: Any) -> Any:
-            return cpu.recur((1,) * qubits, spans, [Pass(drive, carry, weights, False)])[1]
+            circuits = [Operands(Form((1,) * qubits), np.ones(qubits), weights[1])]
+            return recur(cpu.walk, code, spans, [Pass(drive, carry, weights[0], circuits, False)])[
+                1
+            ]
 
         return jax.vjp(states, drive, weights)[1](cotangent)
 
@@ -117,7 +124,7 @@ def kernel_alone(work: Workload, enough: float) -> Row:
         lengths = np.count_nonzero(tokens, axis=1).astype(np.int32)
         count = lengths.sum()
         spans = Spans(np.cumsum(lengths, dtype=np.int32) - lengths, lengths, np.ones(count, bool))
-        carry = (np.zeros((len(tokens), hidden), np.float32),) * 2
+        carry = np.zeros((len(tokens), 2 * hidden), np.float32)
         given = normal(count, 4 * qubits), weights, spans, carry, normal(count, hidden)
         return jax.device_put(given, device)
 

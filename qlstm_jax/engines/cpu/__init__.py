@@ -18,7 +18,7 @@ from qlstm_jax.engines.library import instruction_sets as instruction_sets
 from qlstm_jax.engines.library import unavailable as unavailable
 from qlstm_jax.engines.steps.program import Arrays, Plan
 
-WIDE_FROM = 9
+WIDE_FROM = 5
 """A smaller state would leave lanes empty, so the lanes hold its sequences instead."""
 
 

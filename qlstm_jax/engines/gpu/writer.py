@@ -5,6 +5,7 @@ every narrow one, in registers. A circuit's calls run four at a time, each on ei
 """
 
 import math
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -68,56 +69,54 @@ def write(program: Program) -> str:
     return "\n".join(_Writer(program, backward).text for backward in (False, True))
 
 
+_CLASS = """
+struct {name} : Weighed<{back}> {{
+static constexpr int kCarried = {carried};
+{members}
+QLSTM_INLINE {name}(const float* coefficients, float* dcoefficients) : Weighed(){opened} {{}}
+QLSTM_INLINE void Enter(const float* carry) {{ {enter} }}
+QLSTM_INLINE void Leave(float* carry) {{ {leave} }}
+QLSTM_INLINE void Fetch(const {arguments}& a, Index row) {{ {fetch} }}
+QLSTM_INLINE void Run(const {arguments}& a, Index row, Index next, Index far) {{
+{step}
+}}
+QLSTM_INLINE void CloseCircuits() {{ {close} }}
+}};"""
+
+
 class _Writer:
+    """The carry and the rows that a step reads are members of its class; the rest are locals."""
+
     def __init__(self, program: Program, backward: bool) -> None:
-        self._program, self._backward = program, backward
-        self._quartets, self._names = quartets(program), dict[Node, str]()
+        self._program, self._quartets = program, quartets(program)
         self._lines: list[str] = []
         self._pending: list[Node] = []
         walk = program.backward if backward else program.forward
-        nodes = graph.ordered([*walk.roots, *(part for part, _ in walk.carry)])
-        self._names = {one: f"v{number}" for number, one in enumerate(nodes)}
+        parts = [part for part, _ in walk.carry]
+        nodes = graph.ordered([*walk.roots, *parts])
+        names = self._names = {one: f"v{number}" for number, one in enumerate(nodes)}
         rows = [one for one in nodes if one.op == "row"]
         self._step(walk, nodes, rows)
 
-        parts = [part for part, _ in walk.carry]
-        members = [f"{self._type(p)} {self._names[p]};" for p in parts]
-        members += [f"{self._type(row)} next_{self._names[row]};" for row in rows]
-        opened = []
-        for number in range(len(self._quartets)):
-            held = (
-                f"q{number}::CircuitsBack::kMostHeld"
-                if backward
-                else f"{96 // len(self._quartets)}"
-            )
-            members += [f"q{number}::Circuits<{held}> circuits{number};"]
-            members += [f"q{number}::CircuitsBack back{number};"] * backward
-            own = f"kBefore{number}"
-            opened += [f"circuits{number}(coefficients + {own})"]
-            opened += [f"back{number}(dcoefficients + {own})"] * backward
-        closing = [f"back{n}.Close();" for n in range(len(self._quartets) * backward)]
-        name, arguments = ("StepBack", "Backward") if backward else ("Step", "Forward")
-        self.text = "\n".join(
-            [
-                f"struct {name} : Weighed<{str(backward).lower()}> {{",
-                f"static constexpr int kCarried = {walk.carried};",
-                *members,
-                f"QLSTM_INLINE {name}(const float* coefficients, float* dcoefficients)",
-                f": Weighed(){''.join(', ' + one for one in opened)} {{}}",
-                "QLSTM_INLINE void Enter(const float* carry) {",
-                *(f"Load({self._names[p]}, carry + {p.data});" for p in parts),
-                "}\nQLSTM_INLINE void Leave(float* carry) {",
-                *(f"Store(carry + {p.data}, {self._names[p]});" for p in parts),
-                f"}}\nQLSTM_INLINE void Fetch(const {arguments}& a, Index row, Index far) {{",
-                *(f"Load(next_{self._names[r]}, {self._at(r, 'row')});" for r in rows),
-                *(f"Prefetch(next_{self._names[r]}, {self._at(r, 'far')});" for r in rows),
-                f"}}\nQLSTM_INLINE void Run(const {arguments}& a,",
-                "Index row, Index next, Index far) {",
-                *self._lines,
-                "}\nQLSTM_INLINE void CloseCircuits() {",
-                *closing,
-                "}\n};",
-            ]
+        members, opened = [f"{self._type(one)} {names[one]};" for one in (*parts, *rows)], ""
+        for q in range(count := len(self._quartets)):
+            held = f"q{q}::CircuitsBack::kMostHeld" if backward else 96 // count
+            members += [f"q{q}::Circuits<{held}> circuits{q};"]
+            members += [f"q{q}::CircuitsBack back{q};"] * backward
+            opened += f", circuits{q}(coefficients + kBefore{q})"
+            opened += f", back{q}(dcoefficients + kBefore{q})" * backward
+        self.text = _CLASS.format(
+            name="StepBack" if backward else "Step",
+            arguments="Backward" if backward else "Forward",
+            back=str(backward).lower(),
+            carried=walk.carried,
+            members="\n".join(members),
+            opened=opened,
+            enter=" ".join(f"Load({names[part]}, carry + {part.data});" for part in parts),
+            leave=" ".join(f"Store(carry + {part.data}, {names[part]});" for part in parts),
+            fetch=" ".join(f"Load({names[row]}, {self._at(row, 'row')});" for row in rows),
+            step="\n".join(self._lines),
+            close=" ".join(f"back{q}.Close();" for q in range(count * backward)),
         )
 
     @staticmethod
@@ -157,21 +156,21 @@ class _Writer:
         return name
 
     def _step(self, walk: Walk, nodes: list[Node], rows: list[Node]) -> None:
-        for row in rows:
-            self._lines.append(
-                f"const {self._type(row)} {self._names[row]} = next_{self._names[row]};"
-            )
-        self._lines.append("Fetch(a, next, far);")
+        self._lines += [f"Prefetch({self._names[r]}, {self._at(r, 'far')});" for r in rows]
         for one in nodes:
             if one.op not in ("constant", "weights", "carry", "row"):
                 self._lines += [f"{self._type(one)} {self._names[one]};"] * (one.size > 0)
                 self._emit(one)
-        for row, value in walk.stores:
-            store = f"Store({self._at(row, 'row', written=True)}, {self._whole(value)});"
-            self._lines.append(f"if (a.keeps) {store}" if row.data[0] in (WIDE, NARROW) else store)
+            for row in (row for row, value in walk.stores if value is one):
+                store = f"Store({self._at(row, 'row', written=True)}, {self._whole(one)});"
+                self._lines.append("if (a.keeps) " * (row.data[0] in (WIDE, NARROW)) + store)
         for k, (_, new) in enumerate(walk.carry):
             self._lines.append(f"const auto new{k} = {self._whole(new)};")
         self._lines += [f"{self._names[part]} = new{k};" for k, (part, _) in enumerate(walk.carry)]
+        for row in rows:  # the next step's takes its registers as soon as they are free
+            name = self._names[row]
+            last = max(k for k, line in enumerate(self._lines) if re.search(rf"\b{name}\b", line))
+            self._lines.insert(last + 1, f"Load({name}, {self._at(row, 'next')});")
 
     def _emit(self, one: Node) -> None:
         name, op = self._names[one], one.op
@@ -219,21 +218,18 @@ class _Writer:
         self._pending = []
         for first in range(0, len(entries), _SUMMED):
             some = entries[first : first + _SUMMED]
-            each = math.ceil(len(some) / GROUPS)
+            each, products, results = math.ceil(len(some) / GROUPS), "", ""
+            for place, (one, k) in enumerate(some):
+                (matrix, vector, *offset), (group, item) = one.args, divmod(place, each)
+                product = f"wide[{self._place(matrix, 'u', k)}] * {self._entry(vector, 'u')}"
+                products += f"terms[{group}][{item}] += {product};\n"
+                added = "".join(f" + {self._entry(other, k)}" for other in offset)
+                results += f"{self._names[one]}[{k}] = From(sum, {8 * group + item}){added};\n"
             self._lines.append(
-                f"{{ float terms[kGroups][{each}] = {{}};\nFOR_UNITS(u) if (HasUnit(u)) {{"
+                f"{{ float terms[kGroups][{each}] = {{}};\n"
+                f"FOR_UNITS(u) if (HasUnit(u)) {{\n{products}}}\n"
+                f"const float sum = adder.Sum(terms);\n{results}}}"
             )
-            for place, (one, k) in enumerate(some):
-                product = (
-                    f"wide[{self._place(one.args[0], 'u', k)}] * {self._entry(one.args[1], 'u')}"
-                )
-                self._lines.append(f"terms[{place // each}][{place % each}] += {product};")
-            self._lines.append("}\nconst float sum = adder.Sum(terms);")
-            for place, (one, k) in enumerate(some):
-                offsets = "".join(f" + {self._entry(added, k)}" for added in one.args[2:])
-                lane = 8 * (place // each) + place % each
-                self._lines.append(f"{self._names[one]}[{k}] = From(sum, {lane}){offsets};")
-            self._lines.append("}")
 
     def _circuit(self, one: Node) -> None:
         pull, given = one.op == "pull", self._whole(one.args[-1])

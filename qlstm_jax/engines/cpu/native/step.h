@@ -118,7 +118,7 @@ inline double Check(Code& code, const Instruction& i) {
       return code.Value(i.wide, i.a, size), i.wide ? i.n : i.m;
     case kCombine:
     case kBiased:
-      Require(i.wide || i.op == kCombine, kMalformed);
+      Require(i.wide ? i.m == kCopy || i.m == kTanh || i.m == kLogistic : i.op == kCombine, kMalformed);
       code.Weights(i.wide, i.b, i.n, i.m);
       code.Narrow(i.a, i.n);
       if (i.op == kBiased) code.Weights(true, i.c, 1, 0);

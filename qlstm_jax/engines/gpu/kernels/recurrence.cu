@@ -21,7 +21,7 @@ QLSTM_INLINE void WalkAll(Stepping& stepping, const Arguments& a, bool reverse) 
     const Walk walk(a.all, turn, reverse);
     const Index carry = (blockIdx.y * a.all.batch + walk.sequence) * Stepping::kCarried;
     stepping.Enter(a.carry + carry);
-    if (walk.length) stepping.Fetch(a, walk.first, walk.first);
+    if (walk.length) stepping.Fetch(a, walk.first);
     for (int step = 0; step < walk.length; ++step) {
       stepping.Run(a, walk.first + walk.stride * step, walk.Row(step + 1), walk.Row(step + kAhead));
     }
@@ -29,14 +29,15 @@ QLSTM_INLINE void WalkAll(Stepping& stepping, const Arguments& a, bool reverse) 
   }
 }
 
-extern "C" __global__ void __launch_bounds__(kThreads) qlstm_forward(const Forward a) {
+// Asking for one block at a time keeps the compiler from spilling registers to fit in more.
+extern "C" __global__ void __launch_bounds__(kThreads, 1) qlstm_forward(const Forward a) {
   ZeroGaps(a.all, a.out + blockIdx.y * QLSTM_OUT, gridDim.y * QLSTM_OUT, QLSTM_OUT);
   Step step(a.coefficients + blockIdx.y * kCoefficients, nullptr);
   step.Open(a.weights + blockIdx.y * kWeights, nullptr);
   WalkAll(step, a, a.reversed >> blockIdx.y & 1);
 }
 
-extern "C" __global__ void __launch_bounds__(kThreads) qlstm_backward(const Backward a) {
+extern "C" __global__ void __launch_bounds__(kThreads, 1) qlstm_backward(const Backward a) {
   ZeroGaps(a.all, a.ddrive + blockIdx.y * QLSTM_DRIVE, gridDim.y * QLSTM_DRIVE, QLSTM_DRIVE);
   const Index share = Index(blockIdx.x) * gridDim.y + blockIdx.y;
   float* const dweights = a.dweights + share * kWeights;
