@@ -152,3 +152,48 @@ OPERATIONS = MADE | {
     for name, op in sorted(EXPORTED.items())
     if _on_qubits(op)
 }
+
+# The engines that step aside, and for which operations. An engine must run all the rest.
+# Those that all four refuse run in NumPy, but not under JAX's transformations.
+REFUSALS = {
+    "gate": {
+        "polynomial": (
+            "ctrl, ctrl of a phase, prod, AngleEmbedding, ApproxTimeEvolution, "
+            "ArbitraryStatePreparation, ArbitraryUnitary, BasicEntanglerLayers, CPhaseShift00, "
+            "CPhaseShift01, CPhaseShift10, CRot, CommutingEvolution, DoubleExcitation, "
+            "FermionicSWAP, GQSP, IQP, IQPEmbedding, IsingXY, MERA, MPS, OrbitalRotation, "
+            "PCPhase, PSWAP, QAOAEmbedding, QDrift, QSVT, QuantumPhaseEstimation, RandomLayers, "
+            "Rot, Select, SelectPauliRot, SimplifiedTwoDesign, SingleExcitation, "
+            "SingleExcitationMinus, SingleExcitationPlus, StronglyEntanglingLayers, TTN, "
+            "TrotterProduct, U2, U3"
+        ),
+        "statevector": (
+            "real exp, prod of a projector, s_prod, sum, shrinking QubitUnitary, Hamiltonian, "
+            "Hermitian"
+        ),
+        "unitary": (
+            "AmplitudeDamping, BitFlip, DepolarizingChannel, GeneralizedAmplitudeDamping, "
+            "PauliError, PhaseDamping, PhaseFlip, QubitChannel, ResetError, "
+            "ThermalRelaxationError"
+        ),
+        "polynomial statevector": (
+            "evolve, exp, DiagonalQubitUnitary, DoubleExcitationMinus, DoubleExcitationPlus, "
+            "HilbertSchmidt, LocalHilbertSchmidt, SpecialUnitary"
+        ),
+        "polynomial unitary": "pow",
+        "statevector unitary": (
+            "AmplitudeEmbedding, BasisEmbedding, BasisState, CosineWindow, PrepSelPrep, "
+            "QROMStatePreparation, QubitDensityMatrix, Qubitization, StatePrep, Superposition"
+        ),
+        "polynomial statevector unitary": (
+            "vector Projector, measure, postselect, AllSinglesDoubles, GateFabric, "
+            "ParticleConservingU1, ParticleConservingU2, Projector, UCCSD, kUpCCGSD"
+        ),
+        "polynomial statevector unitary qnode": "SparseHamiltonian",
+    },
+    "observable": {
+        "statevector": "ctrl of a phase, exp, GlobalPhase",
+        "polynomial statevector unitary": "measure, postselect",
+        "polynomial statevector unitary qnode": "evolve, root, SparseHamiltonian",
+    },
+}

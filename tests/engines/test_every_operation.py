@@ -1,16 +1,14 @@
 """Every operation that PennyLane exports, as a gate and as an observable, through every engine.
 
-An engine gives PennyLane's values and gradients, or it steps aside. The fused loops take their
-circuits from `polynomial` and `statevector`, and make the same objections.
+An engine gives PennyLane's values and gradients, or it steps aside where `REFUSALS` says so. The
+fused loops take their circuits from `polynomial` and `statevector`, and make the same objections.
 """
-
-import contextlib
 
 import jax
 import numpy as np
 import pennylane as qml
 import pytest
-from engines.operations import OPERATIONS
+from engines.operations import OPERATIONS, REFUSALS
 from flax import nnx
 from reference import QUICKLY
 
@@ -21,7 +19,7 @@ pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("ignore")]
 
 X, W = np.array([0.7, -1.1]), np.array([0.4, 1.0])
 IN_CI = {"Projector", "vector Projector", "shrinking QubitUnitary", "Hermitian", "real exp"}
-IN_CI |= {"postselect", "sum", "ctrl of a phase", "StatePrep", "BitFlip"}
+IN_CI |= {"postselect", "sum", "ctrl of a phase", "StatePrep", "BitFlip", "CRX"}
 
 
 def function(name, role):
@@ -78,15 +76,18 @@ def test_an_engine_matches_pennylane_or_steps_aside(name, role):
         with pytest.raises(qj.InputError):
             ours(qj.Circuit(fn, 7, (2,), 2), "auto")
         return
-    circuit, ran = qj.Circuit(fn, wires, (2,), 2), []
+    circuit = qj.Circuit(fn, wires, (2,), 2)
+    refusing = [
+        engine
+        for engines, names in REFUSALS[role].items()
+        if name in names.split(", ")
+        for engine in engines.split()
+    ]
     for engine in (engine for engine in ENGINES if engine not in FUSED):
-        with contextlib.suppress(qj.InputError), jax.enable_x64(True):
+        with jax.enable_x64(True):
+            if engine in refusing:
+                with pytest.raises(qj.InputError):
+                    ours(circuit, engine)
+                continue
             for got, wanted in zip(ours(circuit, engine), expected, strict=True):
                 np.testing.assert_allclose(got, wanted, atol=1e-6, err_msg=engine)
-            ran.append(engine)
-    assert ran or (name, role) in UNTRACEABLE
-
-
-# PennyLane runs these in NumPy, but not under JAX's transformations, so every engine refuses them.
-UNTRACEABLE = {("SparseHamiltonian", "gate"), ("SparseHamiltonian", "observable")}
-UNTRACEABLE |= {("evolve", "observable"), ("pow", "gate"), ("root", "observable")}
