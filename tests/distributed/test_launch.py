@@ -136,7 +136,9 @@ def test_a_notebook_trains_in_two_processes_is_interrupted_and_resumes(
         qj.train("forecast", frame, nprocs=2, callback=callback, **own, **settings)
     assert not workers()
     assert listening == {"127.0.0.1"}
-    assert len(processes.cores()) == 1 or sorted(cores) in ([], processes.cores())
+    if hasattr(os, "sched_getaffinity"):  # they divide the cores, or share the only one
+        every = processes.cores()
+        assert sorted(cores) == (every if len(every) > 1 else every * 2)
     said = capsys.readouterr().err
     assert "Device: 2 × cpu in 2 processes" in said
     assert said.count("epoch 1/1000") == said.count("optimizer=...).resume()") == 1
@@ -171,7 +173,8 @@ def test_a_dead_or_silent_worker_stops_the_others_with_one_message(capfd, number
     with pytest.raises(error, match=message):
         launch(processes.to_start(Settings(nprocs=2)), work, None)
     assert not workers()
-    assert capfd.readouterr() == ("", "") or len(processes.cores()) == 1
+    crowded = "Warning: 2 processes share 1 cores; fewer would be faster.\n"
+    assert capfd.readouterr() == ("", crowded if len(processes.cores()) == 1 else "")
 
 
 @pytest.mark.heavy
