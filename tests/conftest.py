@@ -13,8 +13,10 @@ from qlstm_jax import messages, tasks
 
 
 def pytest_configure(config):
-    """Give the tests, and the commands that they start, one compilation cache of their own."""
+    """Give all the workers, and the commands that they start, one compilation cache."""
     gc.set_threshold(100_000, 20)  # as the command does: tracing makes many objects
+    if hasattr(config, "workerinput"):  # it has inherited the variables
+        return
     cache = tempfile.TemporaryDirectory(prefix="qlstm-tests-")
     config.add_cleanup(cache.cleanup)
     os.environ["XDG_CACHE_HOME"] = cache.name
