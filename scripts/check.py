@@ -1,7 +1,7 @@
 """Install the checkout and run every check. Other flags go on to pytest.
 
-First ruff, mypy and pytest run on the pinned versions. Then the quick tests run on a GPU image's
-versions: a newer Python, with JAX 0.11 and pandas 2.2.
+First ruff, mypy and pytest run on the pinned versions. Then the tests marked `versions` run on a
+GPU image's: a newer Python, with JAX 0.11 and pandas 2.2.
 """
 
 import argparse
@@ -12,10 +12,18 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import browser
 import gpu_image
-from environment import OTHER_VENVS, ROOT, VENV, has_nvidia_card, install, python_of
+from environment import LAZILY, OTHER_VENVS, PINNED, ROOT, VENV, has_nvidia_card, install, python_of
 
 EXTRAS = ("demo", "dev", "notebook", "tensorboard")
-USUAL, QUICK = "not slow", "not slow and not heavy"
+USUAL, QUICK, VERSIONS = "not slow", "not slow and not heavy", "not slow and versions"
+
+# Python 3.15 gets JAX 0.11, which has lost the older emitters, and aborts on their flag.
+_EMITTERS = " --xla_cpu_use_fusion_emitters=false" if sys.version_info < (3, 15) else ""
+HURRIED = {
+    "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
+    "XLA_FLAGS": f"--xla_cpu_parallel_codegen_split_count=1{_EMITTERS}",
+}
+"""These compile several times as fast. The second part and --all compile as users do."""
 
 
 def run(python: str, *command: str, **variables: str) -> None:
@@ -26,25 +34,27 @@ def run(python: str, *command: str, **variables: str) -> None:
         sys.exit(status)
 
 
-def test(python: str, marks: str, flags: list[str]) -> None:
-    workers = "-n", "auto", "--maxprocesses", "4", "--dist", "loadfile"
-    # Compiling takes most of the time. The quick tests and --all compile as users do.
-    hurry = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"} if marks == USUAL else {}
-    run(python, "pytest", *workers, "-m", marks, *flags, **hurry)
+def test(python: str, marks: str, flags: list[str], **variables: str) -> None:
+    workers = "-n", "auto", "--maxprocesses", "4", "--dist", "worksteal"
+    run(python, "pytest", *workers, "-m", marks, *flags, **variables)
 
 
 def check_pinned(marks: str, flags: list[str], installing: list[Future[str]]) -> None:
     # PyTorch brings CUDA libraries, which would overwrite those that the quickstart chose.
     venv = OTHER_VENVS / "checks" if has_nvidia_card() else VENV
-    install(*EXTRAS, *([] if marks == QUICK else ["bench", "docs"]), venv=venv)
+    extras = EXTRAS if marks == QUICK else (*EXTRAS, "bench", "docs")
+    install(*extras, venv=venv, flags=PINNED + LAZILY)
     if marks != QUICK:
         browser.install()
     wait(installing)  # which builds the kernel in this checkout too
     python = python_of(venv)
     run(python, "ruff", "check")
     run(python, "ruff", "format", "--check")
-    run(python, "mypy")
-    test(python, marks, flags)
+    with ThreadPoolExecutor(1) as pool:  # mypy takes one core, so the tests start beside it
+        typed = pool.submit(run, python, "mypy")
+        test(python, marks, flags, **(HURRIED if marks else {}))
+    if typed.exception():
+        sys.exit("mypy failed; its messages are above, among the first tests")
 
 
 def main() -> None:
@@ -53,7 +63,9 @@ def main() -> None:
     choice.add_argument("--quick", action="store_true", help="the first part, without long tests")
     choice.add_argument("--pinned", action="store_true", help="the first part alone")
     choice.add_argument("--gpu-image", action="store_true", help="the second part alone")
-    choice.add_argument("--all", action="store_true", help="add the tests marked slow")
+    choice.add_argument(
+        "--all", action="store_true", help="add the slow tests, and the quick ones to part two"
+    )
     options, flags = parser.parse_known_args()
     with ThreadPoolExecutor(1) as pool:  # pip takes one core, so the two installs go side by side
         wanted = not (options.quick or options.pinned)
@@ -62,7 +74,7 @@ def main() -> None:
             marks = "" if options.all else QUICK if options.quick else USUAL
             check_pinned(marks, flags, installing)
         for newer in installing:
-            test(newer.result(), QUICK, flags)
+            test(newer.result(), f"versions or ({QUICK})" if options.all else VERSIONS, flags)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,8 @@ ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 OTHER_VENVS = ROOT / ".venvs"
 PINNED = ("--constraint", "constraints.txt")
+LAZILY = ("--no-compile",)
+"""Making bytecode takes pip as long as all the rest, and most modules are never imported."""
 
 CUDA_NEEDS = {"cuda13": (580, 7.5), "cuda12": (525, 5.2)}
 """The oldest driver and the lowest compute capability that each extra serves, newest first."""
@@ -83,7 +85,7 @@ def pip_install(venv: Path, *arguments: str) -> None:
         sys.exit("The install failed; pip's message above says why")
 
 
-def install(*extras: str, venv: Path = VENV, pinned: bool = True) -> None:
+def install(*extras: str, venv: Path = VENV, flags: tuple[str, ...] = PINNED) -> None:
     """Install the checkout with these extras, unless that was done for the same files."""
     if not (3, 11) <= sys.version_info < (3, 16):
         sys.exit(f"qlstm-jax needs Python 3.11 to 3.15, and this is {sys.version.split()[0]}")
@@ -103,5 +105,5 @@ def install(*extras: str, venv: Path = VENV, pinned: bool = True) -> None:
     for built in [*engines.rglob("*.so"), *engines.rglob("*.pyd")]:
         if built.stat().st_mtime < edited:
             built.unlink()
-    pip_install(venv, *(PINNED if pinned else ()), "--editable", f".[{','.join(extras)}]")
+    pip_install(venv, *flags, "--editable", f".[{','.join(extras)}]")
     stamp.write_text("\n".join(wanted | {line for line in done if line.endswith(digest)}))

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from environment import OTHER_VENVS, create, install, output_of, pip_install, python_of
+from environment import LAZILY, OTHER_VENVS, create, install, output_of, pip_install, python_of
 
 VENV = OTHER_VENVS / "gpu-image"
 PREINSTALLED = {"jax": "0.11.2", "jaxlib": "0.11.2", "pandas": "2.2.3"}
@@ -77,8 +77,9 @@ def prepare(*extras: str) -> str:
         base = find_python()
         shutil.rmtree(VENV, ignore_errors=True)
         create(VENV, base)
-        pip_install(VENV, *(f"{name}=={version}" for name, version in PREINSTALLED.items()))
-    install(*extras, venv=VENV, pinned=False)
+        pins = (f"{name}=={version}" for name, version in PREINSTALLED.items())
+        pip_install(VENV, *LAZILY, *pins)
+    install(*extras, venv=VENV, flags=LAZILY)
     if changes := changed(python):
         sys.exit(f"Installing qlstm-jax changed {', '.join(changes)}; admit those versions")
     kept = ", ".join(f"{name} {version}" for name, version in PREINSTALLED.items())

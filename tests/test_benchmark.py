@@ -31,7 +31,7 @@ EVERY_SECTION = ["epoch", "sweeps", "circuits", "cores", "startup", "scaling"]
 )
 def test_the_smoke_size_writes_tables_and_plots(sections, only, tmp_path):
     command = [sys.executable, SCRIPT, *sections, "--smoke", "--out", tmp_path]
-    variables = os.environ | {"XLA_FLAGS": "--xla_backend_optimization_level=0"}
+    variables = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
     done = subprocess.run(
         command + ["--only", *only] * bool(only), env=variables, capture_output=True, text=True
     )

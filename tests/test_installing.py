@@ -117,20 +117,51 @@ def test_the_kernel_is_built_on_the_oldest_jaxlib_that_is_admitted():
     assert jaxlib(declared["project"]["dependencies"], ">=") == [headers]
 
 
-def test_ci_installs_pytorch_and_then_tests_on_the_gpu_image(program, monkeypatch):
-    extras, commands = [], []
-    monkeypatch.setattr(sys, "argv", ["check.py"])
-    monkeypatch.setattr(check, "install", lambda *names, venv: extras.extend(names))
-    monkeypatch.setattr(check, "run", lambda *words, **env: commands.append((words, env)))
-    monkeypatch.setattr(check.browser, "install", lambda: None)
-    monkeypatch.setattr(gpu_image, "prepare", lambda *names: "newer")
-    check.main()
+@pytest.fixture
+def checks(program, monkeypatch):
+    """Runs check.py with nothing behind it. Gives the extras, and what each pytest was given."""
+
+    def checks(*flags, failing=None):
+        extras, tests = [], []
+
+        def run(python, tool, *words, **variables):
+            if tool == failing:
+                sys.exit(1)
+            if tool == "pytest":
+                tests.append((python, words[-1], variables))
+
+        monkeypatch.setattr(sys, "argv", ["check.py", *flags])
+        monkeypatch.setattr(check, "install", lambda *names, **how: extras.extend(names))
+        monkeypatch.setattr(check, "run", run)
+        monkeypatch.setattr(check.browser, "install", lambda: None)
+        monkeypatch.setattr(gpu_image, "prepare", lambda *names: "newer")
+        check.main()
+        return extras, tests
+
+    return checks
+
+
+def test_ci_installs_pytorch_and_then_tests_on_the_gpu_image(checks):
+    extras, tests = checks()
     assert "bench" in extras
-    tests = [(words[0], words[-1], env) for words, env in commands if words[1] == "pytest"]
     assert tests == [
-        (environment.PYTHON, "not slow", {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}),
-        ("newer", "not slow and not heavy", {}),
+        (environment.PYTHON, "not slow", check.HURRIED),
+        ("newer", "not slow and versions", {}),
     ]
+
+
+def test_all_leaves_nothing_out_and_compiles_as_users_do(checks):
+    assert checks("--all")[1] == [
+        (environment.PYTHON, "", {}),
+        ("newer", "versions or (not slow and not heavy)", {}),
+    ]
+
+
+@pytest.mark.parametrize("tool", ["ruff", "mypy", "pytest"])
+def test_the_checks_fail_if_any_tool_does(checks, tool):
+    with pytest.raises(SystemExit) as stopped:
+        checks(failing=tool)
+    assert stopped.value.code
 
 
 def test_pythons_that_compress_differently_keep_their_compiled_programs_apart(monkeypatch):

@@ -121,6 +121,7 @@ def test_from_a_file(tmp_path):
         from_file(f"{file}:ring")
 
 
+@pytest.mark.versions
 def test_a_fingerprint_follows_behaviour_and_not_spelling():
     def circuit(angle, weights=2):
         return qj.Circuit(lambda x, w: qml.RY(angle(x[0]) + w[0], 0) and z(), 1, (weights,))
@@ -146,6 +147,7 @@ def test_a_function_that_reads_a_changing_variable():
         qj.QuantumLayer(circuits[0], rngs=nnx.Rngs(0))
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(
     "fn",
     [

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from importlib import metadata
 
+import check
 import pandas as pd
 import pytest
 from run.outcomes import as_flags, outcome
@@ -194,7 +195,10 @@ def test_a_second_writer_is_refused_and_sigterm_saves(qlstm, tiny_reviews, tiny_
 
 
 @pytest.mark.heavy
-def test_a_repeated_command_gives_the_same_without_importing_pennylane(tmp_path):
+def test_a_repeated_command_gives_the_same_without_importing_pennylane(tmp_path, monkeypatch):
+    for name in check.HURRIED:  # so that the pinned versions compile as users do somewhere
+        monkeypatch.delenv(name, raising=False)
+
     def imports_pennylane(*words):
         command = [sys.executable, "-X", "importtime", *QLSTM[1:], *map(str, words)]
         done = subprocess.run(command, capture_output=True, text=True, check=True)

@@ -13,6 +13,7 @@ JAXLIB = metadata.version("jaxlib")
 pytestmark = pytest.mark.skipif("jax.default_backend() != 'cpu'", reason="a GPU is usable here")
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(
     ("plugins", "remedy"),
     [
@@ -33,6 +34,7 @@ def test_asking_for_an_unusable_gpu_gives_the_remedy(tmp_path, monkeypatch, plug
         choose_device("gpu")
 
 
+@pytest.mark.versions
 def test_auto_warns_of_a_card_that_jax_cannot_use(tmp_path, monkeypatch, capsys):
     stand_in = tmp_path / "nvidia-smi"
     stand_in.write_text("#!/bin/sh\necho 'GPU 0: A card'\n")

@@ -177,6 +177,7 @@ def test_a_dead_or_silent_worker_stops_the_others_with_one_message(capfd, number
     assert capfd.readouterr() == ("", crowded if len(processes.cores()) == 1 else "")
 
 
+@pytest.mark.versions
 @pytest.mark.heavy
 def test_workers_die_with_their_parent():
     code = (

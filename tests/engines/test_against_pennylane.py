@@ -111,6 +111,7 @@ def shared_problem(share):
     return Problem(layer(qj.QLSTM, 2, 3, qj.circuits.chain(2), share=share), qlstm_step, [3, 0, 1])
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("share", ["input", "both"])
 def test_shared_maps(share, engine):

@@ -27,6 +27,7 @@ def few_inputs(x, w):
     return [qml.expval(qml.Z(0))]
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("preset", ["chain", "basic", "strong", "chen", "reupload"])
 @pytest.mark.parametrize("dtype", ["float32", np.float64])
 def test_every_preset_reaches_a_kernel_at_four_qubits(preset, dtype):

@@ -24,6 +24,7 @@ ANGLES = {
 }
 
 
+@pytest.mark.versions
 @pytest.mark.heavy
 @pytest.mark.parametrize("name", ANGLES)
 def test_values_and_gradients(name):

@@ -198,6 +198,7 @@ def test_only_the_qnode_takes_an_observable_that_reads_the_inputs():
     check(circuit, "qnode")
 
 
+@pytest.mark.versions
 def test_only_the_qnode_takes_a_measurement_before_the_end():
     def encode(x, w):
         qml.RX(x[0], 0)
@@ -208,6 +209,7 @@ def test_only_the_qnode_takes_a_measurement_before_the_end():
     check(circuit, "qnode")
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(
     "angle",
     [
@@ -224,6 +226,7 @@ def test_what_only_looks_linear_is_not_taken_for_it(angle):
         qj.QuantumLayer(circuit, "polynomial", rngs=nnx.Rngs(0))
 
 
+@pytest.mark.versions
 def test_a_structure_that_the_qnode_contradicts_is_dropped():
     def encode(x, w):
         qml.RY(x[0] * (1.0 if isinstance(x, jax.core.Tracer) else 1.5), 0)
@@ -231,6 +234,7 @@ def test_a_structure_that_the_qnode_contradicts_is_dropped():
     assert "QNode does not agree" in qj.choose_engine(circuit_with(encode)).reason
 
 
+@pytest.mark.versions
 def test_a_hand_written_chen_encoding_reaches_the_kernel():
     def encode(x, w):
         angles, squares = jnp.arctan(x), jnp.arctan(x * x)
@@ -242,6 +246,7 @@ def test_a_hand_written_chen_encoding_reaches_the_kernel():
     assert other_engine(circuit_with(encode)) == "cpu_kernel"
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(
     ("encode", "engine"),
     [
@@ -254,6 +259,7 @@ def test_the_confirmation_copes_with_jax_idioms_and_narrow_domains(encode, engin
     assert other_engine(circuit_with(encode)) == engine
 
 
+@pytest.mark.versions
 def test_a_constant_serves_both_precisions_in_one_process():
     scales = np.array([0.3, np.pi])
     circuit = circuit_with(lambda x, w: qml.AngleEmbedding(x * scales, [0, 1]))

@@ -217,6 +217,7 @@ def test_the_shifted_gradients_mean_is_the_exact_one(noise, engine):
         np.testing.assert_allclose(fast[0], expected, atol=1e-5)
 
 
+@pytest.mark.versions
 def test_a_seed_repeats_its_shots_and_each_call_and_step_has_new_ones():
     x, call = np.ones((3, 4, 1), np.float32), nnx.jit(lambda m, x: m(x))
     one, same = (qj.QLSTM(1, 2, CHAIN, shots=10**4, rngs=nnx.Rngs(0)) for _ in range(2))

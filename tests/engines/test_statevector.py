@@ -249,6 +249,7 @@ def test_eulers_angles_are_not_taken_for_a_gates_own():
     assert "not linear" in statevector.objection(after(lambda x, w: ByItsMatrix(w[1], 1)))
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(
     "angle", [jnp.abs, lambda x: jnp.clip(x, 0, 1), lambda x: jnp.minimum(x, 0)]
 )
@@ -266,6 +267,7 @@ def test_empty_lanes_do_not_spoil_a_function_that_is_undefined_at_zero():
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(nnx.jit(gradient)(rnn)))
 
 
+@pytest.mark.versions
 def test_the_traced_program_does_not_grow_with_depth():
     def lines(layers, engine):
         rnn = qj.QLSTM(2, 3, qj.circuits.strong(3, layers), engine, rngs=nnx.Rngs(0))

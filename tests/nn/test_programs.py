@@ -37,6 +37,7 @@ def test_only_the_same_identity_shapes_and_precision_share_a_program(run):
         assert run()
 
 
+@pytest.mark.versions
 def test_the_next_process_finds_it_unless_it_holds_the_users_code(run):
     jax.jit(lambda x: jnp.cumsum(jnp.sin(x)) * 2)(X)
     assert [run(), run("with the same code"), run("", min)] == [True] * 3
@@ -57,6 +58,7 @@ def test_a_change_to_the_package_or_a_damaged_file_compiles_again(run, monkeypat
     assert run(factor=6)
 
 
+@pytest.mark.versions
 def test_a_program_that_calls_a_library_which_tracing_loads_is_not_kept():
     def factor(x):
         traces.append(x)
@@ -69,6 +71,7 @@ def test_a_program_that_calls_a_library_which_tracing_loads_is_not_kept():
     assert len(traces) == 2
 
 
+@pytest.mark.versions
 def test_functions_that_differ_only_in_their_unused_arguments_keep_their_own_code():
     def call(used, classes):
         weights = [np.float32(2), np.float32(3), np.ones(classes, np.float32)]

@@ -19,7 +19,12 @@ from qlstm_jax.storage.folder import FORMAT
 from qlstm_jax.tasks import TASKS
 
 STORED = sorted(path.parent for path in store_runs.FORMATS.glob("*/*/expected.json"))
-each_run = pytest.mark.parametrize("stored", STORED, ids=lambda p: f"{p.parent.name}-{p.name}")
+ON_OTHER_VERSIONS = ("classify", "forecast")
+each_run = pytest.mark.parametrize(
+    "stored",
+    [pytest.param(p, marks=[pytest.mark.versions] * (p.name in ON_OTHER_VERSIONS)) for p in STORED],
+    ids=lambda p: f"{p.parent.name}-{p.name}",
+)
 
 
 def read(path):

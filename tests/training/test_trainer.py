@@ -29,6 +29,7 @@ def mean_loss(params, x, y, weights):
     return jnp.average((guess - y) ** 2, weights=weights)
 
 
+@pytest.mark.versions
 def test_an_epoch_equals_a_plain_optax_loop():
     trainer = toy.trainer(plain(), epochs=2, weight_decay=0.1, clip_norm=0.5)
     params = to_host(trainer.state.params)
@@ -95,6 +96,7 @@ def test_accumulating_changes_no_result_even_with_dropout_and_carried_state():
         np.testing.assert_allclose(divided.state.params[name], expected, atol=1e-5)
 
 
+@pytest.mark.versions
 def test_each_program_is_traced_and_compiled_once(tmp_path):
     trainer = toy.trainer()
     trainer.step.trace(*trainer.arguments())
@@ -122,6 +124,7 @@ def test_compiling_is_not_counted_as_training(monkeypatch):
     assert (trainer.progress.tally.seconds, trainer.compile_seconds) == (6, 100)
 
 
+@pytest.mark.versions
 def test_the_program_holds_no_plan_seed_or_fixed_array_and_donates_its_state():
     def text(trainer):
         return trainer.step.jitted.lower(*trainer.arguments()).as_text()
@@ -177,6 +180,7 @@ def test_without_validation_the_last_weights_are_the_best(tmp_path):
     np.testing.assert_array_equal(trainer.best["kernel"], trainer.state.params["kernel"])
 
 
+@pytest.mark.versions
 def test_an_optimiser_with_a_key_and_half_precision_in_its_state_is_saved_whole(tmp_path):
     optimizer = optax.chain(
         optax.add_noise(0.01, 0.55, key=jax.random.key(1)),

@@ -63,6 +63,7 @@ SAME = {
 }
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("case", SAME)
 def test_the_table_is_found_and_the_rest_is_reported(case, read):
     content, note = SAME[case]
@@ -102,6 +103,7 @@ REFUSED = {
 }
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("case", REFUSED)
 def test_a_broken_file_is_refused_by_name(case, read):
     content, message = REFUSED[case]
@@ -237,6 +239,7 @@ def test_sources_that_are_not_there(read, tmp_path):
         read("classify", np.zeros(3))
 
 
+@pytest.mark.versions
 def test_a_dataframe_is_left_as_it_was(read):
     frame = FRAME.assign(text=FRAME["text"] + "<br>")
     before = frame.copy()

@@ -55,6 +55,7 @@ def test_prose_is_not_a_table(start, read):
     assert read("lm", text, name="book.txt").text == text
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("spelling", ["%y-%b-%d", "%d-%b-%y", "%b %d, %y"])
 def test_a_short_year_at_either_end(spelling, read):
     dates = read("forecast", csv(date=DAYS.strftime(spelling), v=VALUES)).dates
@@ -67,6 +68,7 @@ def test_date_order_settles_a_named_month(read):
     assert read("forecast", content, date_order="dmy").dates[0] == pd.Timestamp(2001, 1, 20)
 
 
+@pytest.mark.versions
 def test_of_several_date_columns_the_ordered_one_counts(read):
     mixed = DAYS[[i * 7 % 60 for i in range(60)]]
     found = read("forecast", csv(updated=mixed, fetched=DAYS[0], observed=DAYS, v=VALUES))
@@ -76,6 +78,7 @@ def test_of_several_date_columns_the_ordered_one_counts(read):
             read("forecast", csv(a=other[0], b=other[1], v=VALUES))
 
 
+@pytest.mark.versions
 @pytest.mark.filterwarnings("ignore:.*epoch")
 @pytest.mark.parametrize("orient", ["columns", "split", "index"])
 @pytest.mark.parametrize("dates", ["epoch", "iso"])
@@ -129,6 +132,7 @@ def test_decimal_commas_under_no_header(read):
     assert read("forecast", "1,30\n2,10\n3,20\n").values[:, 0].tolist() == [30, 10, 20]
 
 
+@pytest.mark.versions
 def test_the_names_that_pandas_gives_to_columns(read):
     one, two = pd.DataFrame(VALUES), pd.DataFrame({0: range(60), 1: VALUES})
     assert read("forecast", one.to_csv(index=False)).values[:, 0].tolist() == VALUES
@@ -146,6 +150,7 @@ def test_a_last_row_that_only_looks_like_a_total(read):
     assert len(read("classify", labelled + "Total,6\n").texts) == 12
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(
     ("content", "dates"),
     [

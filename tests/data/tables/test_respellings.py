@@ -81,6 +81,7 @@ def sentences(rng, n):
     return [f"{rng.choice(PHRASES)} {rng.choice(PHRASES)} take {i}" for i in range(n)]
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("seed", ROUNDS)
 def test_labelled_texts(seed, read, write):
     rng = random.Random(seed)
@@ -122,6 +123,7 @@ AMOUNTS = [
 ]
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("seed", ROUNDS)
 def test_series(seed, read, write):
     rng = random.Random(seed)

@@ -121,6 +121,7 @@ def test_seconds_since_1970_are_no_stamps(read):
     assert read("forecast", content).dates[0] == pd.Timestamp(1_701_010_100, unit="s")
 
 
+@pytest.mark.versions
 def test_a_date_cell_and_a_time_cell_in_a_workbook(read):
     frame = pd.DataFrame({"Date": HOURS.normalize(), "Time": HOURS.time, "v": VALUES})
     frame.to_excel(buffer := io.BytesIO(), index=False)
@@ -129,6 +130,7 @@ def test_a_date_cell_and_a_time_cell_in_a_workbook(read):
         assert read("forecast", source).dates.equals(HOURS)
 
 
+@pytest.mark.versions
 def test_flags_settle_any_spelling(read):
     content = table("k", "{0:%H|%d|%m|%y}")
     assert read("forecast", content, separator=";", date_format="%H|%d|%m|%y").dates.equals(HOURS)
@@ -141,6 +143,7 @@ def test_flags_settle_any_spelling(read):
             read("forecast", content, separator=";", date_format=wrong)
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(
     ("header", "spelling", "good", "bad"),
     [
@@ -204,6 +207,7 @@ def test_short_stamps_are_no_spreadsheet_days(spelling, read):
     assert len(read("forecast", content, reader_version=1).dates) == 90
 
 
+@pytest.mark.versions
 def test_a_typical_year_with_a_time_zone(read):
     days = pd.date_range("2001-01-01", periods=90, freq="97h")
     days = [day.replace(year=2005 + day.month * 5 % 11) for day in days]

@@ -18,6 +18,7 @@ def dated(*cells, name="date"):
     return f"{name};value\n" + "".join(f"{cell};{i}.5\n" for i, cell in enumerate(cells))
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(
     ("cells", "values"),
     [
@@ -79,6 +80,7 @@ def test_stored_numbers_are_never_in_doubt(read):
     assert read("forecast", frame, decimal=",").values[:, 0].tolist() == [950, 1.125, 0.1]
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(
     ("name", "cells", "dates"),
     [
@@ -107,6 +109,7 @@ def test_dates(name, cells, dates, read):
     assert found.dates.tolist() == list(map(pd.Timestamp, dates))
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(
     "content",
     [
@@ -153,6 +156,7 @@ def test_several_header_rows_and_a_total(read):
     assert found.values.tolist() == [[9000 + i, i + 0.5] for i in range(1, 7)]
 
 
+@pytest.mark.versions
 def test_gaps_are_filled_from_the_past_only(read):
     content = "date,y,x\n2024-01-05,5,\n2024-01-04,,40\n2024-01-03,,30\n2024-01-02,2,\n"
     found = read("forecast", content + ",9,9\n2024-01-01,1,\n", target="y", features=("x",))
@@ -175,6 +179,7 @@ def test_a_short_last_value_is_questioned(read):
     assert "cut short" not in read("forecast", content + "12\n").notes[-1]
 
 
+@pytest.mark.versions
 def test_the_digest_follows_values_dates_and_gaps(read):
     contents = [amounts(1, 1), amounts(1, 2), amounts(1, ""), amounts(1, 1).replace("-02", "-03")]
     assert len({read("forecast", content).digest for content in contents}) == 4
