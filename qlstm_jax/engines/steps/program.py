@@ -132,8 +132,8 @@ def program_of(carry: Sequence[Node], results: Sequence[Node], width: int) -> Pr
     entering = [*(arg for one in looped for arg in one.args), *results]
     drive, wide, narrow = list[Node](), list[Node](), list[Node]()
     leaves: dict[Node, Node] = {}
-    for one in dict.fromkeys(entering):
-        if one.outside and (one.op != "constant" or one in matrices):
+    for one in sorted(dict.fromkeys(one for one in entering if one.outside), key=_origin):
+        if one.op != "constant" or one in matrices:
             kind = drive if one.reads == Reads.INPUT else wide if one.wide else narrow
             start = sum(leaf.size for leaf in kind)
             trained = one.reads == Reads.WEIGHTS
@@ -145,6 +145,14 @@ def program_of(carry: Sequence[Node], results: Sequence[Node], width: int) -> Pr
     return Program(
         tuple(zip(carry, nexts, strict=True)), out, width, *map(tuple, (drive, wide, narrow))
     )
+
+
+def _origin(one: Node) -> tuple[int, int]:
+    """Where it starts among the given arrays. In this order, neighbours are copied together."""
+    source, at = turn(one, False), 0
+    if source.op == "gather":
+        source, at, _ = graph.runs(source)[0]
+    return source.data if source.op == "given" else -1, at
 
 
 def _inside(old: Node, args: list[Node]) -> Node:

@@ -81,8 +81,24 @@ class Equation:
     order: int = field(default_factory=itertools.count().__next__)
 
     def apply(self, *arrays: Any) -> Sequence[Array]:
+        if self.primitive.name == "dot_general":
+            return [_dot(*arrays, **self.params).reshape(self.outputs[0].aval.shape)]
         results = self.primitive.bind(*arrays, **self.primitive.get_bind_params(self.params))
         return results if self.primitive.multiple_results else [results]
+
+
+def _dot(left: Array, right: Array, dimension_numbers: Any, **params: Any) -> Array:
+    """Without its free axes of size 1, such as the batch's, around which XLA lays arrays badly."""
+    operands, summed, paired = [], [], []
+    for array, own_summed, own_paired in zip((left, right), *dimension_numbers, strict=True):
+        named = (*own_summed, *own_paired)
+        kept = [axis for axis, size in enumerate(array.shape) if size != 1 or axis in named]
+        operands.append(array.reshape([array.shape[axis] for axis in kept]))
+        summed.append(tuple(map(kept.index, own_summed)))
+        paired.append(tuple(map(kept.index, own_paired)))
+    return jax.lax.dot_general_p.bind(
+        *operands, dimension_numbers=(tuple(summed), tuple(paired)), **params
+    )
 
 
 _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "checkpoint": "jaxpr", "remat2": "jaxpr"}

@@ -187,7 +187,7 @@ class TimeLoop : Tiles {
   }
 
   template <bool kWrite>
-  void Move(const Instruction& i, Vec* tile) const {
+  __attribute__((noinline)) void Move(const Instruction& i, Vec* tile) const {
     const Loop::Rows& buffer = p_.rows[i.b];
     if (!buffer.data) return;
     const int64_t chunks = chunks_, hidden = hidden_, whole = hidden / kLanes;

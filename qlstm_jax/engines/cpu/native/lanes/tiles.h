@@ -6,7 +6,7 @@ class Tiles {
   explicit Tiles(int64_t hidden) : hidden_(hidden), chunks_(Ceiling(hidden, kLanes)) {}
 
   // Lane s of narrow[k] is matrix[k] · tile[s], for n rows of the matrix.
-  void Dots(const Vec* matrix, int n, const Vec* tile, Vec* narrow) const {
+  __attribute__((noinline)) void Dots(const Vec* matrix, int n, const Vec* tile, Vec* narrow) const {
     const int64_t chunks = chunks_;
     for (int k = 0; k < n; ++k, matrix += chunks) {
       Vec sums[kLanes];
@@ -33,7 +33,7 @@ class Tiles {
   }
 
   // tile[s] = Σ_k narrow[k][s] matrix[k] over n rows of the matrix, for each active s.
-  void Combine(const Vec* narrow, int n, const Vec* matrix, int active, Vec* tile) const {
+  __attribute__((noinline)) void Combine(const Vec* narrow, int n, const Vec* matrix, int active, Vec* tile) const {
     const int64_t chunks = chunks_;
     for (int64_t j = 0; j < chunks; ++j) {
       Vec sums[kLanes] = {};
@@ -81,7 +81,7 @@ class Tiles {
 
  private:
   template <int N>
-  void AddRows(const Vec* narrow, const Vec* tile, int active, Vec* matrix, Vec* total) const {
+  __attribute__((noinline)) void AddRows(const Vec* narrow, const Vec* tile, int active, Vec* matrix, Vec* total) const {
     const int64_t chunks = chunks_;
     for (int64_t j = 0; j < chunks; ++j) {
       Vec sums[N] = {}, sum = {};
