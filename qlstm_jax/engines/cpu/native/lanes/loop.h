@@ -23,6 +23,9 @@ class TimeLoop : Tiles {
       circuits_.push_back(MakeCircuits(p.banks[k], width, p.backward, dice_[k]));
     }
     for (const step::Instruction& i : code_.once) Fill(i);
+    for (const step::Instruction& i : code_.each) {
+      if ((i.op == step::kLoad || i.op == step::kStore) && p.rows[i.b].data) moves_.push_back(&i);
+    }
   }
 
   void Run(const Group& group) {
@@ -89,8 +92,6 @@ class TimeLoop : Tiles {
     }
   }
 
-  // The group's rows are too many streams for the processor to fetch ahead by itself, so each
-  // instruction that meets a row asks for the one `ahead` steps on.
   void Step(int64_t step, int ahead) {
     for (int s = 0; s < active_; ++s) {
       rows_[s] = p_.Row(sequences_[s], step);
@@ -102,7 +103,23 @@ class TimeLoop : Tiles {
         dice_[k].Set(s, shots.keys + 2 * sequences_[s], rows_[s] - p_.starts[sequences_[s]]);
       }
     }
-    for (const Instruction& i : code_.each) i.wide ? RunWide(i) : RunNarrow(i);
+    // The group's rows are too many streams for the processor to fetch ahead by itself. Asking for
+    // them all at once would stall it, so each instruction asks for a few of those `ahead` steps on.
+    const int few = Ceiling(moves_.size() * active_, std::max<int>(code_.each.size(), 1));
+    auto move = moves_.begin();
+    int s = 0;
+    for (const Instruction& i : code_.each) {
+      for (int k = 0; k < few && move != moves_.end(); ++k) {
+        Fetch(**move, s);
+        if (++s == active_) s = 0, ++move;
+      }
+      i.wide ? RunWide(i) : RunNarrow(i);
+    }
+  }
+
+  QLSTM_INLINE void Fetch(const Instruction& i, int s) const {
+    const Real* row = Reals(p_.rows[i.b].data) + soon_[s] * p_.rows[i.b].stride + i.c;
+    for (int k = 0; k < i.n; k += 64 / sizeof(Real)) __builtin_prefetch(row + k, 0, 2);
   }
 
   void RunWide(const Instruction& i) {
@@ -142,8 +159,7 @@ class TimeLoop : Tiles {
       case step::kStore: {
         const Loop::Rows& buffer = p_.rows[i.b];
         for (int s = 0; buffer.data && s < active_; ++s) {
-          Real *first = Reals(buffer.data) + i.c, *row = first + rows_[s] * buffer.stride;
-          __builtin_prefetch(first + soon_[s] * buffer.stride);
+          Real* row = Reals(buffer.data) + rows_[s] * buffer.stride + i.c;
           i.op == step::kLoad ? LoadLane(row, i.n, v + i.out, s) : StoreLane(v + i.a, s, i.n, row);
         }
         return;
@@ -193,8 +209,7 @@ class TimeLoop : Tiles {
     const int64_t chunks = chunks_, hidden = hidden_, whole = hidden / kLanes;
     Real* first = Reals(buffer.data) + i.c;
     for (int s = 0; s < active_; ++s, tile += chunks) {
-      Real *row = first + rows_[s] * buffer.stride, *soon = first + soon_[s] * buffer.stride;
-      for (int64_t k = 0; k < hidden; k += 64 / sizeof(Real)) __builtin_prefetch(soon + k, kWrite, 2);
+      Real* row = first + rows_[s] * buffer.stride;
 #pragma GCC unroll 4
       for (int64_t j = 0; j < whole; ++j) {
         kWrite ? std::memcpy(row + j * kLanes, tile + j, kBytes) : std::memcpy(tile + j, row + j * kLanes, kBytes);
@@ -246,6 +261,7 @@ class TimeLoop : Tiles {
   Vecs dwide_, dnarrow_;
   std::vector<Dice> dice_;
   std::vector<std::unique_ptr<Circuits>> circuits_;
+  std::vector<const Instruction*> moves_;
   const int64_t* sequences_ = nullptr;
   int active_ = 0;  // how many of the sequences, which come longest first, have this step
   int64_t rows_[kLanes], soon_[kLanes];

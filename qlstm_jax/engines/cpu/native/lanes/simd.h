@@ -45,9 +45,11 @@ QLSTM_INLINE Bits Count(std::integer_sequence<int, I...>) {
 QLSTM_INLINE Bits LaneNumbers() { return Count(std::make_integer_sequence<int, kLanes>()); }
 
 QLSTM_INLINE bool Any(Bits mask) {
-  Whole any = 0;
-  for (int lane = 0; lane < kLanes; ++lane) any |= mask[lane];
-  return any != 0;
+  typedef int64_t Pair __attribute__((vector_size(16)));
+  Pair pairs[kBytes / 16], any = {};
+  std::memcpy(pairs, &mask, kBytes);
+  for (Pair pair : pairs) any |= pair;
+  return (any[0] | any[1]) != 0;
 }
 
 // Lane s of the result is lane from[s] of v.
@@ -94,24 +96,30 @@ QLSTM_INLINE void StoreLane(const Vec* from, int lane, int64_t width, Real* row)
   for (int64_t k = 0; k < width; ++k) row[k] = Lane(from[k], lane);
 }
 
-// a's neighbouring lanes added in pairs, followed by b's.
-template <int... I>
-QLSTM_INLINE Vec AddPairs(Vec a, Vec b, std::integer_sequence<int, I...>) {
+// Of each run of 2 Run lanes in a and in b: a's first half then b's, or else the second halves.
+template <int Run, bool kSecond, int... I>
+QLSTM_INLINE Vec Halves(Vec a, Vec b, std::integer_sequence<int, I...>) {
 #if defined(__clang__)
-  return __builtin_shufflevector(a, b, (2 * I)...) + __builtin_shufflevector(a, b, (2 * I + 1)...);
+  return __builtin_shufflevector(a, b, ((I & ~Run) + kSecond * Run + (I & Run ? kLanes : 0))...);
 #else
-  return __builtin_shuffle(a, b, Bits{(2 * I)...}) + __builtin_shuffle(a, b, Bits{(2 * I + 1)...});
+  return __builtin_shuffle(a, b, Bits{((I & ~Run) + kSecond * Run + (I & Run ? kLanes : 0))...});
 #endif
 }
 
-// Lane s of the result is the sum of v[s]'s lanes.
+template <int Run>
+QLSTM_INLINE Vec AddHalves(Vec a, Vec b) {
+  constexpr auto lanes = std::make_integer_sequence<int, kLanes>();
+  return Halves<Run, false>(a, b, lanes) + Halves<Run, true>(a, b, lanes);
+}
+
+// Lane s of the result is the sum of v[s]'s lanes. The shuffles that cross the most lanes are the
+// slowest, and come last, when they are fewest.
 template <int N = kLanes>
 QLSTM_INLINE Vec SumEach(const Vec* v) {
   if constexpr (N == 1) {
     return v[0];
   } else {
-    return AddPairs(SumEach<N / 2>(v), SumEach<N / 2>(v + N / 2),
-                    std::make_integer_sequence<int, kLanes>());
+    return AddHalves<N / 2>(SumEach<N / 2>(v), SumEach<N / 2>(v + N / 2));
   }
 }
 

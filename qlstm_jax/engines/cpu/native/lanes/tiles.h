@@ -8,14 +8,29 @@ class Tiles {
   // Lane s of narrow[k] is matrix[k] · tile[s], for n rows of the matrix.
   __attribute__((noinline)) void Dots(const Vec* matrix, int n, const Vec* tile, Vec* narrow) const {
     const int64_t chunks = chunks_;
-    for (int k = 0; k < n; ++k, matrix += chunks) {
-      Vec sums[kLanes];
-      for (int s = 0; s < kLanes; ++s) sums[s] = matrix[0] * tile[s * chunks];
-      for (int64_t j = 1; j < chunks; ++j) {
-        for (int s = 0; s < kLanes; ++s) sums[s] += matrix[j] * tile[s * chunks + j];
+    // Two rows of the matrix at a time meet half the tile, so that each load serves two products.
+    constexpr int kHalf = kLanes / 2;
+    for (; n >= 2; n -= 2, matrix += 2 * chunks, narrow += 2) {
+      Vec halves[2][2];
+      for (int half = 0; half < 2; ++half) {
+        const Vec* rows = tile + half * kHalf * chunks;
+        Vec sums[2][kHalf] = {};
+        for (int64_t j = 0; j < chunks; ++j) {
+          for (int s = 0; s < kHalf; ++s) {
+            const Vec unit = rows[s * chunks + j];
+            for (int k = 0; k < 2; ++k) sums[k][s] += matrix[k * chunks + j] * unit;
+          }
+        }
+        for (int k = 0; k < 2; ++k) halves[k][half] = SumEach<kHalf>(sums[k]);
       }
-      narrow[k] = SumEach(sums);
+      for (int k = 0; k < 2; ++k) narrow[k] = AddHalves<kHalf>(halves[k][0], halves[k][1]);
     }
+    if (n == 0) return;
+    Vec sums[kLanes] = {};
+    for (int64_t j = 0; j < chunks; ++j) {
+      for (int s = 0; s < kLanes; ++s) sums[s] += matrix[j] * tile[s * chunks + j];
+    }
+    *narrow = SumEach(sums);
   }
 
   // matrix[k] += Σ_s narrow[k][s] tile[s] for n rows, and unless it is null, total += Σ_s tile[s].
