@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from os import PathLike
 from typing import Any, Literal, Never, TypedDict, Unpack, overload
 
+from flax.nnx import RNNCellBase
 from optax import GradientTransformation
 from pandas import DataFrame, Series
 
@@ -49,7 +50,7 @@ class _Shared(TypedDict, total=False):
     """seeds the first weights, the data order and dropout (default: 0)"""
     hidden_size: int
     """width of the recurrent state (default: 32)"""
-    cell: Literal["qlstm", "qgru", "chen", "lstm", "bottleneck"]
+    cell: Literal["qlstm", "qgru", "chen", "lstm", "bottleneck"] | Callable[..., RNNCellBase]
     """the recurrent cell, or your own as file.py:name; lstm and bottleneck are classical (default: 'qlstm')"""
     circuit: str | Circuit
     """chain, basic, strong, chen, reupload, fellner, or your own Circuit as file.py:name (default: 'chain')"""

@@ -20,7 +20,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from bench import circuits, cores, epoch, machine, peers, scaling, startup, sweeps
+from bench import cells, circuits, cores, epoch, machine, peers, scaling, startup, sweeps
 from bench.measuring import Lab, Row
 from bench.workload import Reference, write_reviews
 
@@ -28,7 +28,8 @@ from qlstm_jax import InputError
 from qlstm_jax.settings import CIRCUITS
 
 SECTIONS = {
-    s.__name__.split(".")[1]: s for s in (epoch, sweeps, circuits, peers, cores, startup, scaling)
+    s.__name__.split(".")[1]: s
+    for s in (epoch, sweeps, circuits, cells, peers, cores, startup, scaling)
 }
 SMOKE_SETTINGS = {"epochs": 2, "batch_size": 14, "hidden_size": 4, "max_length": 40}
 SMOKE_SIZES = {"qubits": [2], "hidden": [4], "batch": [4], "length": [4, 8], "rows": 30, "words": 4}

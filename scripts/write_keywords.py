@@ -25,6 +25,7 @@ from collections.abc import Callable, Sequence
 from os import PathLike
 from typing import Any, Literal, Never, TypedDict, Unpack, overload
 
+from flax.nnx import RNNCellBase
 from optax import GradientTransformation
 from pandas import DataFrame, Series
 
@@ -36,7 +37,12 @@ _Data = str | PathLike | DataFrame | Series | tuple[Any, Any] | dict[str, Any]
 """
 DOC = "Train a new model, test its best weights, and return the run."
 
-OBJECTS = {"circuit": "Circuit", "optimizer": "GradientTransformation", "embeddings": "PathLike"}
+OBJECTS = {
+    "cell": "Callable[..., RNNCellBase]",
+    "circuit": "Circuit",
+    "optimizer": "GradientTransformation",
+    "embeddings": "PathLike",
+}
 """What a setting takes beside its declared type."""
 
 OWN = {

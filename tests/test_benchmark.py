@@ -18,7 +18,7 @@ import qlstm_jax as qj
 
 SCRIPT = Path(__file__).parents[1] / "scripts" / "benchmark.py"
 QUICKLY = {"xla_backend_optimization_level": 0}
-EVERY_SECTION = ["epoch", "sweeps", "circuits", "cores", "startup", "scaling"]
+EVERY_SECTION = ["epoch", "sweeps", "circuits", "cells", "cores", "startup", "scaling"]
 
 
 @pytest.mark.heavy

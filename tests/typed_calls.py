@@ -15,6 +15,7 @@ def accepted(frame: pd.DataFrame, task: str) -> None:
     qj.train("lm", Path("book.txt"), circuit=qj.circuits.chain(3), optimizer=optax.sgd(0.1))
     qj.train("seq2seq", frame, matching=True, callback=print)
     qj.train(task, frame, epochs=3)
+    qj.train("forecast", frame, cell=qj.QGRUCell)
 
 
 def refused(frame: pd.DataFrame) -> None:

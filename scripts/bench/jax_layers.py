@@ -13,10 +13,12 @@ from flax import nnx
 import qlstm_jax as qj
 from bench.jax_epochs import footprint, ours, plain
 from bench.measuring import Row, clock, steady
+from bench.own_cells import Normalised, Peephole
 from bench.sweeps import Point
 from bench.workload import Reference, Workload
 
 LAYERS = {"qlstm": qj.QLSTM, "qgru": qj.QGRU, "chen": qj.ChenQLSTM}
+OWN_CELLS = {"peephole": Peephole, "normalised": Normalised}
 
 
 def _function(name: str, point: Point) -> tuple[Callable[[Any, Any], Any], Any, Any]:
@@ -28,10 +30,14 @@ def _function(name: str, point: Point) -> tuple[Callable[[Any, Any], Any], Any, 
         return lambda weights, x: plain_jax.qlstm(circuit, weights, x), weights, None
     if name == "flax_lstm":
         rnn: Any = nnx.RNN(nnx.OptimizedLSTMCell(*sizes, rngs=rngs))
+    elif (cell := point.cell.removesuffix(" under flax")) in OWN_CELLS:
+        rnn = (qj.RNN if cell == point.cell else nnx.RNN)(
+            OWN_CELLS[cell](*sizes, circuit, rngs=rngs)
+        )
     else:
         rnn = LAYERS[point.cell](*sizes, circuit, name, rngs=rngs)
     graph, weights, rest = nnx.split(rnn, nnx.Param, ...)
-    ours = None if name == "flax_lstm" else rnn
+    ours = rnn if isinstance(rnn, qj.RNN) else None
     return lambda weights, x: nnx.merge(graph, weights, rest, copy=True)(x), weights, ours
 
 

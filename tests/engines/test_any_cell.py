@@ -53,6 +53,7 @@ def test_a_random_cell_on_both_kernels(seed, monkeypatch):
 
 
 @pytest.mark.parametrize("hidden", [4, 10])
+@pytest.mark.versions
 def test_every_operation(hidden, monkeypatch):
     """Each gives its own part of the output, so that a fault in one shows whole."""
     monkeypatch.setenv("QLSTM_EMULATE_GPU", str(int(jax.default_backend() == "cpu")))
@@ -179,6 +180,7 @@ def test_a_cell_with(name, engine):
 
 @pytest.mark.parametrize("engine", ["statevector", "polynomial"])
 @pytest.mark.parametrize("name", ["a circuit reads another", "stacked by vmap"])
+@pytest.mark.versions
 def test_the_other_engines(name, engine):
     check(*named(name), engine)
 

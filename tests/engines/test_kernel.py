@@ -99,6 +99,7 @@ def test_attention_keeps_a_nan_in_its_sequence_and_leaves_the_callers_states_alo
     np.testing.assert_array_equal(states, before)
 
 
+@pytest.mark.versions
 def test_the_same_inputs_give_the_same_bits(each_platform):
     recur = each_platform.recur
     given = problem(1, 300, 20, (1, 1), 2)

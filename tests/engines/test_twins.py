@@ -56,6 +56,7 @@ TRANSFORMATIONS = {
 
 @pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("name", TRANSFORMATIONS)
+@pytest.mark.versions
 def test_every_transformation_gives_what_it_gives_the_twin(name, compiled):
     def run(function):
         transformed = TRANSFORMATIONS[name](lambda x, w: (function(x, 2, w)["y"] ** 2).mean())

@@ -46,6 +46,7 @@ UNFUSED = {
     "uses rev": lambda: cell_with(lambda m, h: h[::-1]),
     "mixes the samples of a batch in reduce_sum": lambda: cell_with(lambda m, h: h - h.mean(0)),
     "the size of the batch": lambda: cell_with(lambda m, h: h / len(h)),
+    "depends on the size": lambda: cell_with(same, output=lambda h: h[:, :1].squeeze()),
     "runs a circuit inside scan": lambda: cell_with(
         lambda m, h: jax.lax.fori_loop(0, 2, lambda _, a: m["q"](a), h), hidden=2
     ),
@@ -86,6 +87,7 @@ def test_dropout_draws_what_it_does_under_flax(options):
     assert "scan" not in ours.explain(4, 5).reason
 
 
+@pytest.mark.versions
 def test_inputs_may_be_whole_numbers_or_have_several_axes():
     def read(m, carry, x):
         h = jnp.tanh(carry[0] + m["embed"](x))

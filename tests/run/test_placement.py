@@ -54,7 +54,7 @@ def test_a_large_fused_job_or_a_users_choice_is_not_timed(given, shape, machine,
     ("task", "given", "shape", "why"),
     [
         ("forecast", {}, (64, 48), "a batch has only 3,072 tokens"),
-        ("classify", {"cell": "lstm"}, LARGE, "does not run all"),
+        ("classify", {"cell": "lstm", "hidden_size": 128}, LARGE, "does not run all"),
         ("classify", {"engine": "unitary"}, LARGE, "does not run all"),
         ("seq2seq", {}, LARGE, "does not run all"),
     ],
@@ -72,7 +72,8 @@ def test_a_scan_or_a_tiny_job_goes_to_the_faster_device(task, given, shape, why,
 
     machine.seconds["gpu"] = 0.001
     assert (
-        placement.place(resolve(task, hidden_size=7, **given), None, shape, MODEL).device == "gpu"
+        placement.place(resolve(task, **given | {"hidden_size": 77}), None, shape, MODEL).device
+        == "gpu"
     )
 
 

@@ -113,7 +113,8 @@ def _compile(
         raise Unfusable("the step's output is not one array")
     dtype, sizes = step.results[-1].aval.dtype, [value.size for value in step.results]
     if dtype not in ("float32", "float64") or any(v.aval.dtype != dtype for v in step.carry):
-        raise Unfusable("the step's carry and output are not all float32, or all float64")
+        types = sorted({value.aval.dtype.name for value in step.results})
+        raise Unfusable(f"the step's carry and output hold {' and '.join(types)}")
     if not (step.carry and all(sizes)):
         raise Unfusable("the step's carry or output is empty")
     if sum(map(step.calls, step.banks)) > MOST_CALLS:

@@ -34,8 +34,9 @@ def check_apart(many: Step, one: Step) -> None:
         raise Unfusable("the step has a constant for each sample")
     if any(_axes(value) != [0] for value in (*many.carry, *many.results)):
         raise Unfusable("the carry or the output has a part whose first axis is not the batch")
-    if not _numbers(many) <= _numbers(one):
-        raise Unfusable("the step computes with the size of the batch")
+    shapes = [(1, *value.aval.shape[1:]) for value in many.results]
+    if shapes != [value.aval.shape for value in one.results] or _numbers(many) - _numbers(one):
+        raise Unfusable("the step depends on the size of the batch")
 
 
 def _axes(value: Value) -> list[int]:
@@ -44,8 +45,7 @@ def _axes(value: Value) -> list[int]:
 
 def _numbers(step: Step) -> set[str]:
     constants = (v.constant for equation in step.equations for v in equation.inputs)
-    floats = (np.asarray(c) for c in constants if c is not None and np.ndim(c) == 0)
-    return {repr(float(number)) for number in floats if number.dtype.kind == "f"}
+    return {repr(np.asarray(c).item()) for c in constants if c is not None and np.ndim(c) == 0}
 
 
 def _keeps_apart(equation: Equation) -> bool:

@@ -18,7 +18,6 @@ from qlstm_jax.engines.steps import samples
 from qlstm_jax.engines.steps.program import compile_step
 from qlstm_jax.engines.steps.tracing import Known, Step, Unfusable
 from qlstm_jax.errors import InputError
-from qlstm_jax.nn.cells import ChenCell, LSTMCell, QGRUCell, QLSTMCell
 from qlstm_jax.nn.quantum import Bank, banks
 
 _SIGNATURES = {"__call__": ("carry", "x"), "initialize_carry": ("input_shape", "rngs")}
@@ -145,11 +144,12 @@ def trace(cell: nnx.Module, weights: Sequence[Any], carry: Any, x: Array) -> Tra
         return Step(jaxpr, len(jax.tree.leaves(carry)), circuits), jax.tree.structure(shapes)
 
     try:
-        if not (leaves := jax.tree.leaves(carry)) or any(a.shape[:1] != (len(x),) for a in leaves):
+        if not (parts := jax.tree.leaves(carry)):
+            raise Unfusable("the cell has no carry")
+        if any(part.shape[:1] != (len(x),) for part in parts):
             raise Unfusable("the carry has a part whose first axis is not the batch")
         one, structure = traced(1)
-        if type(cell) not in (QLSTMCell, QGRUCell, ChenCell, LSTMCell):
-            samples.check_apart(traced(samples.BATCH)[0], one)
+        samples.check_apart(traced(samples.BATCH)[0], one)
     except Unfusable as reason:
         return str(reason)
     except Exception as error:

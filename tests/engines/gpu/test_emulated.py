@@ -44,6 +44,7 @@ def elsewhere(name, **variables):
     return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
 
 
+@pytest.mark.versions
 def test_both_directions_are_one_launch_each_way():
     first, starts, lengths, *one = problem(0, 5, 33, (1, 1), 2)
     other = jax.tree.map(lambda a: a[::-1], (first, *one))

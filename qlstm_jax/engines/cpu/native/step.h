@@ -133,7 +133,7 @@ inline double Check(Code& code, const Instruction& i) {
       code.Weights(i.wide, i.b, 1, i.n);
       return code.Value(i.wide, i.a, i.n), 1;
     case kCircuit:
-    case kPull: return 0;  // the caller knows the banks
+    case kPull: return Require(!i.wide, kMalformed), 0;  // the caller knows the banks
     default:
       Require(i.op >= 0 && i.op < kConstant, kMalformed);
       for (int32_t place : {i.out, i.a, i.b, i.c}) code.Value(i.wide, place, i.n);
