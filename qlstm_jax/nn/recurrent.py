@@ -17,7 +17,7 @@ from qlstm_jax.errors import InputError
 from qlstm_jax.nn import loop
 from qlstm_jax.nn.cells import Cell, ChenCell, QGRUCell, QLSTMCell
 from qlstm_jax.nn.layout import Layout
-from qlstm_jax.nn.loop.scan import keep
+from qlstm_jax.nn.loop.scan import Inputs, keep
 from qlstm_jax.nn.loop.step import check_cell
 from qlstm_jax.nn.quantum import as_features
 from qlstm_jax.settings import Gradient, Share
@@ -145,7 +145,7 @@ class RNN(nnx.Module):
     def _run(self, first: Any, x: Array, layout: Layout, reverse: bool, rngs: Any) -> Any:
         if self.state_axes is None and self.broadcast_rngs is None:
             reading = loop.Reading(self.cell, first, reverse)
-            (last,), y = loop.run_cells([reading], x, layout, unroll=self.unroll, rngs=rngs)
+            (last,), y = loop.run_cells([reading], Inputs(x), layout, unroll=self.unroll, rngs=rngs)
             return last, y
         options = {"state_axes": self.state_axes, "broadcast_rngs": self.broadcast_rngs}
         flax = nnx.RNN(self.cell, return_carry=True, reverse=reverse, keep_order=True, **options)

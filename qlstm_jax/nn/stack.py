@@ -12,7 +12,7 @@ from qlstm_jax.errors import InputError
 from qlstm_jax.nn import loop
 from qlstm_jax.nn.cells import Cell
 from qlstm_jax.nn.layout import Layout
-from qlstm_jax.nn.loop.scan import Advance
+from qlstm_jax.nn.loop.scan import Advance, Inputs, repeated
 from qlstm_jax.nn.loop.step import call, changes, check_cell
 from qlstm_jax.nn.quantum import banks
 
@@ -30,8 +30,7 @@ class Direction(nnx.Module):
     def initial_carry(self, batch: int) -> Any:
         """The cell's own first carry, which is the same for every sequence."""
         one = self.cell.initialize_carry((1, self.in_features), nnx.Rngs(0))
-        one = loop.widened(one, self.cell, jnp.zeros(0))
-        return jax.tree.map(lambda a: jnp.repeat(a, batch, axis=0) if a.ndim else a, one)
+        return repeated(loop.widened(one, self.cell, jnp.zeros(0)), batch)
 
     def _try(self) -> int:
         """Check a user's cell, and return the width of its output."""
@@ -122,7 +121,7 @@ class Stack(nnx.Module):
         for layer in self.layers:
             readings = [loop.Reading(one.cell, next(firsts), one.reverse) for one in layer]
             lasts, x = loop.run_cells(
-                readings, x, layout, tokens=tokens, restarts=carry is None, engine=self.engine
+                readings, Inputs(x, tokens), layout, carry is None, self.engine
             )
             finals, tokens = finals + lasts, None
         return None if carry is None else finals, x

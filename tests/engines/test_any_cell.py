@@ -187,7 +187,7 @@ def test_the_other_engines(name, engine):
 
 @pytest.mark.parametrize("kind", [nnx.GRUCell, nnx.LSTMCell])
 def test_a_classical_cell(kind):
-    rnn = qj.RNN(kind(FEATURES, 17, rngs=nnx.Rngs(0)))
+    rnn = qj.RNN(kind(FEATURES, 13, rngs=nnx.Rngs(0)))
     assert rnn.explain(11, 4).name == "cpu_kernel"
     assert_close(outcome(rnn), by_flax(rnn.cell), "float32")
 

@@ -84,20 +84,14 @@ def walk(
 
     def laid_out(weights: Array, numbers: Sequence[Array]) -> list[Array]:
         rows = code.sizes.widen(weights[:, :wide].reshape(passes, wide // width, width))
-        padded = (
-            jnp.pad(
-                numbers[q.bank][:, q.first :][:, : q.calls],
-                [(0, 0), (0, GROUPS - q.calls), (0, 0), (0, 0)],
-            )
-            for q in quartets
-        )
-        coefficients = [
-            weights[:, :0],
-            *(jax.lax.collapse(one.swapaxes(1, 2), 1) for one in padded),
-        ]
+        coefficients = [weights[:, :0]]
+        for q in quartets:  # as [terms, groups, outputs]
+            own = numbers[q.bank][:, q.first : q.first + q.calls].swapaxes(1, 2)
+            spare = (0, 0), (0, 0), (0, GROUPS - q.calls), (0, 0)
+            coefficients.append(jax.lax.collapse(jnp.pad(own, spare), 1))
         return [
-            jnp.concatenate(parts, axis=1)
-            for parts in ([jax.lax.collapse(rows, 1), weights[:, wide:]], coefficients)
+            jnp.hstack([jax.lax.collapse(rows, 1), weights[:, wide:]]),
+            jnp.hstack(coefficients),
         ]
 
     weights, undo = jax.vjp(laid_out, arrays.weights, arrays.numbers)

@@ -130,81 +130,84 @@ def _recurrence(
     program: Program, codes: tuple[Codes, ...], rng: np.random.Generator
 ) -> tuple[Any, Any, tuple[Any, ...]]:
     """A pass in each direction. The twin is the step's graph, scanned and derived by JAX."""
-    (spans, real), quartets = _padded(rng, BATCH, STEPS), writer.quartets(program)
-    nodes = graph.ordered([program.out, *(new for _, new in program.carry)])
-
-    def place(leaf: Node) -> slice:
-        start = leaf.data[0] + program.weights[0] * (not leaf.wide)
-        return slice(start, start + leaf.size)
-
-    def arrays() -> tuple[Any, ...]:
-        # Feedback that is too strong is chaotic, and then rounding alone makes a difference.
-        weights = rng.uniform(0.1, 0.9, sum(program.weights)).astype(np.float32)
-        steepest = max([1, *(code for bank in codes for code in bank)])
-        for matrix, vector, *_ in (one.args for one in nodes if one.op == "linear"):
-            over = matrix.size * steepest**2 if vector.wide else vector.size
-            drawn = _normal(rng, matrix.size, over=over)
-            weights[place(matrix)] = drawn if matrix.data[1] else 1  # as in a sum over features
-        numbers = []
-        for bank, terms in enumerate(map(features.terms, codes)):
-            own = [quartet for quartet in quartets if quartet.bank == bank]
-            calls = max(quartet.first + quartet.calls for quartet in own)
-            numbers.append(_normal(rng, calls, terms, own[0].outputs, over=terms))
-        carry = rng.uniform(0.1, 0.9, (BATCH, program.forward.carried)).astype(np.float32)
-        return _normal(rng, BATCH * STEPS, program.widths[0]), carry, weights, numbers
+    spans, real = _padded(rng, BATCH, STEPS)
 
     def kernel(*ways: Any) -> tuple[Array, Array]:
-        passes = [
-            Pass(
-                *given,
-                [
-                    Operands(Form(c), np.ones(len(c)), n)
-                    for c, n in zip(codes, numbers, strict=True)
-                ],
-                bool(k),
-            )  # type: ignore[call-arg]
-            for k, (*given, numbers) in enumerate(ways)
-        ]
+        passes = []
+        for reverse, (drive, carry, weights, numbers) in zip((False, True), ways, strict=True):
+            pairs = zip(codes, numbers, strict=True)
+            circuits = [Operands(Form(own), np.ones(len(own)), array) for own, array in pairs]
+            passes.append(Pass(drive, carry, weights, circuits, reverse))
         return recur(recurrence.walk, program, spans, passes)
 
-    def walk(reverse: bool, drive: Array, first: Array, weights: Array, numbers: Any) -> Any:
+    def walk(reverse: bool, drive: Array, first: Array, *weights: Any) -> Any:
         def step(carry: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-            def other(one: Node, args: list[Array]) -> Array:
-                if one.op == "weights":
-                    return (
-                        weights[place(one)]
-                        if one.data[1]
-                        else jax.lax.stop_gradient(weights[place(one)])
-                    )
-                if one.op != "circuit":
-                    whole, start = (carry, one.data) if one.op == "carry" else (now[0], one.data[1])
-                    return whole[:, start : start + one.size]
-                bank, start, count = one.data
-                angles = jnp.broadcast_to(args[0], (BATCH, args[0].shape[-1])).T.reshape(
-                    count, -1, BATCH
-                )
-                monomials = jax.vmap(functools.partial(features.monomials, codes[bank]))(angles)
-                own = numbers[bank][start : start + count]
-                return jnp.einsum("gtb,gto->bgo", monomials, own).reshape(BATCH, -1)
+            new, y = _step(program, codes, carry, now[0], *weights)
+            return jnp.where(now[1], new, carry), jnp.where(now[1], y, 0)
 
-            results = graph.evaluate(
-                [*(new for _, new in program.carry), program.out], float, other
-            )
-            *parts, y = (jnp.broadcast_to(a, (BATCH, a.shape[-1])) for a in results)
-            return jnp.where(now[1], jnp.concatenate(parts, axis=1), carry), jnp.where(now[1], y, 0)
-
-        steps = (
-            drive.reshape(BATCH, STEPS, drive.shape[1]).swapaxes(0, 1),
-            jnp.asarray(real.T[..., None]),
-        )
-        last, y = jax.lax.scan(step, first, steps, reverse=reverse)
+        rows = drive.reshape(BATCH, STEPS, drive.shape[1]).swapaxes(0, 1)
+        last, y = jax.lax.scan(step, first, (rows, jnp.asarray(real.T[..., None])), reverse=reverse)
         return last, y.swapaxes(0, 1).reshape(BATCH * STEPS, -1)
 
     def scan(forward: Any, backward: Any) -> tuple[Array, Array]:
         lasts, outputs = zip(walk(False, *forward), walk(True, *backward), strict=True)
         return jnp.stack(lasts), jnp.concatenate(outputs, axis=1)
 
-    return kernel, scan, (arrays(), arrays())
+    return kernel, scan, tuple(_random_arrays(program, codes, rng) for _ in range(2))
+
+
+def _place(program: Program, weights: Node) -> slice:
+    start = weights.data[0] + program.weights[0] * (not weights.wide)
+    return slice(start, start + weights.size)
+
+
+def _random_arrays(program: Program, codes: tuple[Codes, ...], rng: np.random.Generator) -> Any:
+    """A pass's drive, carry, weights and coefficients."""
+    weights = rng.uniform(0.1, 0.9, sum(program.weights)).astype(np.float32)
+    steepest = max([1, *(code for bank in codes for code in bank)])
+    for matrix, vector, *_ in (one.args for one in program.forward.nodes() if one.op == "linear"):
+        # Feedback that is too strong is chaotic, and then rounding alone makes a difference.
+        over = matrix.size * steepest**2 if vector.wide else vector.size
+        trained = matrix.data[1]  # or else it is the ones of a sum over features
+        weights[_place(program, matrix)] = _normal(rng, matrix.size, over=over) if trained else 1
+    numbers = []
+    for bank, terms in enumerate(map(features.terms, codes)):
+        own = [quartet for quartet in writer.quartets(program) if quartet.bank == bank]
+        calls = sum(quartet.calls for quartet in own)
+        numbers.append(_normal(rng, calls, terms, own[0].outputs, over=terms))
+    carry = rng.uniform(0.1, 0.9, (BATCH, program.forward.carried)).astype(np.float32)
+    return _normal(rng, BATCH * STEPS, program.widths[0]), carry, weights, numbers
+
+
+def _step(
+    program: Program,
+    codes: tuple[Codes, ...],
+    carry: Array,
+    drive: Array,
+    weights: Array,
+    numbers: Any,
+) -> tuple[Array, Array]:
+    """The next carry and the output, in JAX."""
+
+    def for_each(vector: Array) -> Array:
+        return jnp.broadcast_to(vector, (BATCH, vector.shape[-1]))
+
+    def other(one: Node, args: list[Array]) -> Array:
+        if one.op == "weights":
+            own = weights[_place(program, one)]
+            return own if one.data[1] else jax.lax.stop_gradient(own)
+        if one.op != "circuit":
+            whole, start = (carry, one.data) if one.op == "carry" else (drive, one.data[1])
+            return whole[:, start : start + one.size]
+        bank, first, calls = one.data
+        angles = for_each(args[0]).T.reshape(calls, -1, BATCH)
+        monomials = jax.vmap(functools.partial(features.monomials, codes[bank]))(angles)
+        outputs = jnp.einsum("gtb,gto->bgo", monomials, numbers[bank][first : first + calls])
+        return outputs.reshape(BATCH, -1)
+
+    results = [*(new for _, new in program.carry), program.out]
+    *parts, y = map(for_each, graph.evaluate(results, jnp.float32, other))
+    return jnp.hstack(parts), y
 
 
 def _attention(

@@ -26,6 +26,8 @@ Numbers = Int[np.ndarray, "..."]
 
 MOST_ROWS = 64
 """A map between the wide size and more numbers than this is better left to XLA."""
+_MOST_CLASSICAL = 16
+"""So is one from the wide size to itself beyond this, if the loop has no circuit to gain on."""
 _MOST_NARROW_WEIGHTS, _MOST_WEIGHTS, _MOST_VECTORS = 4096, 2**22, 4000
 
 _with_gradient_p = Primitive("with_gradient")
@@ -297,10 +299,13 @@ class Lowering:
             total = turn(total, size == width)
         for places in [*pieces, np.concatenate(narrow)] if narrow else pieces:
             vector, own = self._vector(numbers[places]), weights[:, places]
+            most = (
+                MOST_ROWS if self._step.rounds or own.shape != (width, width) else _MOST_CLASSICAL
+            )
             if size == width:
                 vector, own = turn(vector, False), own.T
             wide = size == width or vector.wide
-            if len(own) > MOST_ROWS if wide else own.size > _MOST_NARROW_WEIGHTS:
+            if len(own) > most if wide else own.size > _MOST_NARROW_WEIGHTS:
                 raise Unfusable(_dense(len(places), size))
             matrix = turn(gather([self._vector(own.ravel())]), wide)
             total = graph.linear(matrix, vector, size == width, total)

@@ -181,13 +181,21 @@ def _join_maps(results: Sequence[Node]) -> list[Node]:
                 continue
             matrix = turn(gather([renewed(m.args[0]) for m in maps]), old.args[0].wide)
             offsets = [renewed(m.args[2]) if m.args[2:] else m.like(0) for m in maps]
-            offset = gather(offsets) if any(m.args[2:] for m in maps) else None
+            offset = _end_to_end(offsets) if any(m.args[2:] for m in maps) else None
             joined, start = graph.linear(matrix, new[old.args[1]], False, offset), 0
             for m in maps:
                 new[m], start = gather([joined], start + np.arange(m.size)), start + m.size
         return new[root]
 
     return [*map(renewed, results)]
+
+
+def _end_to_end(vectors: Sequence[Node]) -> Node:
+    """Sums are joined before they are added, which leaves XLA one addition and one gradient."""
+    if any(vector.op != "add" for vector in vectors):
+        return gather(vectors)
+    firsts, seconds = zip(*(vector.args for vector in vectors), strict=True)
+    return _end_to_end(firsts) + _end_to_end(seconds)
 
 
 class Pass(NamedTuple):

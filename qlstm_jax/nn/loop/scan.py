@@ -25,10 +25,45 @@ class Way(NamedTuple):
 
     reverse: bool
     restarts: bool
-    """Whether each sequence starts from the first carry of its row, as packed ones must."""
+    """Whether the first carry is one sample's, from which every sequence starts, even if packed."""
     unroll: int
     recompute: bool
     """Recomputing a step on the way back is faster than storing its insides, and far smaller."""
+
+    def for_each(self, first: Any, count: int) -> Any:
+        """The first carry of so many rows or sequences."""
+        return repeated(first, count) if self.restarts else first
+
+
+def repeated(carry: Any, count: int) -> Any:
+    """One sample's carry, for so many."""
+    return jax.tree.map(lambda a: jnp.repeat(a, count, axis=0) if a.ndim else a, carry)
+
+
+class Inputs(NamedTuple):
+    """``x`` is [rows, time, ...]; or with tokens, the inputs are ``x[tokens]``."""
+
+    x: Array
+    tokens: Array | None = None
+
+    @property
+    def rows(self) -> Array:
+        """The inputs that need work, along one axis."""
+        return jax.lax.collapse(self.x, 0, 2) if self.tokens is None else self.x
+
+    def laid_out(self, rows: Array) -> Array:
+        """What was made of `rows`, as [rows, time, ...]."""
+        if self.tokens is None:
+            return rows.reshape(*self.x.shape[:2], *rows.shape[1:])
+        return rows[self.tokens]
+
+
+class Start(NamedTuple):
+    """One cell's arrays for a traced step."""
+
+    weights: list[Any]
+    bound: list[Bound]
+    carry: Any
 
 
 def advancing(
@@ -52,14 +87,7 @@ def advancing(
 
 
 def over_step(
-    traced: Traced,
-    weights: Sequence[Any],
-    bound: Sequence[Bound],
-    x: Array,
-    tokens: Array | None,
-    first: Any,
-    layout: Layout,
-    way: Way,
+    traced: Traced, start: Start, inputs: Inputs, layout: Layout, way: Way
 ) -> tuple[Any, Any]:
     """The last carry and the outputs. What reads only the input is done for all steps at once."""
     step = traced.step
@@ -67,18 +95,24 @@ def over_step(
     # More than the input or the carry would cost more to keep than to compute at each step.
     if sum(v.size for v in values) > max(step.input.size, sum(v.size for v in step.carry)):
         values = [step.input]
-    rows = x if tokens is not None else jax.lax.collapse(x, 0, 2)
-    given = step.evaluate(values, traced.known(weights) | {step.input: rows[:, None]})
-    laid = [a.reshape(*x.shape[:2], *a.shape[1:]) if tokens is None else a[tokens] for a in given]
-    advance = advancing(traced, weights, bound, values)
+    known = traced.known(start.weights) | {step.input: inputs.rows[:, None]}
+    given = [*map(inputs.laid_out, step.evaluate(values, known))]
+    advance = advancing(traced, start.weights, start.bound, values)
+
+    def stateless(carry: Any, _: object, *now: Any) -> Any:
+        return *advance(carry, *now), ()
+
     last, _, y = _scan(
-        lambda carry, _, *now: (*advance(carry, *now), ()), laid, first, (), layout, way
+        stateless, given, way.for_each(start.carry, len(layout.owners)), (), layout, way
     )
     return last, y
 
 
-def over_cell(cell: nnx.Module, x: Array, first: Any, layout: Layout, way: Way) -> tuple[Any, Any]:
+def over_cell(
+    cell: nnx.Module, inputs: Inputs, first: Any, layout: Layout, way: Way
+) -> tuple[Any, Any]:
     """The same by calling the cell, whose own state, such as a random key, goes along."""
+    x, first = inputs.laid_out(inputs.rows), way.for_each(first, len(layout.owners))
     graph, state = nnx.split(cell)
     weights, structure = jax.tree.flatten(state)
     moving, runs = list[int](), Counter[str]()
@@ -125,7 +159,7 @@ def _scan(
     body = jax.checkpoint(advance, prevent_cse=False) if way.recompute else advance
     steps = _swapped((inputs, layout.real, continues, layout.places, layout.owners))
     (last, own), y = jax.lax.scan(body, (first, own), steps, reverse=way.reverse, unroll=way.unroll)
-    return last, own, _swapped(y)
+    return None if way.restarts else last, own, _swapped(y)
 
 
 def _swapped(tree: Any) -> Any:
