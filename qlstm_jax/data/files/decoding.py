@@ -1,10 +1,11 @@
 """From bytes to text.
 
-UTF-8, UTF-16 and Windows-1252 are read, with or without a byte-order mark, and so are all line
-ends. An old encoding of another script, such as ``cp1251``, is used only if the text makes it
-clear; otherwise the message suggests an ``--encoding``, which may be any of Python's codecs.
+UTF-8 and UTF-16 are read with or without a byte-order mark, and so are all line ends. For any other
+file, chardet chooses among the usual code pages, and a note shows a word as it was read.
+``--encoding`` may name any of Python's codecs.
 """
 
+import codecs
 import io
 import json
 import re
@@ -12,17 +13,14 @@ from itertools import islice
 from typing import IO, NamedTuple
 
 from qlstm_jax.data.notes import Notes
+from qlstm_jax.data.tables.names import Preferred
+from qlstm_jax.data.wording import excerpt
 from qlstm_jax.errors import InputError
 
-# The Latin code pages are left out: the library takes French or Italian for any of them.
-_OTHER_SCRIPTS = ["cp1251", "koi8_r", "cp866", "cp1253", "cp1255", "cp1256", "cp874"]
-_OTHER_SCRIPTS += ["gb18030", "big5", "cp932", "euc_jp", "cp949"]
-# What no Western text has much of: runs of accents, UTF-8's pairs of bytes, signs within a word,
-# and words of accents alone.
-_NOT_WESTERN = re.compile(
-    rb"(?i)[\x80-\xff]{3,}|[\xc2\xc3][\x80-\xbf]|[a-z][\xb3\xb9\xbf][a-z]"
-    rb"|(?<![a-z])(?:[\xc0-\xff]{2}|[\xb8\xb9\xdf\xe2\xe6\xea\xec\xee\xf1\xf3\xff])(?![a-z])"
-)
+_CODE_PAGES = ["cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257"]
+_CODE_PAGES += ["cp866", "cp874", "cp932", "cp949", "koi8-r", "gb18030", "big5", "euc-jp"]
+# A lone sign or accent fits many code pages, of which Windows-1252 is much the commonest.
+_WESTERN_START = 0.02
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a]")
 
 
@@ -49,24 +47,26 @@ class Text(NamedTuple):
 
 
 def decode(data: bytes, name: str, given: str | None, notes: Notes) -> Text:
-    """The text in the form of Unicode that its first bytes show, unless an encoding is given."""
+    """The text in the encoding given, or else in the one that its bytes show.
+
+    A byte-order mark outranks any given encoding, and valid UTF-8 that of a run's training file.
+    """
     encoding: str = json.detect_encoding(data)
     marked = encoding in ("utf-8-sig", "utf-16", "utf-32")
-    if named := not marked and given not in (None, "", "auto"):
+    named = not marked and given not in (None, "", "auto")
+    if named and not (isinstance(given, Preferred) and _is_utf8(data)):
         encoding = str(given)
+    elif encoding == "utf-8" and not _is_utf8(data):
+        encoding = _code_page(data, notes)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        guess, sure = _old_encoding(data)
-        if sure and encoding == "utf-8" and not named:
-            notes.append(f"not UTF-8, so read as {guess}; --encoding names another")
-            return decode(data, name, guess, notes)
         line = len(re.split("\r\n?|\n", data[: error.start].decode(encoding, "replace")))
         if error.reason in ("unexpected end of data", "truncated data"):
             problem = "the last character is incomplete; the file is cut short, or needs"
         else:
             problem = f"this is not text in {encoding}; save it as UTF-8, or give"
-        raise InputError(f"{name}, line {line}: {problem} --encoding, perhaps {guess}") from None
+        raise InputError(f"{name}, line {line}: {problem} --encoding, such as cp1252") from None
     except (LookupError, UnicodeError):
         raise InputError(f"--encoding {given!r} is unknown; try utf-8 or cp1252") from None
     if len(_CONTROL.findall(head := text[:4096].rstrip("\0"))) > len(head) / 50 + 1:
@@ -80,12 +80,30 @@ def decode(data: bytes, name: str, given: str | None, notes: Notes) -> Text:
     return Text(name, text.encode(errors="replace"))
 
 
-def _old_encoding(data: bytes) -> tuple[str, bool]:
-    """The likeliest encoding of bytes that are not Unicode, and whether it is beyond doubt."""
-    from charset_normalizer import from_bytes
+def _is_utf8(data: bytes) -> bool:
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
 
-    sample = b"".join(islice((line[:9999] for line in io.BytesIO(data) if not line.isascii()), 500))
-    if 4 * len(b"".join(_NOT_WESTERN.findall(sample))) <= sum(byte > 127 for byte in sample):
-        return "cp1252", True
-    found = from_bytes(sample, cp_isolation=_OTHER_SCRIPTS).best()
-    return (found.encoding, found.coherence > 0.5) if found else ("cp1252", False)
+
+def _code_page(data: bytes, notes: Notes) -> str:
+    """The library's choice, from the words that are not ASCII, which a table's digits would drown.
+
+    Where most of those words are UTF-8, the file is damaged UTF-8.
+    """
+    import chardet
+
+    lines = islice((line for line in io.BytesIO(data) if not line.isascii()), 2000)
+    words = [word for word in re.split(rb'[\s,;"]', b"".join(lines)) if not word.isascii()]
+    if 2 * sum(map(_is_utf8, words)) >= len(words):
+        return "utf-8"
+    sample = b"".join(word + b",\n" for word in dict.fromkeys(words))
+    found = chardet.detect_all(sample, ignore_threshold=True, include_encodings=_CODE_PAGES)
+    odds = {codecs.lookup(x["encoding"] or "cp1252").name: x["confidence"] for x in found}
+    odds["cp1252"] = odds.get("cp1252", 0) + _WESTERN_START
+    encoding = max(odds, key=odds.__getitem__)
+    example = excerpt(words[0].decode(encoding, "replace"))
+    notes.append(f"not UTF-8, so read as {encoding}, as in {example}; --encoding names another")
+    return encoding

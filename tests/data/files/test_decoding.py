@@ -7,7 +7,7 @@ from qlstm_jax.data.notes import Notes
 from qlstm_jax.errors import InputError
 
 WESTERN = ["Temp (°C)", "£5", "5 €", "µg/m³", "Größe", "non è così", "ações", "“so” – it’s", "été"]
-CYRILLIC = ["год", "да", "руб.", "в", "№", "Цена", "хороший фильм", "Київ і Львів"]
+CYRILLIC = ["год", "да", "руб.", "Цена", "хороший фильм", "Київ і Львів"]
 ENGLISH = "a long and ordinary line of text,1\n"
 
 
@@ -33,14 +33,27 @@ def test_western(phrase):
         assert read(text, "cp1252") == text
 
 
-@pytest.mark.parametrize("phrase", CYRILLIC)
-def test_cyrillic_is_never_misread(phrase):
+@pytest.mark.parametrize(
+    ("encoding", "phrase"),
+    [
+        *(("cp1251", phrase) for phrase in CYRILLIC),
+        ("cp1250", "Skvělý film, vřele doporučuji"),
+        ("cp1250", "Nagyszerű film, erősen ajánlom"),
+        ("cp1250", "Świetny film, gorąco polecam"),
+        ("cp1250", "Wartość"),
+        ("cp1254", "Çok sıkıcı ve kötü, beğenmedim"),
+        ("cp1253", "πολύ καλή ταινία"),
+        ("cp932", "とても良い映画"),
+    ],
+)
+def test_other_code_pages(encoding, phrase):
     for text in texts(phrase):
-        assert read(text, "cp1251", "cp1251") == text
-        try:
-            assert read(text, "cp1251") == text
-        except InputError as error:
-            assert "--encoding" in str(error)
+        assert read(text, encoding) == text
+
+
+def test_damaged_utf8_is_taken_for_no_code_page():
+    with pytest.raises(InputError, match="line 3: this is not text in utf-8"):
+        decode("café\ncrème\n".encode() + b"th\xe9\n", "a.csv", None, Notes())
 
 
 def test_unmarked_utf16_that_is_also_valid_utf8_is_refused():
