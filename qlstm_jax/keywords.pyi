@@ -127,6 +127,8 @@ class _Classify(_Shared, total=False):
     """the column of labels, if not the one detected (default: None)"""
     keep_na: bool
     """take labels such as NA and - as classes, not as missing (default: False)"""
+    missing: Sequence[str | int]
+    """labels that stand for no label, such as -1; none takes all for classes (default: ())"""
     exact_labels: bool
     """keep labels apart that differ only in case or surrounding space (default: False)"""
     widen: Sequence[str | int]
@@ -181,6 +183,10 @@ class _Forecast(_Shared, total=False):
     """in a long table of several series, the column that names them, several as a,b, or none (default: None)"""
     series: str | None
     """one series of that column to forecast alone (default: None)"""
+    series_in_rows: bool | None
+    """whether time runs across the columns, with a series, or a year of one, in each row (default: None)"""
+    repeated: Literal["last", "mean"] | None
+    """which value counts where a date comes again with others (default: None)"""
     window: int
     """past rows that the model reads; 0 chooses them from the season (default: 0)"""
     patch: int
@@ -321,16 +327,17 @@ def train(task: Never, data: _Data, *, out=..., preset=..., config=..., callback
     nprocs=..., coordinator=..., processes=..., process_id=..., profile=..., tensorboard=...,
     split_seed=..., val_fraction=..., test_fraction=..., encoding=..., separator=..., sheet=...,
     header=..., header_line=..., reader_version=..., min_batches=..., text_column=...,
-    label_column=..., keep_na=..., exact_labels=..., widen=..., limit=..., max_length=...,
-    embeddings=..., embedding_size=..., word_pairs=..., weigh_words=..., word_dropout=...,
-    tune_embeddings=..., vocab_size=..., min_count=..., pooling=..., attention_qubits=...,
-    bidirectional=..., date_column=..., date_format=..., date_order=..., decimal=..., missing=...,
-    target=..., features=..., known=..., calendar=..., series_column=..., series=..., window=...,
-    patch=..., season=..., horizon=..., lead=..., split_by=..., split=..., loss=..., intervals=...,
-    residual=..., independent=..., blend=..., init=..., scaling=..., shuffle=..., chunk_length=...,
-    source_column=..., target_column=..., source_tokens=..., target_tokens=..., teacher_forcing=...,
-    matching=..., test_data=..., id_column=..., labels=..., min_validation=..., jitter=...,
-    stretch=..., label_smoothing=...) -> Run:
+    label_column=..., keep_na=..., missing=..., exact_labels=..., widen=..., limit=...,
+    max_length=..., embeddings=..., embedding_size=..., word_pairs=..., weigh_words=...,
+    word_dropout=..., tune_embeddings=..., vocab_size=..., min_count=..., pooling=...,
+    attention_qubits=..., bidirectional=..., date_column=..., date_format=..., date_order=...,
+    decimal=..., target=..., features=..., known=..., calendar=..., series_column=..., series=...,
+    series_in_rows=..., repeated=..., window=..., patch=..., season=..., horizon=..., lead=...,
+    split_by=..., split=..., loss=..., intervals=..., residual=..., independent=..., blend=...,
+    init=..., scaling=..., shuffle=..., chunk_length=..., source_column=..., target_column=...,
+    source_tokens=..., target_tokens=..., teacher_forcing=..., matching=..., test_data=...,
+    id_column=..., labels=..., min_validation=..., jitter=..., stretch=...,
+    label_smoothing=...) -> Run:
     """No call matches this. It lists the names for Jedi, which does not read ``Unpack``."""
 
 @overload

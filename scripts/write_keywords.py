@@ -85,7 +85,8 @@ def described(cls: type[Settings]) -> dict[str, tuple[str, str]]:
 def overload(task: str, rest: str, doc: str) -> str:
     """One signature of ``train``."""
     wrap = functools.partial(textwrap.fill, width=100, subsequent_indent=" " * 4)
-    head = wrap(f"def train(task: {task}, data: _Data, {rest}) -> Run:", break_on_hyphens=False)
+    head = wrap(f"def train(task: {task}, data: _Data, {rest})->Run:", break_on_hyphens=False)
+    head = head.replace(")->", ") -> ")  # a line must not end outside the brackets
     body = wrap(f'    """{doc}"""')
     return f"@overload\n{head}\n{body}\n"
 

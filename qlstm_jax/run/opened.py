@@ -134,7 +134,8 @@ def read(
     if digest not in (None, dataset.digest):
         raise InputError(
             f"the data has changed: {tasks.locate(task, source) or 'the one given'} does not hold "
-            "what this run trained on; pass the original with --data, or start a new run"
+            "what this run trained on, or is now read differently (see any notices above); pass "
+            "the original with --data, or start a new run"
         )
     return dataset
 

@@ -1,20 +1,23 @@
-"""How a run reads data after training. What was said of one file is not said of another.
+"""How a run reads data after training.
 
-``predict`` and ``evaluate`` read any file but the training file afresh, and a notice lists the
-reading flags that the run had. Columns with the names that training read are preferred, in any
-order, and otherwise detected. A forecast's features must be there, or be named with ``--features``.
-Its ``--missing`` codes and its ``--series`` carry over. A series to continue may have grown.
+``predict`` and ``evaluate`` read a new file with the reading flags that the run was given, and any
+that you give override those. Two things in the file outrank them too. Valid UTF-8 is read as such,
+and the layout (``--separator``, ``--sheet``, ``--header`` and ``--header-line``) is detected afresh
+if the run's finds none of its columns. Columns with the names that training read are preferred, in
+any order, and otherwise detected. A forecast's features must be there, or be named with
+``--features``. A series to continue may have grown.
 """
 
 from dataclasses import replace
 from typing import Any
 
-from qlstm_jax.console import say
 from qlstm_jax.data.source import Source
 from qlstm_jax.data.tables.names import Preferred
-from qlstm_jax.settings import Role, Settings, declarations
+from qlstm_jax.settings import Settings, declarations
 from qlstm_jax.storage.folder import Record
 from qlstm_jax.tasks import locate
+
+_YIELDING = "encoding", "separator", "sheet"
 
 
 def reading(record: Record, other: Source | None, given: dict[str, Any]) -> Settings:
@@ -24,12 +27,13 @@ def reading(record: Record, other: Source | None, given: dict[str, Any]) -> Sett
     """
     settings, known = record.settings, declarations(type(record.settings))
     if other is not None and (locate(record.task, other) or "") != record.data_path:
-        usual = {name: known[name].default for name in settings.having(Role.READ)}
-        left = [n for n in usual if getattr(settings, n) != usual[n]]
-        if left := [n for n in left if n not in given and n not in record.columns]:
-            flags = (f"--{n.replace('_', '-')} {getattr(settings, n)!r}" for n in left)
-            say(f"Reading other data without the run's {', '.join(flags)}; repeat what applies.")
-        settings = replace(settings, **usual)
+        inherited = {name: known[name].default for name in record.columns}
+        inherited |= {n: Preferred(x) for n in _YIELDING if (x := getattr(settings, n, None))}
+        if given.keys() & {"header", "header_line"}:
+            inherited |= {"header": "auto", "header_line": None}
+        elif settings.header != "auto" or settings.header_line:
+            inherited["header"] = Preferred(settings.header)
+        settings = replace(settings, **inherited)
     changes: dict[str, Any] = {
         name: Preferred(column) if isinstance(column, str) else column
         for name, column in record.columns.items()

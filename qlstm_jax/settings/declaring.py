@@ -30,7 +30,7 @@ class Role(enum.Flag):
     PLACE = enum.auto()
     """It says where or how the same numbers are computed, so any command may change it."""
     READ = enum.auto()
-    """It says how one file is read, so any command may change it, and other data forgets it."""
+    """It says how a file is read, so any command may change it."""
     LAUNCH = enum.auto()
     """It holds for one command, and is never recorded."""
     PLAN = enum.auto()

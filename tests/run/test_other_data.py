@@ -24,7 +24,29 @@ def after(write):
     return after
 
 
-def test_how_the_training_file_was_read_is_not_inherited(after):
+def test_a_new_file_is_read_with_the_flags_of_the_run(after):
+    content = "day;y\n01.02.20;1.287\n02.02.20;1.301\n"
+    how = {"decimal": ",", "date_order": "dmy", "repeated": "last"}
+    found = tasks.load(
+        "forecast", *after("forecast", content, content + "02.02.20;1.500\n", **how), training=False
+    )
+    assert found.values[:, 0].tolist() == [1287, 1500]
+    assert str(found.dates[0].date()) == "2020-02-01"
+    other = after("forecast", content, content, {"decimal": "."}, **how)
+    assert tasks.load("forecast", *other, training=False).values[0, 0] == 1.287
+    content = "text,label\nè,a\nb,b\n".encode("cp1252")
+    assert read_texts(*after("classify", content, content, encoding="cp1250"))[0] == ["č", "b"]
+
+
+def test_a_layout_is_kept_unless_it_finds_none_of_the_columns(after):
+    clean = "date,y\n2020-01-01,1\n2020-01-02,2\n2020-01-03,4\n2020-01-04,3\n"
+    content = "a,b\n7,8\n" + clean.replace("-", "")
+    for other in (content, clean):
+        found = after("forecast", content, other, header_line=3, date_format="%Y%m%d")
+        assert tasks.load("forecast", *found, training=False).values[:, 0].tolist() == [1, 2, 4, 3]
+
+
+def test_a_file_of_another_form_is_not_misread_by_the_flags_of_the_run(after):
     content = "label;text\n1;café\n0;thé\n".encode("cp1252")
     how = {"encoding": "cp1252", "separator": ";", "header": "yes", "text_column": "2"}
     other = after("classify", content, "crème\nbad\nfine\n", name="new.txt", **how)

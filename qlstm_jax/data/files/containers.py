@@ -1,12 +1,12 @@
-"""Tables that are not delimited text: JSON, Parquet, workbooks and folders of classes."""
+"""Tables that are not delimited text: JSON, Parquet, Feather and folders of classes."""
 
 import io
 import json
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterable
 from decimal import Decimal
+from itertools import islice
 from pathlib import Path
 from typing import cast
 
@@ -15,10 +15,9 @@ import pandas as pd
 
 from qlstm_jax.data import limits
 from qlstm_jax.data.files.decoding import Text, decode
-from qlstm_jax.data.files.delimited import Grid
 from qlstm_jax.data.files.opening import read_bytes
 from qlstm_jax.data.notes import Notes
-from qlstm_jax.data.tables.dates import is_date
+from qlstm_jax.data.tables.dates import from_numbers, is_date
 from qlstm_jax.data.tables.numerals import Stored
 from qlstm_jax.data.wording import count, some
 from qlstm_jax.errors import InputError
@@ -74,9 +73,29 @@ def read_json(text: Text, notes: list[str]) -> tuple[pd.DataFrame, pd.Index | No
         return _records(values), pd.Index(lines[1:], name="line")
     frame = _document(values[0]) if isinstance(values[0], dict) else _records(values[0])
     keys = pd.to_numeric(frame.index.to_series(), errors="coerce")
-    if keys.notna().all() and 1e10 < keys.abs().max() < 1e13:  # as pandas writes dates
-        frame.index = pd.Index(keys.to_numpy("int64").astype("datetime64[ms]"))
+    if len(keys) and keys.notna().all():  # pandas writes dates as the time since 1970
+        numbers = keys.to_numpy()
+        dated = from_numbers(numbers, "t", stamps=True)
+        if dated and "1970" in dated[1]:
+            frame.index = dated[0]
+        elif 1e8 < (size := np.abs(numbers).max()) < 1e13:  # some are near 1970, or before it
+            unit = "ms" if size > 1e10 else "s"
+            frame.index = pd.Index(numbers.astype("int64").astype(f"datetime64[{unit}]"))
     return frame, None
+
+
+def _names_rows(keys: Iterable[str]) -> bool:
+    return all(re.fullmatch(r"-?\d+", key) or is_date(key) for key in islice(keys, 20))
+
+
+def _has_a_row_a_key(document: dict) -> bool:
+    """Whether an object is pandas' ``index`` form. In its ``columns`` form, a key is a column."""
+    first = next(iter(document.values()), None)
+    if not isinstance(first, dict):
+        return _names_rows(document) and (not isinstance(first, list) or len(document) > len(first))
+    if _names_rows(document) != _names_rows(first):
+        return _names_rows(document)
+    return len(document) > len(first)
 
 
 def _document(document: dict) -> pd.DataFrame:
@@ -90,7 +109,7 @@ def _document(document: dict) -> pd.DataFrame:
         rows = [row if isinstance(row, list) else [row] for row in document["data"]]
         records = [dict(zip(map(str, names), row, strict=False)) for row in rows]
         return _records(records, document.get("index"))
-    if all(re.fullmatch(r"0|-?\d{7,13}", key) or is_date(key) for key in list(document)[:20]):
+    if _has_a_row_a_key(document):
         return _records(parts, list(document))
     if all(isinstance(part, list | dict) for part in parts):
         columns = {name: pd.Series(part, dtype=object) for name, part in document.items()}
@@ -133,34 +152,17 @@ def read_parquet(data: bytes, name: str) -> pd.DataFrame:
         raise InputError(f"{name} is damaged or cut short ({error}); copy it again") from None
 
 
-def read_workbook(data: bytes, name: str, wanted: str | None, notes: Notes) -> Grid:
-    """One sheet of an xlsx file: the one named, or else the one with much the most rows."""
+def read_feather(data: bytes, name: str) -> pd.DataFrame:
+    import pyarrow as pa
+
     try:
-        with warnings.catch_warnings(action="ignore"):  # about styles and extensions
-            sheets = pd.read_excel(
-                io.BytesIO(data), None, header=None, dtype=object, na_filter=False,
-                engine="openpyxl",
-            )  # fmt: skip
-    except Exception as error:  # openpyxl has no error class of its own for a damaged file
-        raise InputError(f"{name} is not a readable workbook ({error}); save it again") from None
-    longest = max(map(len, sheets.values()), default=0)
-    if wanted is None:
-        found = [title for title, sheet in sheets.items() if 2 * len(sheet) > longest]
-    else:
-        found = [title for title in sheets if title.casefold() == wanted.casefold()]
-    if not longest:
-        raise InputError(f"{name} is empty; check the file")
-    if len(found) != 1:
-        problem = "several sheets of data" if wanted is None else f"no sheet {wanted!r}"
-        raise InputError(
-            f"{name} has {problem}; give --sheet one of: {some(map(repr, sheets), 30)}"
-        )
-    if others := [repr(title) for title in sheets if title not in found and len(sheets[title])]:
-        notes.append(f"read sheet {found[0]!r}, not {some(others)}; --sheet names another")
-    notes.decided |= {"format": "xlsx", "sheet": found[0]}
-    cells = sheets[found[0]].to_numpy()
-    rows = [["" if pd.isna(cell) else as_cell(cell) for cell in row] for row in cells]
-    return Grid(rows, list(range(1, len(rows) + 1)))
+        file, size = pa.ipc.open_file(data), 0
+        for batch in range(file.num_record_batches):
+            size += file.get_batch(batch).nbytes
+            limits.check(name, size, limits.FILE_BYTES, "bytes, uncompressed")
+        return file.read_pandas()
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{name} is damaged or cut short ({error}); copy it again") from None
 
 
 def read_folder(folder: Path, encoding: str | None, notes: list[str]) -> pd.DataFrame:

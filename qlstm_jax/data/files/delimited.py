@@ -21,7 +21,8 @@ _SEPARATORS = "\t;|,"  # in a tie the first wins: a comma is the likeliest to be
 _NAMED = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 _VALUE = re.compile(r' *"(?:""|\\"|[^"])*+" *(?![^\t;|,\n])|[^\t;|,\n]+')
 _QUOTED = re.compile(r' *"(?:[^"]|"")*+" *')
-_SPACED = re.compile(r" *[-+.\deE]+( +([-+.\deE]+|nan|NaN|NA|MM))+ *")
+_SPACED = re.compile(r" *[-+.\deE]+[*#]?( +([-+.\deE]+[*#]?|nan|NaN|NA|MM))+ *")
+_ENDS_IN_SEMICOLON = re.compile(r"[^;]*[\t|,][^;]*[\t|,][^;]*\d; *")
 _THOUSANDS = re.compile(r" *-?\d{1,3}( \d{3})+(\.\d+)? *")
 _COMMA_NUMBER = re.compile(r" *[-+]?\d[\d.]*(,\d+)*(\.\d+)? *")
 
@@ -42,6 +43,9 @@ def split(text: Text, given: str | None, notes: list[str], *, prose: bool, liste
     ``listed`` says that it is, unless tabs divide the lines.
     """
     declared = re.fullmatch(r'(?i)"?sep=(.)"?\n', text.open().readline(9))
+    if given not in (";", "semicolon", "none") and _most(_ENDS_IN_SEMICOLON, sample(text)):
+        notes.append("took the ; after a row for its end")
+        text = Text(text.name, re.sub(rb"; *(\r\n?|\n)?", b"\n", text.utf8))
     if given is not None:
         separator = "" if given.lower() == "none" else _NAMED.get(given.lower(), given)
         if len(separator) > 1 or not given or separator in ('"', "\r", "\n"):
@@ -61,6 +65,10 @@ def split(text: Text, given: str | None, notes: list[str], *, prose: bool, liste
     if declared:
         rows[0] = []
     return Grid(rows, lines, separator, text.complete)
+
+
+def _most(form: re.Pattern[str], lines: list[str]) -> bool:
+    return sum(bool(form.fullmatch(line)) for line in lines) >= 0.8 * len(lines) > 0
 
 
 def named_as_table(name: str) -> bool:
@@ -86,7 +94,9 @@ def heading(text: Text) -> list[str]:
 def sample(text: Text) -> list[str]:
     """The first lines that have content."""
     stream = text.open()
-    lines = (stream.read(2**19) + stream.readline(2**19)).split("\n")
+    *lines, last = (stream.read(2**19) + stream.readline()).rstrip("\n").split("\n")
+    # A huge line keeps its two ends, since the cells after a long text show the separator.
+    lines.append(last if len(last) <= 2**20 else last[: 2**19] + last[-(2**19) :])
     return list(islice(filter(str.strip, lines), 500))
 
 
@@ -95,7 +105,7 @@ def sniff(text: Text, prose: bool, separators: str = _SEPARATORS) -> str:
     lines = [line for line in sample(text) if not f"{line} ".startswith("# ")]
     first, middle = "".join(lines[:1]), lines[1:-1] or lines
     numbers = all(map(_COMMA_NUMBER.fullmatch, middle))
-    if not prose and all(map(_SPACED.fullmatch, middle[len(middle) // 4 :])):
+    if not prose and _most(_SPACED, middle[len(middle) // 4 :]):
         return "" if all(map(_THOUSANDS.fullmatch, middle[len(middle) // 4 :])) else " "
     if "," not in first and (numbers or is_known(first.strip('" '))):
         separators = separators.strip(",")  # under a single name, commas belong to the values
@@ -113,6 +123,9 @@ def sniff(text: Text, prose: bool, separators: str = _SEPARATORS) -> str:
     try:
         return sniffer.sniff("\n".join(shapes), separators).delimiter
     except csv.Error:
+        for separator in separators:  # long rows may differ in length, as series do
+            if shapes and all(shape.count(separator) >= 8 for shape in shapes):
+                return separator
         if not headed and not all(set(shape) & set(separators) for shape in shapes):
             return ""
     raise InputError(

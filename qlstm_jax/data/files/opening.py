@@ -19,7 +19,9 @@ from qlstm_jax.errors import InputError
 
 _CHUNK = 2**22
 _KEEP_UNCHECKED = 2**28
-PARQUET, WORKBOOK, OLD_WORKBOOK = BINARY = (b"PAR1\x15", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+PARQUET, FEATHER = b"PAR1\x15", b"ARROW1\0"
+WORKBOOK, OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+BINARY = PARQUET, FEATHER, WORKBOOK, OLD_WORKBOOK
 _JSON_DOCUMENT = re.compile(
     rb'(?:\xef\xbb\xbf)?\s*(?:\[\s*\{\s*("[^"]*"\s*:)|\[\s*\[|\{\s*\n|\{[^\n]*$)'
 )

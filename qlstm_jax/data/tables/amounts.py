@@ -1,7 +1,8 @@
 """A table's column as numbers. The whole column decides what its points and commas mean.
 
 A number may have a decimal point or comma, thousands separators, a currency sign, and one unit
-throughout. ``(5)`` and ``5-`` are negative. True and false, or yes and no, are 1 and 0. An empty
+throughout. A footnote's ``*`` or ``#`` is left out.
+``(5)`` and ``5-`` are negative. True and false, or yes and no, are 1 and 0. An empty
 cell, ``NA``, ``null``, ``-``, ``#N/A``, ``***``, ``inf`` and the like are gaps.
 
 - Any value that shows the decimal mark decides it, such as ``1,5`` or ``1,234.5``. If every mark
@@ -13,8 +14,8 @@ cell, ``NA``, ``null``, ``-``, ``#N/A``, ``***``, ``inf`` and the like are gaps.
   letters may be molars or millimetres, so the value is 1.2, with a note. With a currency sign, or
   beside ``900K``, they are millions.
 - A value looks like a code for a gap, and stops the reader until ``--missing`` is given, if it is
-  far outside the rest and repeats, and is also negative, made of nines or a hundred times the rest.
-  −999 counts even once. Zeros, spikes and clipped values are data.
+  far outside the rest and repeats, or is 0 or made of nines. So does a whole number that is the
+  only negative one and stands apart, as −1 does among counts. A single spike is data.
 - In a series, rows before the first value are dropped, and so are dated rows after the last target.
   In a feature that holds words, each word of the training rows gets a column of 0 and 1.
 """
@@ -184,9 +185,16 @@ def _check_units(
 
 
 def _not_a_number(table: Table, column: int, row: int, how: str) -> InputError:
+    cell = table.cells(column)[row]
+    has_value = bool(numerals.MARKED.fullmatch(cell) or numerals.match(cell))
+    remedy = (
+        "write the plain number"
+        if has_value
+        else "correct it, or name it with --missing if it stands for a gap"
+    )
     return InputError(
-        f"{table.where(row)}: {excerpt(table.cells(column)[row])} in {table.show(column)} is not "
-        f"a number{how}; correct it, or name it with --missing if it stands for a gap"
+        f"{table.where(row)}: {excerpt(cell)} in {table.show(column)} is not a number{how}; "
+        f"{remedy}"
         + (", or check --header-line" if row < 30 and table.frame.index.name == "line" else "")
     )
 
@@ -223,10 +231,10 @@ def blank_codes(table: Table, column: int, values: np.ndarray, missing: tuple[st
             odd = distinct[group]
             if not len(rest) or 10 * np.ptp(odd) > np.abs(rest - odd[-1]).min():
                 continue
-            verdicts = {_judge(distinct[i], times[i], rest) for i in group}
-            if any(verdicts):
+            far = any(_is_far(distinct[i], times[i], rest) for i in group)
+            if far or (size == 1 and _is_lone_negative(odd[0], rest, values)):
                 shown = [f"{value:.12g}" for value in odd]
-                (table.doubt if "code" in verdicts else table.notes.append)(
+                table.doubt(
                     f"{table.where(int(np.isin(values, odd).argmax()))}: {table.show(column)} is "
                     f"{' or '.join(shown)} in {count(times[group].sum(), 'row')}, far from its "
                     f"other values ({rest[0]:.6g} to {rest[-1]:.6g}); if that stands for a gap, "
@@ -246,20 +254,31 @@ def _is_code(value: float) -> bool:
     return abs(value) >= 1e19 or bool(_CODE.fullmatch(f"{value:.7g}"))
 
 
-def _judge(value: float, times: int, rest: np.ndarray) -> str | None:
-    """'code' if a column's least or greatest value stands for a gap, and 'odd' if it may.
+def _is_far(value: float, times: int, rest: np.ndarray) -> bool:
+    """Whether a column's least or greatest value may stand for a gap, by its distance alone.
 
-    Zeros, clipped values and the levels of a switch are data. So is a spike, unless it looks like
-    a code (9999), repeats far below zero, or repeats at a hundred times the rest.
+    Clipped values and the levels of a switch are data, and so is a single spike.
     """
     gap, spread = max(rest[0] - value, value - rest[-1]), rest[-1] - rest[0]
-    varied, repeated, coded = len(rest) >= 5, times > 1, _is_code(value)
-    if coded and gap > max(abs(value), spread) / 2 and (varied or abs(value) >= 999):
-        return "code" if repeated or value <= -999 or value >= 1e19 else "odd"
-    if not repeated:
-        return None
-    if value <= -99 and rest[0] >= 0 and (varied or gap > 30 * spread > 0):
-        return "code"
-    if varied and gap > 3 * spread:
-        return "code" if value < 0 or value > 100 * np.abs(rest).max() else "odd"
-    return None
+    varied, repeated = len(rest) >= 5, times > 1
+    if _is_code(value) and gap > max(abs(value), spread) / 2 and (varied or abs(value) >= 999):
+        return True
+    if repeated and value <= -99 and rest[0] >= 0 and (varied or gap > 30 * spread > 0):
+        return True
+    return varied and gap > 3 * spread and (repeated or value == 0)
+
+
+def _is_lone_negative(value: float, rest: np.ndarray, values: np.ndarray) -> bool:
+    """Whether a round number, the only one below zero, stands apart from the rest.
+
+    It may do so in size, or only in time: a frost of −1 comes between days near 0.
+    """
+    if not (value < 0 <= rest[0] and len(rest) >= 5 and (value % 1 == 0 or _is_code(value))):
+        return False
+    values = values[~np.isnan(values)]
+    gap, there = rest[0] - value, values == value
+    apart = gap >= 5 * np.median(np.diff(rest[:10]))
+    if there.sum() == 1:
+        return bool(apart and gap > (rest[-1] - rest[0]) / 5)
+    usual = np.abs(np.diff(values[~there])).mean()
+    return bool(apart or np.abs(np.diff(values))[there[1:] != there[:-1]].mean() > 3 * usual)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import regex
+
 from qlstm_jax.data.notes import Notes
 from qlstm_jax.data.source import Source
 from qlstm_jax.data.tables import names
@@ -9,6 +11,10 @@ from qlstm_jax.data.tables.loading import OwnFormat, read_table
 from qlstm_jax.data.tables.table import Table
 from qlstm_jax.data.wording import count
 from qlstm_jax.settings import Settings
+
+_WORD = regex.compile(
+    r"(?<!\S)\p{P}?\p{L}[\p{L}\p{M}\p{P}]*(?!\S)|[\p{Han}\p{Hiragana}\p{Thai}]{3}"
+)
 
 
 def find_text(table: Table, taken: int | None = None) -> int:
@@ -24,7 +30,25 @@ def find_text(table: Table, taken: int | None = None) -> int:
         wordy = [c for c in wordy if c not in table.named(names.LABEL[:1], wordy)]
         size = {c: sum(map(len, set(table.sample(c)))) for c in wordy}
         found = [c for c in wordy if 2 * size[c] > max(size.values())]
+    others = [c for c in columns if c not in found and table.kinds[c] == "word"]
+    if len(texts := [c for c in sorted(found + others) if c in found or _is_prose(table, c)]) > 1:
+        joined = ",".join(table.name_of(c) or str(c + 1) for c in texts)
+        if found and any(_is_prose(table, c) for c in texts):
+            table.doubt(
+                f"{table.name}: several columns could be the text; give --text-column {joined} to "
+                f"join them, or --text-column one of: {table.listing(texts)}"
+                + "; or --separator none if each line is one value"
+                * (bool(table.separator) and not any(table.headers))
+            )
     return table.only(found, "text", "--text-column")
+
+
+def _is_prose(table: Table, column: int) -> bool:
+    """Whether a column holds sentences, rather than names, ids or a few labels."""
+    cells = [cell[:500] for cell in table.sample(column) if cell.strip()]
+    sentences = {cell for cell in cells if len(_WORD.findall(cell)) >= 3 and "://" not in cell[:9]}
+    is_label = bool(table.named(names.LABEL, [column]))
+    return not is_label and len(sentences) >= max(len(cells) / 4, 5)
 
 
 def for_prediction(

@@ -26,7 +26,7 @@ _MONTHS = (  # English, German, French, Spanish, Italian, Portuguese and Dutch
     "november novembre noviembre novembro",
     "december dezember décembre diciembre dicembre dezembro",
 )
-_MONTH = {
+MONTH = {
     name[:length]: number
     for number, names in enumerate(_MONTHS, start=1)
     for name in names.split()
@@ -47,6 +47,7 @@ _RANGE = re.compile(
     r"(?i)\s+(?:[-–—~]|to|bis)\s+(?=\w)|(?<=[\dZ])(?:/|--|–|, )(?=\d{4}-\d\d-)"
     r"|(?:(?<=:\d\d)|(?<=[./]\d{4}))[-–](?=\d\d?[./]\d\d?[./])"
 )
+_WEEK = re.compile(r"(?i)\s*([12]\d{3})[- ]?w ?(5[0-3]|[0-4]?\d)\s*")
 _RESPELLINGS = tuple(
     (re.compile(pattern), replacement)
     for pattern, replacement in (
@@ -62,12 +63,6 @@ _RESPELLINGS = tuple(
         (r"(?<=:\d\d):(?!\d)", ""),
         (r"^([12]\d{3})[-/–][12]\d{3}$", r"\1-01-01"),
     )
-)
-# A spreadsheet may put the day from which it counts before a time of day.
-_CLOCK = re.compile(
-    r"(?:(?:1899-12-3[01]|1900-01-01|1970-01-01|0 days)[ t])?(\d\d?)"
-    r"(?:(?P<mark>[:.h])(\d\d)(?:[:.](\d\d(?:\.\d+)?))?)? ?(?:([ap])\.?m\.?)?"
-    r"(?P<until> ?[-–] ?\d\d?(?:[:.]\d\d){0,2})?(?: ?(?:utc|gmt|z|h|uhr))?"
 )
 _DOTTED_RANGE = re.compile(r"(\d\d?)\.(?:(\d\d?)\.?)? ?(?:[-–—]|bis) ?(\d\d?)\.(\d\d?)\.(\d{4})")
 _DAY_OF_1970 = {"excel": 25_569, "mjd": 40_587}
@@ -140,7 +135,7 @@ def _usual_parts(cell: str) -> _Parts | None:
 def _day(cell: str) -> tuple[tuple[int, int, int], str | None] | None:
     if quarter := re.fullmatch(r"(\d{4})[- /]?q([1-4])|q([1-4])[- /]?(\d{4})", cell):
         return (int(quarter[1] or quarter[4]), 3 * int(quarter[2] or quarter[3]) - 2, 1), "ymd"
-    if week := re.fullmatch(r"([12]\d{3})-?w([0-4]\d|5[0-3])", cell):
+    if week := _WEEK.fullmatch(cell):
         monday = pd.Timestamp.fromisocalendar(int(week[1]), 1, 1)
         monday += pd.Timedelta(weeks=int(week[2]) - 1)
         return (monday.year, monday.month, monday.day), "ymd"
@@ -151,39 +146,24 @@ def _day(cell: str) -> tuple[tuple[int, int, int], str | None] | None:
     n = [int(field) for field in digits]
     year_first = bool(n) and len(digits[0]) == 4
     if names:
-        if names[0] not in _MONTH or len(n) not in (1, 2) or len(digits[-1]) + len(digits[0]) < 3:
+        if names[0] not in MONTH or len(n) not in (1, 2) or len(digits[-1]) + len(digits[0]) < 3:
             return None
         if max(map(len, digits)) < 4 and re.search(rf"\d\W*{names[0]}\W*\d", cell):
-            return (n[0], _MONTH[names[0]], n[1]), _MONTH_BETWEEN
+            return (n[0], MONTH[names[0]], n[1]), _MONTH_BETWEEN
         year, day = (n[0], 1) if len(n) == 1 else n if year_first else n[::-1]
-        return (year, _MONTH[names[0]], day), "ymd"
-    if len(n) == 2 and re.fullmatch(r"\d{4} ?[-/m年] ?\d\d?月?|\d\d?[-/]\d{4}", cell):
+        return (year, MONTH[names[0]], day), "ymd"
+    if len(n) == 2 and re.fullmatch(r"\d{4} ?[-/m年 ] ?\d\d?月?|\d\d?[-/]\d{4}", cell):
         return (max(n), min(n), 1), "ymd"
     if len(n) == 3 and len(digits[1]) < 4:
         return (n[0], n[1], n[2]), "ymd" if year_first else None
     return None
 
 
-def clocks(cells: list[str], *, bare: bool) -> np.ndarray:
-    """Each time of day, or a range's start, in seconds or NaN. ``bare`` admits 1830 and 18.3."""
-    plain = [tidy(cell).lower().removesuffix(".0") for cell in cells]
-    if bare and any(re.fullmatch(r"\d{3,6}", cell) for cell in plain):
-        width = 6 if max(map(len, plain)) > 4 else 4
-        plain = [re.sub(r"(\d\d)\B", r"\1:", cell.zfill(width)) for cell in plain]
-    seconds = {}
-    for cell in set(plain):
-        if time := _CLOCK.fullmatch(re.sub(r"^\d+\.\d$", r"\g<0>0", cell)):
-            hour, mark, minute, second, half, until = time.groups("")
-            hours = int(hour) % 12 + 12 * (half == "p") if half else int(hour)
-            sure = bare or mark in (":", "h") or second or half or (until and len(hour) == 2)
-            if sure and hours <= 24 and int(minute or 0) < 60:
-                seconds[cell] = 3600 * hours + 60 * int(minute or 0) + float(second or 0)
-    return np.array([seconds.get(cell, np.nan) for cell in plain])
-
-
 def by_format(cells: list[str], spelling: str) -> pd.DatetimeIndex:
     """Dates in a ``strptime`` format, in UTC, with NaT for a misfit. A range gives its start."""
     written = [cell.strip().removesuffix(".0" * isinstance(cell, Stored)) for cell in cells]
+    if all(re.fullmatch(_PLAIN_ISO, cell) for cell in written) and spelling[:5] != "%Y-%d":
+        spelling = "ISO8601"  # a DataFrame's dates are so, whatever the training file's were
     if spelling in _DAY_OF_1970:
         days = pd.to_numeric(pd.Series(written).str.replace(",", "."), errors="coerce")
         seconds = (days.where(days.between(3000, 120_000)) - _DAY_OF_1970[spelling]) * 86_400
@@ -214,6 +194,8 @@ def parse_dates(
         notes.append(f"read {excerpt(cells[0])} and the like as the year in which each starts")
         cells = [f"{cell.strip()[:4]}-01-01" for cell in cells]
     column = pd.Series(cells, dtype="str")
+    if all(map(_WEEK.fullmatch, cells)):
+        return from_weeks(*column.str.extract(_WEEK).to_numpy(int).T)
     if column.str.fullmatch(_PLAIN_ISO).all():
         dates = pd.DatetimeIndex(pd.to_datetime(column, format="ISO8601", errors="coerce"))
         if not dates.hasnans:
@@ -304,34 +286,77 @@ def from_fields(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> pd.Date
     return pd.DatetimeIndex(np.where(real, days, np.datetime64("NaT", "D"))).as_unit("us")
 
 
+def from_weeks(year: np.ndarray, week: np.ndarray) -> pd.DatetimeIndex:
+    """Each week's first day, in the calendar under which the weeks follow each other best.
+
+    Week 1 has January 4, and starts on a Monday for ISO and a Sunday for the CDC. Some count from
+    January 1 instead, so that every year has a short week 53.
+    """
+    one = np.ones_like(year)
+    fourth = from_fields(year, one, 4 * one)
+    backs = fourth.day_of_week, (fourth.day_of_week + 1) % 7, 3
+    tried = [(fourth + pd.to_timedelta(7 * (week - 1) - x, unit="D")).as_unit("us") for x in backs]
+
+    def faults(days: pd.DatetimeIndex) -> tuple[int, int]:
+        return -days.nunique(), int(
+            (np.diff(days.unique().sort_values()) > np.timedelta64(7, "D")).sum()
+        )
+
+    return min(tried, key=faults)
+
+
 def from_numbers(
     numbers: np.ndarray, name: str, *, stamps: bool = True
 ) -> tuple[pd.DatetimeIndex, str] | None:
-    """Dates stored as plain numbers in a column called ``name``, and what kind they are."""
+    """Dates stored as plain numbers in a column called ``name``, and what kind they are.
+
+    It is enough that most are dates of one kind. The others are NaT.
+    """
     low, high = numbers.min(), numbers.max()
-    whole = numbers.astype(np.int64) if max(-low, high) < 2**62 else np.zeros(len(numbers), int)
-    if (whole == numbers).all() and name not in ("t", "step"):
-        one = np.ones_like(whole)
-        for scale, kind, fields in (
-            (1, "years", (whole, one, one)),
-            (100, "yyyymm", (whole // 100, whole % 100, one)),
-            (10_000, "yyyymmdd", (whole // 10_000, whole // 100 % 100, whole % 100)),
-        ):
-            if low >= 1500 * scale and high < 2200 * scale:
-                dates = from_fields(*fields)
-                if not dates.hasnans and (scale > 1 or name in ("year", "date", "ds")):
-                    return dates, kind
-        if stamps and (stamped := _from_stamps(whole)):
-            return stamped
+    if name not in ("t", "step"):
+        if found := _from_calendar(numbers, name):
+            return found
+        whole = numbers.astype(np.int64) if max(-low, high) < 2**62 else np.zeros(len(numbers), int)
+        if stamps and (whole == numbers).all() and (found := _from_stamps(whole)):
+            return found
     if low > 3000 and high < 80_000 and name not in ("t", "step", "time", "year", "week"):
         seconds = np.round((numbers - _DAY_OF_1970["excel"]) * 86_400)
         return pd.to_datetime(seconds, unit="s").as_unit("us"), "spreadsheet day numbers"
     units = {1: "seconds", 10**3: "milliseconds", 10**9: "nanoseconds"}
+    micros, kinds = np.full(len(numbers), np.nan), []
     for scale, kind in (units | {10**6: "microseconds"} if stamps else units).items():
-        if low > 1e8 * scale and high < 4e9 * scale:
-            micros = np.round(numbers * (1e6 / scale)).astype("datetime64[us]")
-            return pd.DatetimeIndex(micros), f"{kind} since 1970"
-    return None
+        if (fits := (numbers > 1e8 * scale) & (numbers < 4e9 * scale)).any():
+            micros[fits] = np.round(numbers[fits] * (1e6 / scale))
+            kinds.append(kind)
+    # A stopwatch in nanoseconds also passes through these ranges, but it starts far below them.
+    stopwatch = np.isnan(micros).any() and np.nanmin([*micros, np.inf]) < 3e14
+    if np.isnan(micros).mean() > 0.2 or stopwatch:
+        return None
+    return pd.DatetimeIndex(micros.astype("datetime64[us]")), f"{' or '.join(kinds)} since 1970"
+
+
+def _from_calendar(numbers: np.ndarray, name: str) -> tuple[pd.DatetimeIndex, str] | None:
+    """Years, alone or with a month, a week or a day after them."""
+    dotted = bool((numbers % 1).any())
+    scaled = np.clip(100 * numbers if dotted else numbers, 0, 1e9)
+    if np.abs(scaled - (whole := np.round(scaled).astype(int))).max() > 1e-6:
+        return None
+    digits = len(str(int(np.median(whole))))
+    year, rest = np.divmod(whole, 10 ** max(digits - 4, 0))
+    one, known = np.ones_like(whole), (year >= 1500) & (year < 2200)
+    weeks = ((rest >= 1) & (rest <= 53)).all() and (rest.max() > 13 or re.search("week|ww", name))
+    if digits == 4 and not dotted and name in ("year", "date", "ds") and known.all():
+        kind, dates = "years", from_fields(year, one, one)
+    elif digits == 6 and weeks and not dotted:
+        kind, dates = "yyyyww", from_weeks(year, rest)
+    elif digits == 6:
+        kind, dates = "yyyy.mm" if dotted else "yyyymm", from_fields(year, rest, one)
+    elif digits == 8 and not dotted:
+        kind, dates = "yyyymmdd", from_fields(year, rest // 100, rest % 100)
+    else:
+        return None
+    dates = pd.DatetimeIndex(dates.where(known))
+    return (dates, kind) if np.mean(dates.notna()) > 0.8 else None
 
 
 def _from_stamps(whole: np.ndarray) -> tuple[pd.DatetimeIndex, str] | None:

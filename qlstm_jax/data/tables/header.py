@@ -7,6 +7,10 @@ legends and a column of row numbers are left out. A header that comes again unde
 title opens another table. Of several tables of one shape, the one with the column that you name is
 read; otherwise give ``--header-line``. A row with too few cells is filled with empty ones.
 
+A header must have as many names as the rows have cells. One that has not stops the reader until
+``--header-line`` confirms it. Where it is a comment, or spaces divide the cells, the columns go by
+their numbers instead. Between spaces, words after a row's last cell are a remark, and are left out.
+
 A first line of ``0`` or ``0,1`` above text or decimals is taken as pandas' column names, and above
 whole numbers as data. A last row such as ``sum,3`` is kept if it is a pair for ``seq2seq``, or if
 other texts have its label.
@@ -38,6 +42,7 @@ class Sheet:
     def __init__(self, grid: Grid, name: str, notes: Notes, every_row: bool) -> None:
         self.grid, self.name, self.notes, self.every_row = grid, name, notes, every_row
         self.rows, self.lines = grid.rows, grid.lines
+        self.ragged: bool | None = False
 
     def _keep(self, start: int, end: int | None = None) -> None:
         self.rows, self.lines = self.rows[start:end], self.lines[start:end]
@@ -83,8 +88,17 @@ class Sheet:
         if start or end < len(self.rows):
             self._keep(start, end)
 
-    def table(self, settings: Settings, wanted: list[str]) -> tuple[list[Row], pd.DataFrame]:
-        """Each column's names, best first, and the data by line. The user named ``wanted``."""
+    def table(
+        self, settings: Settings, wanted: list[str], ragged: bool | None
+    ) -> tuple[list[Row], pd.DataFrame]:
+        """Each column's names, best first, and the data by line. The user named ``wanted``.
+
+        ``ragged`` is ``--series-in-rows``, under which rows may be of any length.
+        """
+        self.ragged = ragged
+        if ragged:
+            width = max(map(len, self.rows), default=0)
+            self.rows = [row + [""] * (width - len(row)) if row[1:] else row for row in self.rows]
         self._begin(settings.header_line)
         if settings.reader_version > 1 and not self.every_row:
             self._leave_other_blocks(settings, wanted)
@@ -99,6 +113,16 @@ class Sheet:
         if self.every_row and top is not None:
             start = top + 1
         names, used = ([[]] * pattern.width, []) if top is None else self._names(top, start)
+        if top is not None and (fault := self._misfit(top, start)):
+            if self.grid.separator == " " or _is_comment(self.rows[top]):
+                names, used = [[]] * pattern.width, []
+                self.notes.decided["no_names"] = fault
+                self.notes.append(f"{fault}, so the columns go by their numbers")
+            elif not settings.header_line:
+                raise InputError(
+                    f"{self.name}: {fault}; correct it, check --separator, or give --header-line "
+                    f"{self.lines[top]} if the names belong to the first columns"
+                )
         self.notes.decided["header_line"] = None if top is None else self.lines[top]
         self._skip((i for i in range(start) if i not in used), "above the table")
         if len(used) > 1:
@@ -122,7 +146,9 @@ class Sheet:
         least = min(pattern.filled, 2)
         full = [i for i, row in enumerate(rows) if len(filled(row)) >= least] or [0]
         if header == "no":
-            return None, full[0]
+            return None, next(
+                (i for i in full if pattern.fits(rows[i]) or not _is_comment(rows[i])), full[0]
+            )
         asked = {key(name) for name in wanted if not name.isdecimal()}
         fitting = [i for i, row in enumerate(rows) if pattern.fits(row)]
         typed = pattern.kinds or pattern.repeats
@@ -161,6 +187,33 @@ class Sheet:
             return (start, start + 1) if header == "yes" else (None, start)
         return with_units(max(above, key=merit), start)
 
+    def _head(self, top: int, start: int) -> Row:
+        """A header without the mark of a comment. Over row numbers, # is their name."""
+        head = self.rows[top]
+        if head[0].startswith("# "):  # as NumPy writes it
+            return [head[0][2:], *head[1:]]
+        firsts = [row[0] for row in self.rows[start : start + 3] if row]
+        counts = firsts in (["0", "1", "2"], ["1", "2", "3"])
+        spaced = self.grid.separator == " " and not counts
+        return head[1:] if head[0] == "#" and (spaced or len(head) > self.pattern.width) else head
+
+    def _misfit(self, top: int, start: int) -> str | None:
+        """What is wrong, if a header's names are too many or too few for the rows under it."""
+        head, width = self._head(top, start), self.pattern.width
+        rows = [row for row in self.rows[start : start + 1000] if len(row) == width]
+        if self.grid.separator == " ":
+            head, width = filled(head), self.pattern.filled
+            numbered = all(row[0] == str(i) for i, row in enumerate(rows[:3], 1))  # as R writes
+            wrong = len(head) != width and not (numbered and len(head) == width - 1)
+        else:
+            # A row with just one cell too many is refused by its own line.
+            unnamed = len(head) < width - 1 and all(filled(row[len(head) :]) for row in rows)
+            wrong = unnamed or bool(filled(head[max(map(len, self.rows[start:]), default=0) :]))
+        if not wrong or len(rows) < 3 or (self.every_row and not self.pattern.kinds):
+            return None
+        names, cells = count(len(head), "name"), count(width, "cell")
+        return f"line {self.lines[top]} has {names}, but the rows have {cells}"
+
     def _names(self, top: int, start: int) -> tuple[list[Row], list[int]]:
         """Each column's names from all header rows, and which rows those are."""
         rows, width = self.rows, self.pattern.width
@@ -168,11 +221,7 @@ class Sheet:
         used = [top, *below]
         if top > 0 and len(rows[top - 1]) == width and len(filled(rows[top - 1])) > 1:
             used.append(top - 1)
-        head = rows[top]
-        if head[0].startswith("# "):  # NumPy writes the names as a comment
-            head = [head[0][2:], *head[1:]]
-        elif head[0] == "#" and len(head) > width:
-            head = head[1:]
+        head = self._head(top, start)
         data = [row for row in rows[start : start + 20] if len(row) == width]
         if len(head) == width - 1 and data and all(row[-1].strip() for row in data):
             if len({row[0] for row in data if row[0].strip().isdecimal()}) == len(data):
@@ -224,7 +273,7 @@ class Sheet:
     def _square(self, body: range, width: int, top: int | None) -> pd.DataFrame:
         """Rows of equal width, without blank rows or repeats of the header."""
         kept: dict[int, Row] = {}
-        blank, repeated, short = [], [], []
+        blank, repeated, short, remarks = [], [], [], []
         for i in body:
             row, line = self.rows[i], self.lines[i]
             if not self._has_data(row, width) and not (self.every_row and width == 1):
@@ -233,11 +282,16 @@ class Sheet:
                 blank.append(line)  # drawn under the header
             elif top is not None and row == self.rows[top] and not self.every_row:
                 repeated.append(line)
+            elif len(row) > width and self._is_remark(row, width):
+                kept[line] = row[:width]
+                remarks.append(row[width:])
             elif len(row) > width and filled(row[width:]):
                 raise InputError(
                     f"{self.name}, line {line}: {len(row)} cells where the table has {width}; put "
                     "quotes around a value that holds the separator, or check --separator (none "
                     "reads each line as one value) and --header-line"
+                    + "; if each row is a series, give --series-in-rows"
+                    * (self.ragged is None and width > 8)
                 )
             else:
                 kept[line] = row if len(row) == width else (row + [""] * width)[:width]
@@ -250,8 +304,16 @@ class Sheet:
         ):
             if found:
                 self.notes.append(f"{note.format(count(len(found), 'row'))} (line {some(found)})")
+        if remarks:
+            example = excerpt(" ".join(remarks[0]))
+            self.notes.append(f"left out a remark after {count(len(remarks), 'row')}: {example}")
         index = pd.Index(list(kept), name="line")
         return pd.DataFrame(list(kept.values()), index, range(width), dtype=object)
+
+    def _is_remark(self, row: Row, width: int) -> bool:
+        """Whether words follow a whole row of numbers that spaces divide."""
+        whole = "word" not in map(kind, row[:width])
+        return self.grid.separator == " " and whole and kind(row[width]) == "word"
 
     def _skip(self, rows: Iterable[int], place: str) -> None:
         if found := [i for i in rows if filled(self.rows[i])]:

@@ -5,11 +5,12 @@ file of one column, CSV quoting applies only if it is called ``.csv`` or ``.tsv`
 
 - Delimited text is divided by commas, semicolons, tabs or bars, by spaces between numbers, or as
   Excel's ``sep=`` line says. Stray quotes in a file that uses no quoting stay as text.
-- JSON may be JSON Lines, a list of records, or pandas' ``columns`` and ``split`` forms. Nested keys
-  become ``outer.inner``.
-- An index of dates counts as a column, and so does a named index in Parquet or a DataFrame.
-- Of a workbook's sheets, the one with at least twice the rows of any other is read, or else
-  ``--sheet``. Old ``.xls`` files are refused.
+- JSON may be JSON Lines, a list of records, or pandas' ``columns``, ``index`` and ``split`` forms.
+  Nested keys become ``outer.inner``.
+- An index of dates or years counts as a column, and so does a named index in Parquet, Feather or a
+  DataFrame.
+- Of a workbook's visible sheets, the one with at least twice the rows of any other is read, or else
+  ``--sheet``. Old ``.xls`` files are refused, and so are formulas that were never calculated.
 - A zip holds one data file. Unpack tar archives first.
 - In IMDB's own layout of folders, ``train`` and ``test`` are read as one set and split afresh, and
   ``unsup`` is skipped. Name ``aclImdb/train`` to read only that.
@@ -28,6 +29,8 @@ it gets a notice.
 
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -36,17 +39,19 @@ import pandas as pd
 
 from qlstm_jax.data import limits
 from qlstm_jax.data.datasets import imdb
-from qlstm_jax.data.files import containers, delimited, opening
+from qlstm_jax.data.files import containers, delimited, opening, workbooks
 from qlstm_jax.data.files.decoding import Text, decode
 from qlstm_jax.data.notes import Notes
 from qlstm_jax.data.source import Source, as_path, is_file
 from qlstm_jax.data.tables import names
 from qlstm_jax.data.tables.header import Sheet
 from qlstm_jax.data.tables.numerals import Stored
-from qlstm_jax.data.tables.pattern import column_kind
+from qlstm_jax.data.tables.pattern import are_years, column_kind
 from qlstm_jax.data.tables.table import Table
 from qlstm_jax.errors import InputError
 from qlstm_jax.settings import Settings
+
+_LAYOUT = "separator", "sheet", "header"
 
 OwnFormat = Callable[[Text, Notes], pd.DataFrame | None]
 """A task's reader for lines that are not delimited. It gives None for any other text."""
@@ -58,10 +63,12 @@ def read_table(
     *columns: str,
     every_row: bool = False,
     own_format: OwnFormat | None = None,
+    ragged: bool | None = False,
 ) -> Table:
     """Read any table. ``columns`` are the settings that name columns, which help find the header.
 
-    ``every_row`` is for prediction, where an empty row still needs its answer.
+    ``every_row`` is for prediction, where an empty row still needs its answer. ``ragged`` is
+    ``--series-in-rows``.
     """
     notes = Notes()
     given = {setting: getattr(settings, setting) for setting in columns}
@@ -75,7 +82,8 @@ def read_table(
         lists = (x if isinstance(x, tuple) else [x] for x in given.values() if x)
         wanted = list(chain(*lists))
         wanted += [part for x in wanted if "," in x for part in map(type(x), x.split(","))]
-        table = _from_file(as_path(source), settings, wanted, notes, every_row, own_format)
+        read = partial(_from_file, as_path(source), wanted, every_row, own_format, ragged)
+        table = _as_laid_out(read, settings, wanted)
     else:
         notes.decided["format"] = "a folder for each class"
         frame = containers.read_folder(as_path(source), settings.encoding, notes)
@@ -91,24 +99,53 @@ def read_table(
     return table
 
 
+def _as_laid_out(read: Callable[[Settings], Table], settings: Settings, wanted: list[str]) -> Table:
+    """The file under a run's flags for its layout, unless they find none of the run's columns."""
+    inherited = [name for name in _LAYOUT if isinstance(getattr(settings, name), names.Preferred)]
+    if "header" in inherited:
+        inherited.append("header_line")
+    known = {names.key(name) for name in wanted if isinstance(name, names.Preferred)}
+    if not inherited or not known:
+        return read(settings)
+
+    def has_columns(table: Table) -> bool:
+        return not known.isdisjoint(map(names.key, chain(*table.headers)))
+
+    refusal = None
+    try:
+        if has_columns(table := read(settings)):
+            return table
+    except InputError as error:
+        refusal = error
+    table = read(replace(settings, **{name: getattr(Settings, name) for name in inherited}))
+    if refusal and not has_columns(table) and len(table.headers) > 1:
+        raise refusal
+    table.notes.append("the file is not laid out as the run's was, so its layout was detected")
+    return table
+
+
 def _from_file(
     path: Path,
-    settings: Settings,
     wanted: list[str],
-    notes: Notes,
     every_row: bool,
     own_format: OwnFormat | None,
+    ragged: bool | None,
+    settings: Settings,
 ) -> Table:
+    notes = Notes()
     data, name = opening.read_bytes(path, table=True), str(path)
     if settings.header_line and settings.header == "no":
         raise InputError("--header-line names a header, but --header is no; leave one out")
     if data.startswith(opening.PARQUET):
         notes.decided["format"] = "Parquet"
         return _from_frame(containers.read_parquet(data, name), name, notes)
+    if data.startswith(opening.FEATHER):
+        notes.decided["format"] = "Feather"
+        return _from_frame(containers.read_feather(data, name), name, notes)
     if data.startswith(opening.OLD_WORKBOOK):
         raise InputError(f"{name} is an old or password-protected workbook; save it as xlsx or CSV")
     if data.startswith(opening.WORKBOOK):
-        grid = containers.read_workbook(data, name, settings.sheet, notes)
+        grid = workbooks.read_workbook(data, name, settings.sheet, notes)
     else:
         text = decode(data, name, settings.encoding, notes)
         del data
@@ -127,7 +164,7 @@ def _from_file(
         listed = every_row and not _shows_columns(text, settings, wanted)
         grid = delimited.split(text, settings.separator, notes, prose=every_row, listed=listed)
         notes.decided |= {"format": "delimited text", "separator": grid.separator or "none"}
-    headers, frame = Sheet(grid, name, notes, every_row).table(settings, wanted)
+    headers, frame = Sheet(grid, name, notes, every_row).table(settings, wanted, ragged)
     complete = grid.complete or list(frame.index[-1:]) != grid.lines[-1:]
     return Table(name, frame, headers, notes, grid.separator, complete)
 
@@ -154,7 +191,10 @@ def _from_frame(
     limits.check(name, frame.shape[1], limits.COLUMNS, "columns", "remove some")
     columns = list(frame.items())
     for index in map(frame.index.get_level_values, range(frame.index.nlevels)):
-        if index.name is not None or column_kind(map(str, index[:20])) == "date":
+        dated = isinstance(index, pd.PeriodIndex) or column_kind(map(str, index[:20])) == "date"
+        # A slice of a longer frame may be numbered from 1990 too.
+        sliced = isinstance(index, pd.RangeIndex) and index.step > 0
+        if index.name is not None or dated or (not sliced and are_years(index)):
             columns.append(
                 (index.name or ("index" if "date" in frame else "date"), index.to_series())
             )
@@ -166,6 +206,8 @@ def _from_frame(
 
 
 def _strings(column: pd.Series) -> np.ndarray:
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.start_time
     if column.dtype.kind in "iuf":
         cells: Iterable[str] = map(Stored, column.astype(str))
     else:

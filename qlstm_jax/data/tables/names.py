@@ -23,7 +23,7 @@ LABEL = _groups(
 )
 DATE = _groups(
     "date datetime timestamp ds datum fecha дата",
-    "time period month quarter week day year t step",
+    "time period yearweek epiweek yyyyww yearmonth yyyymm month quarter week day year t step",
 )
 TIME_PARTS = {
     name: group.split()[0]
@@ -46,7 +46,9 @@ MORE_TIME_PARTS = {
     **dict.fromkeys(("wk", "woche", "kw", "semana", "semaine", "weekofyear"), "week"),
     **dict.fromkeys(("hh", "he", "hour ending", "hour beginning", "hr end"), "hour"),
 }
-TIMELIKE = re.compile(r"time|date|unix|epoch|stamp|zeit|tiempo|temps|время|\b(ts|year|day|step)\b")
+TIMELIKE = re.compile(
+    r"time|date|unix|epoch|stamp|zeit|tiempo|temps|время|yyyy|\b(ts|year|day|step|(epi|iso) week)\b"
+)
 SOURCE = _groups("source src input", "question prompt word grapheme graphemes spelling x")
 TARGET = _groups(
     "target tgt trg output", "answer response translation phoneme phonemes pronunciation y"
@@ -61,7 +63,7 @@ _KNOWN = frozenset().union(*TEXT, *LABEL, *DATE, *SOURCE, *TARGET, *_OTHERS, IND
 
 
 class Preferred(str):
-    """The name of a column that a run trained on. Other data need not have it."""
+    """A column's name or a flag's value from a run's training. It need not fit other data."""
 
     __slots__ = ()
 

@@ -16,12 +16,21 @@ _NUMBER = regex.compile(
     rf"(?P<sign>[-+(])? ?(?P<unit>{_CURRENCY})? ?(?P<sign>[-+(])?"
     r"(?P<digits>\d+(?:[.,]\d+|[ '’_]\d{3})*\.?|[.,]\d+)(?P<exponent>[eE][-+]?\d+)?"
     r" ?(?P<unit>[\p{Sc}%‰°\p{L}][\p{L}\p{Sc}/.]{0,5}(?:(?<=m)[23])?)? ?(?P<sign>[-)])?"
+    r"(?: ?[*#†‡]{1,3})?"  # a footnote's mark
 )
+MARKED = re.compile(r"\s*[<>~≈≤≥]?=? ?[-+]?\d[\d.,]* ?([^\w\s]{1,2}|[(\[]\w{1,2}[)\]])?\s*")
+"""A number with a mark that may change its meaning, such as <0.5 or 12.3 (p)."""
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:[.,]\d{2,3})*[.,]\d{3}")
 
 
 class Stored(str):
     """A number that its source held as a number, so its spelling is Python's and beyond doubt."""
+
+    __slots__ = ()
+
+
+class Uncalculated(Stored):
+    """A workbook's formula that has no result. It passes for a number until its column is used."""
 
     __slots__ = ()
 

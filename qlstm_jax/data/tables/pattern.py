@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import islice, pairwise
 
 from qlstm_jax.data.tables import numerals
 from qlstm_jax.data.tables.dates import is_date
@@ -34,6 +35,14 @@ def column_kind(cells: Iterable[str]) -> str:
     kinds = Counter(found for cell in cells if (found := kind(cell[:61])) != "missing")
     commonest, times = kinds.most_common(1)[0] if kinds else ("missing", 0)
     return commonest if times >= 0.8 * kinds.total() else "word"
+
+
+def are_years(labels: Iterable[object]) -> bool:
+    """Whether the labels of rows are one year after another."""
+    cells = [str(label).strip().removesuffix(".0") for label in islice(labels, 301)]
+    if len(cells) < 3 or not all(re.fullmatch(r"(18|19|20)\d\d", cell) for cell in cells):
+        return False
+    return {int(b) - int(a) for a, b in pairwise(cells)} in ({1}, {-1})
 
 
 def filled(row: Row) -> list[str]:

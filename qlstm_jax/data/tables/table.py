@@ -10,8 +10,8 @@ import pandas as pd
 
 from qlstm_jax.data.files import containers
 from qlstm_jax.data.notes import Notes
-from qlstm_jax.data.tables import names
-from qlstm_jax.data.tables.pattern import column_kind
+from qlstm_jax.data.tables import names, numerals
+from qlstm_jax.data.tables.pattern import column_kind, kind
 from qlstm_jax.data.wording import count, excerpt, some
 from qlstm_jax.errors import InputError
 
@@ -28,7 +28,7 @@ class Table:
     complete: bool = True  # false if the last line has no line end
     wanted: dict[str, str] = field(default_factory=dict)  # the columns that settings name
     used: dict[str, str | list[str]] = field(default_factory=dict)
-    joined: list[int] = field(default_factory=list)  # columns that have become part of another
+    joined: list[int] = field(default_factory=list)  # columns whose cells were moved elsewhere
     old_rules: bool = False  # whether a run that trained under reader_version 1 is reading
 
     def __len__(self) -> int:
@@ -50,7 +50,18 @@ class Table:
 
     @cached_property
     def kinds(self) -> list[str]:
-        return [column_kind(self.sample(column)) for column in range(len(self.headers))]
+        return [self._kind(column) for column in range(len(self.headers))]
+
+    def _kind(self, column: int) -> str:
+        """Marks and codes among numbers make no column of words, which would go unused."""
+        cells = self.sample(column)
+        if (found := column_kind(cells)) != "word":
+            return found
+        distinct = {cell for cell in cells if not numerals.is_missing(cell)}
+        numbers = sum(
+            kind(x[:61]) == "number" or bool(numerals.MARKED.fullmatch(x[:61])) for x in distinct
+        )
+        return "number" if numbers >= max(0.8 * len(distinct), 5) else found
 
     @cached_property
     def content(self) -> list[int]:
@@ -147,21 +158,27 @@ class Table:
 
     def join(self, columns: list[int]) -> int:
         """Put the columns' cells, joined by spaces, into the first, and leave the others empty."""
+        self._check_calculated(columns)
         cells = [" ".join(filter(None, row)) for row in zip(*map(self.cells, columns), strict=True)]
         titles = [self.name_of(c) for c in columns]
         self.notes.append(f"joined columns {self.listing(columns)}")
-        for column in columns:
-            self.replace(column, cells if column == columns[0] else [""] * len(cells))
+        self.replace(columns[0], cells)
+        for column in columns[1:]:
+            self.take_out(column)
         self.headers = [[] if c in columns else given for c, given in enumerate(self.headers)]
         self.headers[columns[0]] = [",".join(map(str, titles))] if all(titles) else []
-        self.joined += columns[1:]
-        vars(self).pop("content", None)
         return columns[0]
+
+    def take_out(self, column: int) -> None:
+        """Empty a column whose cells are used elsewhere, so that it is taken for nothing else."""
+        self.replace(column, [""] * len(self))
+        self.joined.append(column)
+        vars(self).pop("content", None)
 
     def replace(self, column: int, cells: Sequence[str] | np.ndarray) -> None:
         self.frame[column] = pd.Series(cells, index=self.frame.index, dtype=object)
         if "kinds" in vars(self):
-            self.kinds[column] = column_kind(self.sample(column))
+            self.kinds[column] = self._kind(column)
 
     def says_none(self, setting: str) -> bool:
         """Whether a setting is ``none``, and no column has that name."""
@@ -190,8 +207,9 @@ class Table:
         number = re.fullmatch(r"(?:column )?(\d{1,9})", given.strip())
         if number and 1 <= int(number[1]) <= len(self.headers):
             return int(number[1]) - 1
+        why = f", since {fault}" if (fault := self.notes.decided.get("no_names")) else ""
         raise InputError(
-            f"{self.name} has no column {given!r}; give {flag} one of: {self.listing()}"
+            f"{self.name} has no column {given!r}{why}; give {flag} one of: {self.listing()}"
             + ("; or check --header-line" if self.frame.index.name == "line" else "")
         )
 
@@ -238,6 +256,19 @@ class Table:
         self.notes.decided["rows_from"] = f"{self.places([0])} to {self.frame.index[-1]}"
         for role, column in roles.items():
             self._flatten(column, words=role != "label_column")
+        if self.notes.decided.get("format") == "xlsx":
+            dated = (c for c in unused if kind(self.frame[c].iloc[0]) == "date")
+            self._check_calculated([*roles.values(), *dated])
+
+    def _check_calculated(self, columns: list[int]) -> None:
+        for column in columns:
+            for row, cell in enumerate(self.frame[column]):
+                if isinstance(cell, numerals.Uncalculated):
+                    raise InputError(
+                        f"{self.where(row)}: the formula in {self.show(column)} was never "
+                        "calculated; open the workbook in a spreadsheet program, recalculate it "
+                        "and save it"
+                    )
 
     def _flatten(self, column: int, words: bool) -> None:
         """Join lists of words, and refuse other lists, whose spelling would pass for a text."""

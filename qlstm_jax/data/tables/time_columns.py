@@ -9,12 +9,20 @@ import numpy as np
 import pandas as pd
 
 from qlstm_jax.data.tables import dates, names, numerals
+from qlstm_jax.data.tables.pattern import are_years
 from qlstm_jax.data.tables.table import Table
+from qlstm_jax.data.text.cleaning import tidy
 from qlstm_jax.data.wording import excerpt
 from qlstm_jax.errors import InputError
 from qlstm_jax.settings import DatedSettings
 
 _CLOCK = re.compile(r"\s*\d{1,2}:\d\d(:\d\d(\.\d+)?)? ?([AaPp][Mm])?\s*")
+# A spreadsheet may put the day from which it counts before a time of day.
+_ANY_CLOCK = re.compile(
+    r"(?:(?:1899-12-3[01]|1900-01-01|1970-01-01|0 days)[ t])?(\d\d?)"
+    r"(?:(?P<mark>[:.h])(\d\d)(?:[:.](\d\d(?:\.\d+)?))?)? ?(?:([ap])\.?m\.?)?"
+    r"(?P<until> ?[-–] ?\d\d?(?:[:.]\d\d){0,2})?(?: ?(?:utc|gmt|z|h|uhr))?"
+)
 _CALENDARS = (
     ("year", "month", "day"),
     ("year", "yearday"),
@@ -32,6 +40,8 @@ _FOLLOWS = {
     **{("hour", name): "minute" for name in ("mm", "mn", "mi", "min")},
     **{("minute", name): "second" for name in ("ss", "sec", "second")},
 }
+
+_RANGES = {"year": range(1500, 2200), "month": range(1, 13), "day": range(1, 32), "hour": range(25)}
 
 TimeColumns = dict[str, int]
 """Columns by their part: ``date`` or a calendar's parts, then ``clock`` or ``hour`` and below."""
@@ -79,6 +89,8 @@ def part_named(table: Table, column: int) -> str:
 
 
 def _parts(table: Table) -> dict[str, int]:
+    if not any(table.headers):
+        return _unnamed_parts(table)
     parts: dict[str, int] = {}
     part = ""
     for column in table.content:
@@ -101,6 +113,19 @@ def _parts(table: Table) -> dict[str, int]:
         if "year" in parts and plain_numbers(table, parts["year"]).max() < 1000:
             parts = {part: c for part, c in parts.items() if part not in ("week", "yearday")}
     return parts
+
+
+def _unnamed_parts(table: Table) -> dict[str, int]:
+    """Under no header, the first columns if they are years, months and so on, and never repeat."""
+    parts: dict[str, int] = {}
+    for (part, usual), column in zip(_RANGES.items(), table.content[:-1], strict=False):
+        numbers = plain_numbers(table, column)
+        if len(numbers) < len(table) or not numbers.isin(usual).all():
+            break
+        parts[part] = column
+        if len(parts) > 1 and not table.frame.duplicated(list(parts.values())).any():
+            return parts if table.frame[parts["month"]].nunique() > 4 or len(parts) > 2 else {}
+    return {}
 
 
 def _formatted(table: Table, columns: list[int], spelling: str) -> int:
@@ -153,10 +178,12 @@ def _numeric_time(table: Table, columns: list[int], has_target: bool) -> int | N
 
 
 def _is_dated_index(table: Table) -> bool:
-    """Whether a first column with no name, which passes for row numbers, holds yyyymm or longer."""
+    """Whether a first column with no name, which passes for row numbers, holds dates."""
     if table.old_rules or 0 in table.content or table.key(0) not in ("", "unnamed 0"):
         return False
     numbers = plain_numbers(table, 0).to_numpy()
+    if are_years(numbers):
+        return True
     found = dates.from_numbers(numbers, "") if len(numbers) > 1 else None
     return found is not None and found[1].startswith("yyyym") and not found[0].hasnans
 
@@ -205,16 +232,33 @@ def _clock(table: Table, among: _Candidates, day: list[int]) -> TimeColumns:
     # 18.30 and 1830 are a clock only under such a name, and where the day alone repeats.
     named = [c for c in others if _CLOCK_NAME.search(table.key(c)) and c != among.parts.get("hour")]
     if named and table.frame[day].duplicated().mean() >= 0.4:
-        found = [c for c in named if not np.isnan(dates.clocks(table.sample(c), bare=True)).all()]
+        found = [c for c in named if not np.isnan(clocks(table.sample(c), bare=True)).all()]
         return {"clock": found[0]} if found else {}
     return {}
+
+
+def clocks(cells: list[str], *, bare: bool) -> np.ndarray:
+    """Each time of day, or a range's start, in seconds or NaN. ``bare`` admits 1830 and 18.3."""
+    plain = [tidy(cell).lower().removesuffix(".0") for cell in cells]
+    if bare and any(re.fullmatch(r"\d{3,6}", cell) for cell in plain):
+        width = 6 if max(map(len, plain)) > 4 else 4
+        plain = [re.sub(r"(\d\d)\B", r"\1:", cell.zfill(width)) for cell in plain]
+    seconds = {}
+    for cell in set(plain):
+        if time := _ANY_CLOCK.fullmatch(re.sub(r"^\d+\.\d$", r"\g<0>0", cell)):
+            hour, mark, minute, second, half, until = time.groups("")
+            hours = int(hour) % 12 + 12 * (half == "p") if half else int(hour)
+            sure = bare or mark in (":", "h") or second or half or (until and len(hour) == 2)
+            if sure and hours <= 24 and int(minute or 0) < 60:
+                seconds[cell] = 3600 * hours + 60 * int(minute or 0) + float(second or 0)
+    return np.array([seconds.get(cell, np.nan) for cell in plain])
 
 
 def _is_clock(table: Table, column: int) -> bool:
     if table.kinds[column] == "number":
         return False
     cells = [cell for cell in table.sample(column) if not numerals.is_missing(cell)]
-    return bool(cells) and not np.isnan(dates.clocks(cells, bare=False)).any()
+    return bool(cells) and not np.isnan(clocks(cells, bare=False)).any()
 
 
 def plain_numbers(table: Table, column: int) -> pd.Index:

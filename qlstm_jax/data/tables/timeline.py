@@ -1,15 +1,18 @@
 """Reading a table's times, and putting its rows in their order.
 
 A date may be ISO, or have its day or month first, with month names in English, German, French,
-Spanish, Italian, Portuguese or Dutch, and a two-digit year up to 2040. Quarters and weeks are read,
-and ranges by their start. A clock such as ``18:30``, ``18.30`` or ``1830`` may be in the same cell
-or another, as may AM and PM. The year may have a column of its own, beside those of the month and
-day, the day of the year, the week or the quarter. Time zones are converted to UTC, unless every
-time is local midnight. ``--date-format`` takes any other spelling, in the codes of ``strptime``.
+Spanish, Italian, Portuguese or Dutch, and a two-digit year up to 2040. Quarters are read, and so
+are the weeks of ISO and of the CDC, and ranges by their start. A clock such as ``18:30``, ``18.30``
+or ``1830`` may be in the same cell or another, as may AM and PM. The year may have a column of its
+own, beside those of the month and day, the day of the year, the week or the quarter. Time zones are
+converted to UTC, unless every time is local midnight. ``--date-format`` takes any other spelling,
+in the codes of ``strptime``.
 
 - Numbers from ``yyyymmdd`` to ``yyyymmddhhmmss`` are dates under any name. In a column named like a
-  date, so are years, ``yyyyq``, ``yyyymm``, ``yyyyddd``, a spreadsheet's day numbers and time since
-  1970. ``yyyymm`` also is in a first column with an empty name.
+  date, so are years, ``yyyyq``, ``yyyymm``, ``yyyy.mm``, ``yyyyww``, ``yyyyddd``, a spreadsheet's
+  day numbers and time since 1970. Years and ``yyyymm`` also are in a first column with an empty
+  name, and years and months in the first columns of a file with no header.
+- Every row that has a value must have a valid date.
 - Day numbers that would start after 2040 need ``--date-format mjd`` or ``excel``. Modified Julian
   days from before 2000 pass for a spreadsheet's, so name their format.
 - Day or month comes first in the order in which every date exists and, if both do, in the one whose
@@ -17,11 +20,12 @@ time is local midnight. ``--date-format`` takes any other spelling, in the codes
 - A range may leave the year to its end, as ``Jan 6 - Jan 12, 2020`` does, but not with slashes.
 - Of several columns of dates, one that runs one way and never repeats is taken. ``--date-column``
   is also asked for if there are no dates but an unused column counts down.
-- If over a fifth of the rows repeat a date with other values, the file is refused.
-  ``--series-column none`` says that rows are one series, as when a sensor takes over from another.
+- ``--series-column none`` says that rows are one series, as when a sensor takes over from another.
 - A typical year, whose months come from different years, needs ``--date-column none``, and so does
-  a water or fiscal year. A table whose years run across the columns must be transposed.
+  a water or fiscal year.
 """
+
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -31,11 +35,12 @@ from qlstm_jax.data.tables.amounts import read_numbers
 from qlstm_jax.data.tables.table import Table
 from qlstm_jax.data.tables.time_columns import (
     TimeColumns,
+    clocks,
     part_named,
     plain_numbers,
     unknown_spelling,
 )
-from qlstm_jax.data.wording import count, excerpt
+from qlstm_jax.data.wording import excerpt
 from qlstm_jax.errors import InputError
 from qlstm_jax.settings import DatedSettings
 
@@ -56,13 +61,27 @@ def check_not_backwards(table: Table, used: list[int]) -> None:
                 )
 
 
-def read_times(table: Table, columns: TimeColumns, settings: DatedSettings) -> pd.Index:
-    """Each row's date, or its number if the column merely counts. Undated rows are dropped."""
-    blank = np.any([list(map(numerals.is_missing, table.cells(c))) for c in columns.values()], 0)
+def drop_undated(table: Table, columns: TimeColumns, used: list[int]) -> np.ndarray:
+    """Drop the rows with neither a date nor a value in the ``used`` columns, and mark the rest."""
+
+    def gaps(among: Iterable[int]) -> np.ndarray:
+        return np.array([list(map(numerals.is_missing, table.cells(c))) for c in among])
+
+    blank = np.asarray(gaps(columns.values()).any(axis=0))
     if blank.all():
         first = table.show(next(iter(columns.values())))
         raise InputError(f"{table.name}: {first} is empty; check --date-column")
+    if blank.any() and len(rows := np.flatnonzero(blank & ~gaps(used).all(axis=0))):
+        table.doubt(
+            f"{table.name}, {table.places(rows)}: a value has no date; write the whole date in "
+            "every row, or give --date-column none to take the rows as they stand"
+        )
     table.drop(blank, "with no date")
+    return ~blank
+
+
+def read_times(table: Table, columns: TimeColumns, settings: DatedSettings) -> pd.Index:
+    """Each row's date, or its number if the column merely counts."""
     days = {part: c for part, c in columns.items() if part not in (*_SECONDS, "clock")}
     times = _read_days(table, days, settings)
     if days != columns:
@@ -95,7 +114,7 @@ def add_half_days(table: Table, times: pd.DatetimeIndex) -> pd.DatetimeIndex:
 
 def _read_clock(table: Table, columns: TimeColumns, settings: DatedSettings) -> np.ndarray:
     if "clock" in columns:
-        return dates.clocks(table.cells(columns["clock"]), bare=True)
+        return clocks(table.cells(columns["clock"]), bare=True)
     parts = [
         part for part in _SECONDS if part in columns and (part != "second" or not table.old_rules)
     ]
@@ -121,7 +140,7 @@ def _read_days(table: Table, columns: TimeColumns, settings: DatedSettings) -> p
         return _from_parts(
             {part: np.clip(x, -1, 10_000).astype(int) for part, x in numbers.items()}, new
         )
-    dated = dates.from_numbers(numbers["date"], part_named(table, first), stamps=new)
+    dated = dates.from_numbers(numbers["date"], part_named(table, first) or "date", stamps=new)
     if _hides_a_calendar(numbers["date"], dated[1] if dated else ""):
         table.doubt(unknown_spelling(table, first))
     if new and dated and "spreadsheet" in dated[1] and dated[0].min().year > dates.LAST_SHORT_YEAR:
@@ -157,9 +176,8 @@ def _from_parts(parts: dict[str, np.ndarray], short_years: bool) -> pd.DatetimeI
     year, one = parts["year"], np.ones_like(parts["year"])
     if short_years and year.min() >= 0 and year.max() < 100:
         year = dates.whole_years(year)
-    if "week" in parts:  # as ISO counts them: the first has January 4
-        fourth = dates.from_fields(year, one, 4 * one)
-        return fourth + pd.to_timedelta(7 * (parts["week"] - 1) - fourth.day_of_week, unit="D")
+    if "week" in parts:
+        return dates.from_weeks(year, parts["week"])
     month = 3 * parts["quarter"] - 2 if "quarter" in parts else parts["month"]
     return dates.from_fields(year, month, parts.get("day", one))
 
@@ -200,40 +218,3 @@ def check_not_water_year(table: Table, times: pd.DatetimeIndex) -> None:
                 "the rows in their order"
             )
             return
-
-
-def chronological(
-    table: Table, times: pd.Index, values: np.ndarray, owner: np.ndarray
-) -> np.ndarray:
-    """Row numbers, series after series and oldest first, one for each time in a series.
-
-    ``owner`` numbers each row's series. Of a repeated time the later row counts.
-    """
-    rows = np.argsort(owner, kind="stable")
-    stamps = owner * len(times) + np.unique(times.to_numpy(), return_inverse=True)[1]
-    moves = np.sign(np.diff(stamps[rows]))[np.diff(owner[rows]) == 0]
-    if moves.sum() < 0:
-        rows = np.argsort(-owner, kind="stable")[::-1]
-        table.notes.append(f"the file is newest first; reversed its {count(len(rows), 'row')}")
-    order = np.argsort(stamps[rows], kind="stable")
-    if moved := int((order != np.arange(len(rows))).sum()):
-        table.notes.append(f"moved {count(moved, 'row')} into order of time")
-    rows = rows[order]
-    repeats = np.flatnonzero(stamps[rows[1:]] == stamps[rows[:-1]])
-    differ = (np.abs(values[rows[repeats]] - values[rows[repeats + 1]]) > 0).any(axis=1)
-    if differ.sum() > max(len(rows) / 5, 1):
-        first = repeats[differ.argmax()]
-        raise InputError(
-            f"{table.name}, {table.places(rows[first : first + 2])}: {differ.sum():,} rows repeat "
-            f"a date, such as {excerpt(str(times[rows[first]]))}, with other values. If the file "
-            "holds several series, give --series-column all the columns that name them, as a,b; "
-            "if another column has the rest of the time, give --date-column a,b; "
-            "if each row is a step, give --date-column none"
-        )
-    if len(repeats):
-        values[rows] = pd.DataFrame(values[rows]).groupby(stamps[rows]).ffill()
-        table.notes.append(
-            f"dropped {count(len(repeats), 'row')} whose date comes again "
-            f"({table.places(rows[repeats])}); {differ.sum():,} had other values"
-        )
-    return np.delete(rows, repeats)

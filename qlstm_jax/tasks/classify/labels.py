@@ -43,6 +43,15 @@ def ordered(identities: list[str]) -> list[str]:
     return found
 
 
+def lone_negative(identities: set[str]) -> str | None:
+    """The only negative one among whole numbers, unless they are a scale from −1 to 1."""
+    whole = all(re.fullmatch(r"-?\d+", label) for label in identities)
+    negative = [label for label in identities if label.startswith("-")]
+    if whole and len(negative) == 1 and len(identities) > 2 and identities != {"-1", "0", "1"}:
+        return negative[0]
+    return None
+
+
 def simplified(label: str) -> str:
     """A label cleaned like a text: ' Positive.' is 'positive' and '007' is '7'."""
     label = clean(label).casefold().replace("−", "-").strip("'\"").rstrip(". ")

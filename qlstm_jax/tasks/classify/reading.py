@@ -1,7 +1,8 @@
 """Texts and their classes, for ``classify``.
 
 Columns are found by their usual names, or else as the one with much the most words and the one with
-a few repeated values. Lines like fastText's ``__label__good a fine film``, or ``1 a fine film``,
+a few repeated values. A second column of sentences stops the reader until ``--text-column`` names
+one or both. Lines like fastText's ``__label__good a fine film``, or ``1 a fine film``,
 are read too; if such labels are unusual words, give ``--separator space``. A cell that holds a list
 of words is joined, and one that holds an array of numbers is refused.
 
@@ -10,7 +11,8 @@ of words is joined, and one that holds an array of numbers is refused.
 - Words are cut as GloVe's are, so ``don't`` is ``do``, ``n't``. ``!``, ``?`` and emoji are words.
 - Labels stay as the file writes them, so that predictions join with your table. Of spellings that
   are merged, as ``1.0`` is with ``1``, the commonest names the class. ``NA``, ``NaN``, ``null``,
-  ``?`` and ``-`` are no label, but ``none`` is one, and so is ``-`` beside ``+``.
+  ``?`` and ``-`` are no label, but ``none`` is one, and so is ``-`` beside ``+``. A lone
+  negative label, as −1 is beside 0, 1 and 2, stops the reader until ``--missing`` says what it is.
 - A probability's column has the label in lower case, without a final full stop or leading zeros,
   unless two labels would then share a name.
 - Two classes need at least 3 rows each. Texts in both the training and the test split are counted.
@@ -98,6 +100,8 @@ def load_labelled(source: Source, settings: ClassifySettings, *, training: bool)
     identities, classes, labels = _number_classes(table, written, spelling, settings)
     if training:
         _check_classes(table, label_column, classes, labels)
+        if not settings.exact_labels:
+            _check_not_slips(table, classes, labels)
         if changes := settings.wider(len(classes)):
             flags = " ".join(f"--{name.replace('_', '-')} {x}" for name, x in changes.items())
             table.notes.append(f"for so many classes, the defaults are {flags}")
@@ -163,6 +167,14 @@ def _spellings(table: Table, column: int, settings: ClassifySettings) -> dict[st
     if missing:
         which = some(excerpt(cell) for cell, label in spelling.items() if label in missing)
         table.notes.append(f"took {which} as no label; for a class of that name, give --keep-na")
+    missing |= {spelt.identity(code, settings) for code in settings.missing if code != "none"}
+    if "none" not in settings.missing and (code := spelt.lone_negative(classes - missing - {""})):
+        rows = np.flatnonzero([spelling[cell] == code for cell in table.cells(column)])
+        table.doubt(
+            f"{table.where(rows[0])}: the label is {code} in {count(len(rows), 'row')}, and no "
+            f"other is negative; if that means none, give --missing {code}, and if it is a class, "
+            "--missing none"
+        )
     return {cell: "" if label in missing else label for cell, label in spelling.items()}
 
 
@@ -199,6 +211,19 @@ def _number_classes(
         )
     number = {shared: i for i, shared in enumerate(identities)}
     return identities, classes, np.array([number[spelling[cell]] for cell in written], np.int32)
+
+
+def _check_not_slips(table: Table, classes: list[str], labels: np.ndarray) -> None:
+    """Stop at a class of a row or two that is all but spelt as a larger one, as 'pos.' is."""
+    sizes = np.bincount(labels)
+    usual = {spelt.simplified(name): name for name, n in zip(classes, sizes, strict=True) if n > 2}
+    for rare in np.flatnonzero(sizes <= 2):
+        if meant := usual.get(spelt.simplified(classes[rare])):
+            table.doubt(
+                f"{table.name}, {table.places(np.flatnonzero(labels == rare))}: the label "
+                f"{excerpt(classes[rare])} may be {excerpt(meant)}; spell them alike, or give "
+                "--exact-labels to keep them apart"
+            )
 
 
 def _check_classes(table: Table, column: int, classes: list[str], labels: np.ndarray) -> None:

@@ -63,6 +63,12 @@ class ClassifySettings(Settings):
         None, "the column of labels, if not the one detected", roles=Role.READ
     )
     keep_na: bool = setting(False, "take labels such as NA and - as classes, not as missing")
+    missing: tuple[str, ...] = setting(
+        (),
+        "labels that stand for no label, such as -1; none takes all for classes",
+        roles=Role.READ,
+        older=("none",),
+    )
     exact_labels: bool = setting(
         False, "keep labels apart that differ only in case or surrounding space", older=False
     )

@@ -125,6 +125,19 @@ class ForecastSettings(DatedSettings):
     series: str | None = setting(
         None, "one series of that column to forecast alone", roles=Role.READ, older=None
     )
+    series_in_rows: bool | None = setting(
+        None,
+        "whether time runs across the columns, with a series, or a year of one, in each row",
+        roles=Role.READ,
+        older=False,
+    )
+    repeated: str | None = setting(
+        None,
+        "which value counts where a date comes again with others",
+        roles=Role.READ,
+        choices=("last", "mean"),
+        older="last",
+    )
     window: int = setting(
         0, "past rows that the model reads; 0 chooses them from the season", NOT_NEGATIVE, older=24
     )

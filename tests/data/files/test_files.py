@@ -99,7 +99,7 @@ REFUSED = {
         CSV.encode() + "é é,pos\n".encode() + b"\xe9 x,pos\n",
         "line 15: .*--encoding",
     ),
-    "little Cyrillic": ((CSV + "хороший фильм,pos\n").encode("cp1251"), "line 14: .*--encoding"),
+    "half a Feather file": (b"ARROW1\0\0" + bytes(40), "damaged or cut short"),
 }
 
 
@@ -222,6 +222,14 @@ def test_a_json_document_counts_records_and_not_lines(read, monkeypatch):
 
 def test_a_long_cell_within_the_limit_is_read(read):
     assert len(read("classify", CSV + "x" * 500_000 + ",pos\n").texts[-1]) == 500_000
+
+
+def test_a_huge_first_cell_does_not_hide_the_separator(read, monkeypatch):
+    content = "text,label\n" + "x" * 1_100_000 + ",pos\n" + BODY
+    assert read("classify", content).texts[1:] == TEXTS
+    monkeypatch.setattr(limits, "CELL_CHARACTERS", 1_000_000)
+    with pytest.raises(InputError, match="line 2: a cell is over the limit"):
+        read("classify", content)
 
 
 def test_a_large_file_is_counted_first_and_then_read_whole(write, monkeypatch):

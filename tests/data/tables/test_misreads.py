@@ -77,11 +77,10 @@ def test_neighbouring_codes_and_distant_zeros(read):
     with pytest.raises(InputError, match="--missing -201 --missing -200,"):
         read("forecast", content)
     assert read("forecast", content, missing=[-200, -201]).gaps.sum() == 3
-    for level in (1000, -20):
-        column = [*np.add(VALUES, level), 0, 0]
-        found = read("forecast", csv(v=column))
-        assert values(found) == column
-        assert any("--missing 0," in note for note in found.notes) == (level == 1000)
+    column = [*np.add(VALUES, -20), 0, 0]
+    assert values(read("forecast", csv(v=column))) == column
+    with pytest.raises(InputError, match="--missing 0,"):
+        read("forecast", csv(v=[*np.add(VALUES, 1000), 0, 0]))
 
 
 def test_months_under_no_name(read):

@@ -54,11 +54,11 @@ def test_a_code_stops_the_reader_until_it_is_settled(values, code, times, read):
 @pytest.mark.parametrize(
     "frame",
     [
-        put(WIDE + 9000, 0, 0, 0, 0),
+        put(WIDE + 2000, 0, 0, 0, 0),
         put(RAIN, 180.5, 95.25),
         put(LEVEL, 500, 730, -41.5, -60),
-        put(LEVEL, 300, 300, 300),
-        put(LEVEL, 9999),
+        put(np.round(10 + 11 * np.sin(np.arange(len(LEVEL)) / 5))),
+        put(LEVEL, 1234),
         put(np.minimum(LEVEL * 4.4, 99.9)),
         put(np.minimum(WIDE, 999)),
         put(np.maximum((LEVEL - 22) * 90, -200)),
@@ -71,6 +71,26 @@ def test_a_code_stops_the_reader_until_it_is_settled(values, code, times, read):
 )
 def test_zeros_spikes_clipping_and_switches_are_data(frame, read):
     assert read("forecast", frame).values[:, 0].tolist() == frame["v"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("rest", "code", "times"),
+    [
+        (LEVEL, -1, 1),
+        (LEVEL - 17, -1, 5),
+        (LEVEL + 50, -9, 3),
+        (LEVEL, 300, 3),
+        (LEVEL, 9999, 1),
+        (np.round(50 + 50 * np.sin(np.arange(len(LEVEL)) / 15)), -1, 4),
+    ],
+    ids=range(6),
+)
+def test_a_lone_value_far_from_the_rest_is_asked_about(rest, code, times, read):
+    frame = put(rest, *[code] * times)
+    with pytest.raises(InputError, match=f"give --missing {code}, and otherwise --missing none"):
+        read("forecast", frame)
+    assert read("forecast", frame, missing=code).gaps.sum() == times
+    assert read("forecast", frame, missing="none").values[:, 0].tolist() == frame["v"].tolist()
 
 
 def test_several_codes_and_a_code_in_a_feature(read):

@@ -204,7 +204,7 @@ def test_short_stamps_are_no_spreadsheet_days(spelling, read):
     with pytest.raises(InputError, match="--date-format"):
         read("forecast", content)
     assert read("forecast", content, date_format=spelling).dates.equals(days)
-    assert len(read("forecast", content, reader_version=1).dates) == 90
+    assert (~read("forecast", content, reader_version=1).gaps).sum() == 90
 
 
 @pytest.mark.versions

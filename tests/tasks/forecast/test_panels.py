@@ -95,11 +95,11 @@ def test_a_series_without_a_test_window_or_with_crossed_cuts_is_named(capsys):
         prepared(SHOPS, split="130,-20", **HOW)
 
 
-def test_a_jump_in_the_coming_dates_is_told(read):
+def test_a_jump_in_the_coming_dates_leaves_their_features_unknown(read):
     data = SHOPS.copy()
     data.loc[len(data) - 1, "date"] += pd.Timedelta(days=30)
-    notes = read("forecast", data, known="offer", **HOW).notes
-    assert any("jump in 1 place after the last target" in note for note in notes)
+    offers = read("forecast", data, known="offer", **HOW).coming.values[:, -1]
+    assert np.isnan(offers[-31:]).tolist() == [True] * 30 + [False]
 
 
 @pytest.mark.heavy

@@ -57,7 +57,7 @@ def test_numbers(cells, values, read):
         (dated("2024-02-28", "2024-02-29", "2024-02-30"), "line 4: '2024-02-30' is not"),
         (dated("13/01/2024", "14/01/2024", "01/15/2024"), "line 4: '01/15/2024' is not"),
         (dated("Jan 30", "Jan 31", "Feb 01"), "line 2: 'Jan 30' is not"),
-        (dated(*["2024-01-01", "2024-01-02"] * 3), "repeat a date.*--date-column none"),
+        (dated(*["2024-01-01", "2024-01-02"] * 3), "comes again.*--date-column none"),
         ("date,a,b\n2024-01-01,1,5\n2024-01-02,3,4\n", "--target one of: 2 'a', 3 'b'"),
     ],
 )
@@ -159,18 +159,12 @@ def test_several_header_rows_and_a_total(read):
 @pytest.mark.versions
 def test_gaps_are_filled_from_the_past_only(read):
     content = "date,y,x\n2024-01-05,5,\n2024-01-04,,40\n2024-01-03,,30\n2024-01-02,2,\n"
-    found = read("forecast", content + ",9,9\n2024-01-01,1,\n", target="y", features=("x",))
+    found = read("forecast", content + ",,NA\n2024-01-01,1,\n", target="y", features=("x",))
     assert found.values.tolist() == [[2, 30], [2, 40], [5, 40]]
     assert found.filled.tolist() == [True, True, False]
     notes = "\n".join(found.notes)
     for note in ("1 row with no date", "first 2 rows", "'y': filled 2 gaps", "'x': filled 1 gap "):
         assert note in notes
-
-
-def test_of_a_repeated_date_the_later_row_counts(read):
-    found = read("forecast", dated("2024-01-01", "2024-01-03", "2024-01-02", "2024-01-03"))
-    assert found.values[:, 0].tolist() == [0.5, 2.5, 3.5]
-    assert "dropped 1 row whose date comes again (line 3); 1 had other values" in found.notes
 
 
 def test_a_short_last_value_is_questioned(read):

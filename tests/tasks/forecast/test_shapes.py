@@ -78,7 +78,7 @@ def test_one_series_that_looks_like_several(read):
 def test_the_end_of_summer_time_is_one_series(read):
     times = pd.date_range("2020-10-23", periods=400, freq="15min", tz="Europe/Berlin")
     frame = pd.DataFrame({"time": times.tz_localize(None), "zone": times.strftime("%Z")})
-    assert len(read("forecast", frame.assign(y=range(400))).values) == 396
+    assert len(read("forecast", frame.assign(y=range(400))).values) == 400
 
 
 @pytest.mark.parametrize(
@@ -95,9 +95,12 @@ def test_time_across_the_columns(times, read):
     frame = pd.DataFrame([np.add(VALUES, i) for i in range(40)], columns=times)
     frame.insert(0, "Country", [f"Land {i}" for i in range(40)])
     for source in (frame, "Some title\n\n" + frame.to_csv(index=False)):
-        for how in ({}, {"target": "Land 3"}, {"target": 3}):
-            with pytest.raises(InputError, match="run across the columns"):
+        for how in ({}, {"target": "Land 3"}, {"target": 3, "date_column": "none"}):
+            with pytest.raises(InputError, match=r"run across the columns .*--series-in-rows"):
                 read("forecast", source, **how)
+        found = read("forecast", source, series_in_rows=True, series="Land 3")
+        assert sorted(found.values[:, 0]) == sorted(np.add(VALUES, 3))
+        assert found.dates[0] in (DAYS[0], pd.Timestamp("1970"))
 
 
 def test_columns_named_like_years_beside_dates(read):

@@ -8,7 +8,7 @@ from pandas.tseries import offsets
 
 from qlstm_jax.console import say
 
-_DAY = pd.Timedelta(days=1)
+_HOUR, _DAY = pd.Timedelta(hours=1), pd.Timedelta(days=1)
 _RECENT = 5000
 """Rows that the calendar is read from: a long series may once have kept another."""
 
@@ -22,7 +22,7 @@ def continue_dates(
     >>> continue_dates(month_ends, 2).strftime("%F").tolist()
     ['2024-01-31', '2024-02-29']
     """
-    dates = dates[-_RECENT:]
+    dates = _without_summer_time(dates[-_RECENT:])
     if frequency := _exact_frequency(dates):
         return pd.date_range(dates[-1], periods=steps + 1, freq=frequency)[1:]
     gaps = dates[1:] - dates[:-1]
@@ -36,6 +36,16 @@ def continue_dates(
     if gaps.nunique() > 1:
         tell(f"The dates are unevenly spaced, so they go on by their median step, {step}.")
     return pd.date_range(dates[-1], periods=steps + 1, freq=step)[1:]
+
+
+def _without_summer_time(dates: pd.DatetimeIndex) -> pd.DatetimeIndex:
+    """Days whose stamps in UTC move by an hour, all at the last one's time of day."""
+    even = dates[-1] - (dates[-1] - dates).round("D")
+    return (
+        even
+        if even.is_unique and max((even - dates).max(), (dates - even).max()) <= _HOUR
+        else dates
+    )
 
 
 def _exact_frequency(dates: pd.DatetimeIndex) -> str | None:
@@ -66,6 +76,10 @@ def _by_timetable(
     """On the weekdays and at the times of day that the series keeps, as a market does."""
     days = dates.normalize()
     times = np.unique(dates - days)
+    sizes = days.value_counts()
+    latest = days == sizes.index[sizes == sizes.max()].max()
+    if np.ptp(times) - np.ptp((dates - days)[latest].to_numpy()) == _HOUR:
+        times = np.unique((dates - days)[latest])  # summer time moves a session in UTC
     # A weekday counts as closed once it has been passed over twice; a weekend, once.
     passed = np.bincount(pd.date_range(days[0], days[-1]).day_of_week, minlength=7)
     opens = np.isin(range(7), days.day_of_week) | (passed < [2, 2, 2, 2, 2, 1, 1])

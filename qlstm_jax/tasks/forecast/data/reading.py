@@ -16,12 +16,17 @@ from qlstm_jax.data.tables.amounts import blank_codes, blank_words, is_truth, re
 from qlstm_jax.data.tables.loading import read_table
 from qlstm_jax.data.tables.names import Preferred
 from qlstm_jax.data.tables.table import Table
-from qlstm_jax.data.tables.time_columns import TimeColumns, find_time_columns, in_order, is_stamp
+from qlstm_jax.data.tables.time_columns import (
+    TimeColumns,
+    find_time_columns,
+    in_order,
+    is_stamp,
+)
 from qlstm_jax.data.text.cleaning import tidy
 from qlstm_jax.data.wording import count, excerpt, some
 from qlstm_jax.errors import InputError
+from qlstm_jax.tasks.forecast.data import across, grid, order, shapes, tsf
 from qlstm_jax.tasks.forecast.data import rows as row_rules
-from qlstm_jax.tasks.forecast.data import shapes
 from qlstm_jax.tasks.forecast.data.series import Coming, Series
 from qlstm_jax.tasks.forecast.settings import USUAL_WINDOW, ForecastSettings
 
@@ -31,7 +36,8 @@ def load_series(source: Source, settings: ForecastSettings, *, training: bool) -
         name, series = str(source), _built_in(str(source), settings)
     else:
         named = "target", "features", "known", "date_column", "series_column", "series"
-        table = read_table(source, settings, *named)
+        in_rows = settings.series_in_rows
+        table = read_table(source, settings, *named, own_format=tsf.read_tsf, ragged=in_rows)
         name, series = table.name, _from_table(table, settings)
     rows, window = int(np.diff(series.spans).max()), settings.window or USUAL_WINDOW
     if training and rows <= window + settings.reach:
@@ -96,8 +102,15 @@ def _from_table(table: Table, settings: ForecastSettings) -> Series:
     if settings.separator is None:
         _check_not_one_number(table)
     blank_words(table, settings.missing)
+    if table.notes.decided.get("format") == tsf.FORMAT:
+        table.wanted.setdefault("target", "value")
+    else:
+        table = across.turned(table, settings.series_in_rows)
     naming, cells = shapes.choose_series(table)
     columns, n, known, time = _choose_columns(table, settings)
+    if time:
+        dated = timeline.drop_undated(table, time, columns)
+        cells = None if cells is None else cells[dated]
     times = _times(table, settings, columns, time, several=cells is not None)
     owner, labels = np.zeros(len(table), int), list[str]()
     if cells is not None:
@@ -110,27 +123,31 @@ def _from_table(table: Table, settings: ForecastSettings) -> Series:
     )
     rows = np.argsort(owner, kind="stable")
     if times is not None:
-        rows = timeline.chronological(table, times, cleaned, owner)
+        rows = order.chronological(
+            table, times, cleaned, owner, settings.repeated, list(categories)
+        )
     tail = "kept {}, with no target, for their known features" if known else None
     tail = tail or (None if times is None else "dropped {}, with no target")
     present = ~np.isnan(cleaned[rows])
     body, after = row_rules.trim(table, columns, rows, present, owner[rows], n, labels, tail)
     # Each body begins where every column has, so no gap is filled from another series.
-    values = np.array(pd.DataFrame(cleaned[rows]).ffill().to_numpy()[body], order="C")
-    kept, own = np.unique(owner[rows[body]], return_inverse=True)
-    gaps, labels = ~present[body, :n], [labels[i] for i in kept] if labels else []
-    stamps = times.as_unit("us") if isinstance(times, pd.DatetimeIndex) else None
-    dates, later = (None if stamps is None else stamps[rows[part]] for part in (body, after))
+    filled = pd.DataFrame(cleaned[rows]).ffill().to_numpy()
+    used = body | after if known else body
+    rows, body, filled = rows[used], body[used], filled[used]
+    cleaned, owner = cleaned[rows], owner[rows]
+    stamps = None if times is None else times.to_numpy()[rows]
     if stamps is not None:
-        past, every = (
-            row_rules.jumps(stamps[rows[part]].to_numpy(), owner[rows[part]])
-            for part in (body, body | after)
-        )
-        for jumps, where in [(past, ""), ((every - past) * bool(known), " after the last target")]:
-            if jumps > 0:
-                what = f"the dates jump in {count(jumps, 'place')}{where}"
-                table.notes.append(f"{what}; each row is one step")
-    coming = Coming(cleaned[rows[after]], later, np.searchsorted(kept, owner[rows[after]]))
+        stamps = stamps.astype("datetime64[us]") if stamps.dtype.kind == "M" else stamps
+        places, added = grid.left_out(table, stamps, owner, rows)
+        cleaned, stamps = np.insert(cleaned, places, np.nan, 0), np.insert(stamps, places, added)
+        filled = np.insert(filled, places, filled[places - 1], 0)
+        owner, body = (np.insert(x, places, x[places]) for x in (owner, body))
+    values = np.array(filled[body], order="C")
+    kept, own = np.unique(owner[body], return_inverse=True)
+    gaps, labels = np.isnan(cleaned[body, :n]), [labels[i] for i in kept] if labels else []
+    every = pd.DatetimeIndex(stamps) if stamps is not None and stamps.dtype.kind == "M" else None
+    dates, later = (None if every is None else every[part] for part in (body, ~body))
+    coming = Coming(cleaned[~body], later, np.searchsorted(kept, owner[~body]))
     named = [*labels, str(np.bincount(own).tolist())] if labels else []
     return Series(
         values,
@@ -142,7 +159,7 @@ def _from_table(table: Table, settings: ForecastSettings) -> Series:
         labels,
         known,
         coming if known else None,
-        times.to_numpy()[rows[body]] if times is not None and dates is None else None,
+        stamps[body] if stamps is not None and dates is None else None,
         digest=_digest(values, gaps, dates, *chain(*categories.values()), *named),
         notes=table.notes,
         columns=_naming(table, settings, columns, n, known, time) | naming,
@@ -176,8 +193,7 @@ def _choose_columns(
 ) -> tuple[list[int], int, int, TimeColumns]:
     """The targets, the features and the known ones; how many of the first and the last there are;
     and the columns of time."""
-    if not (undated := table.says_none("date_column")):
-        shapes.check_not_across(table)
+    undated = table.says_none("date_column")
     known = table.find_all(settings.known, "--known")
     features = [
         c for c in table.find_all(settings.features, "--features") if c not in known

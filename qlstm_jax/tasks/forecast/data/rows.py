@@ -63,12 +63,3 @@ def trim(
                 f"before ({table.places(rows[gaps])})"
             )
     return Kept(body, after)
-
-
-def jumps(dates: np.ndarray, owner: np.ndarray) -> int:
-    """How often a series leaves dates out. A weekend does not count."""
-    if (within := np.diff(owner) == 0).sum() < 2:
-        return 0
-    steps, days = np.diff(dates).astype(float), dates.astype("datetime64[D]")
-    weekend = (np.busday_count(days[:-1], days[1:]) == 1) & (np.diff(days).astype(int) == 3)
-    return int(((steps > 1.5 * np.median(steps[within])) & ~weekend & within).sum())

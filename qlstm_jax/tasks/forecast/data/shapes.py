@@ -7,11 +7,12 @@ from itertools import chain, combinations
 import numpy as np
 import pandas as pd
 
-from qlstm_jax.data.tables import dates, names
+from qlstm_jax.data.tables import names, numerals
 from qlstm_jax.data.tables.table import Table
 from qlstm_jax.data.tables.time_columns import part_named, plain_numbers
 from qlstm_jax.data.wording import count, excerpt, some
 from qlstm_jax.errors import InputError
+from qlstm_jax.tasks.forecast.data import tsf
 
 _SERIES_NAME = re.compile(r"(unique|item|ts|(time ?)?series) ?(id|name)|series|symbol|ticker")
 _SOURCES = "station|sensor|site|meter|device|store|country|city|patient"
@@ -22,27 +23,6 @@ _CALENDAR_NAME = re.compile(
     r"year|yearday|quarter|month|week|day|hour|minute|second|weekday|dow|day ?of ?week|season"
     r"|(settlement )?period|slot|interval|shift"
 )
-_YEAR = re.compile(r"\D{0,4}((?:1[89]|2[01])\d\d)(?:\.0| \[.*)?")
-_FEWEST_ACROSS = 5
-
-
-def check_not_across(table: Table) -> None:
-    """Stop at a table with a column for each year or date, and a row for each series."""
-    timed = (table.key(c) for c in range(min(len(table.headers), 4)))
-    if any(name in names.TIME_PARTS or name in names.DATE[0] for name in timed):
-        return
-    header = [given[0] if given else "" for given in table.headers[:500]]
-    for row in (header, *table.frame.to_numpy()[:3, :500].tolist()):
-        years = [int(year[1]) for cell in row if (year := _YEAR.fullmatch(cell.strip()))]
-        even = len(set(np.diff(years))) == 1 and 0 < abs(years[1] - years[0]) <= 10
-        found = list(map(str, years)) if even else list(dict.fromkeys(filter(dates.is_date, row)))
-        if len(found) >= max(_FEWEST_ACROSS, len(row) / 2) and table.kinds[0] != "date":
-            table.doubt(
-                f"{table.name}: the {'years' if even else 'dates'} ({excerpt(found[0])} to "
-                f"{excerpt(found[-1])}) run across the columns, but a series must run down the "
-                "rows; transpose the table, or give --date-column none to read one column as it is"
-            )
-            return
 
 
 def choose_series(table: Table) -> tuple[dict[str, str], "pd.Series[str] | None"]:
@@ -53,12 +33,17 @@ def choose_series(table: Table) -> tuple[dict[str, str], "pd.Series[str] | None"
     column = (
         None if table.says_none("series_column") else table.asked("series_column", several=True)
     )
+    if column is None and table.notes.decided.get("format") == tsf.FORMAT:
+        column = None if table.says_none("series_column") else 0
     given = table.wanted.get("series")
     if column is None:
         if given is not None and not isinstance(given, names.Preferred):
             raise InputError(f"{table.name}: --series {given!r} needs --series-column too")
         return {}, None
-    cells = table.frame[column].map(lambda cell: cell.strip())
+    unnamed = table.frame[column].map(str.strip).to_numpy() == ""
+    unnamed[unnamed] = [all(map(numerals.is_missing, x)) for x in table.frame[unnamed].to_numpy()]
+    table.drop(unnamed, "with no content")
+    cells = table.frame[column].map(lambda cell: unicodedata.normalize("NFC", cell.strip()))
     chosen = {"series_column": name} if (name := table.name_of(column)) else {}
     table.notes.decided["series_column"] = table.title(column)
     if given is None and (cells == "").any():
@@ -67,8 +52,8 @@ def choose_series(table: Table) -> tuple[dict[str, str], "pd.Series[str] | None"
             f"{table.places(np.flatnonzero(cells == ''))}; write the name in every row"
         )
     if given is not None:
-        there = cells.unique().tolist()
-        found = [x for x in there if x == given] or [x for x in there if x.lower() == given.lower()]
+        there, asked = cells.unique().tolist(), unicodedata.normalize("NFC", given)
+        found = [x for x in there if x == asked] or [x for x in there if x.lower() == asked.lower()]
         if len(there) == 1 and isinstance(given, names.Preferred):
             found = there
         if len(found) != 1:
@@ -79,7 +64,8 @@ def choose_series(table: Table) -> tuple[dict[str, str], "pd.Series[str] | None"
         table.drop(cells != found[0], f"of series other than {excerpt(found[0])}")
         table.notes.decided["series"] = found[0]
         chosen |= {"series": found[0]} if chosen else {}
-    table.replace(column, [""] * len(table))
+    table.take_out(column)
+    table.notes.append(f"series from {table.show(column)}")
     return chosen, cells if given is None else None
 
 
@@ -88,12 +74,12 @@ def number_series(
 ) -> tuple[np.ndarray, list[str]]:
     """Each row's series as a number, and their names in the order in which they first come.
 
-    Names that differ only in case or spacing are one series, unless they have a time in common.
+    Names that differ only in case, spacing or a full stop are one series, unless they share a time.
     """
-    cells = cells.loc[table.frame.index].reset_index(drop=True)
+    cells = cells.reset_index(drop=True)
     spellings: dict[str, list[str]] = {}
     for name in cells.value_counts(sort=False).sort_values(ascending=False, kind="stable").index:
-        plain = unicodedata.normalize("NFKC", str(name)).casefold()
+        plain = unicodedata.normalize("NFKC", str(name)).casefold().rstrip(".")
         spellings.setdefault(" ".join(plain.split()), []).append(str(name))
     alike = [group for group in spellings.values() if len(group) > 1]
     if alike:

@@ -1,0 +1,206 @@
+"""Tables whose time runs across the columns, which ``--series-in-rows`` turns to run down.
+
+- A row is a series if the columns are named by years or dates. So it is if they are numbered or
+  have no names, and the rows have names of their own, differ in length or are smoother than the
+  columns. A row's name is in the columns before its values.
+- A row is a part of a series if it has a year, with the months, quarters or weeks across; a year
+  and a month, with the days across; or a date, with the hours across.
+"""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from qlstm_jax.data import limits
+from qlstm_jax.data.tables import dates, names, numerals
+from qlstm_jax.data.tables.pattern import are_years
+from qlstm_jax.data.tables.table import Table
+from qlstm_jax.data.tables.time_columns import clocks, part_named
+from qlstm_jax.data.wording import count, excerpt, some
+from qlstm_jax.errors import InputError
+
+_YEAR = re.compile(r"\D{0,4}((?:1[89]|2[01])\d\d)(?:\.0| \[.*)?")
+_NUMBERED = re.compile(r"(\D*)(\d{1,6})(?:\.0)?")
+_FEWEST_DATES, _FEWEST_STEPS = 5, 12
+
+
+class Across(NamedTuple):
+    part: str
+    """What the columns give: the whole ``date``, a ``step``, or a part such as ``month``."""
+    times: dict[int, str]
+    """Each column's time."""
+    down: dict[str, int]
+    """The columns with the rest of the time, by their part."""
+    first_row: int = 0
+
+
+def turned(table: Table, in_rows: bool | None) -> Table:
+    """The table with its time running down. ``in_rows`` is the flag, which a turn needs."""
+    if in_rows is False:
+        return table
+    numeric = [c for c in table.content if table.kinds[c] in ("number", "missing")]
+    down = _time_down(table)
+    across = _parts(table, numeric, down, bool(in_rows)) if down else None
+    # Beside a first column of time, columns named like years are series of their own.
+    if not across and not (any(table.headers) and min(down.values(), default=4) < 4):
+        across = _dates(table)
+    if not across and (not down or (in_rows and not _runs_down(table, down))):
+        across = _steps(table, numeric, bool(in_rows))
+    if across and in_rows:
+        return _unfolded(table, across)
+    if in_rows:
+        raise InputError(
+            f"{table.name}: found no time across the columns ({table.listing()}); if it runs down "
+            "the rows, give --no-series-in-rows"
+        )
+    if across:
+        first, *_, last = across.times
+        span = f"{excerpt(across.times[first])} to {excerpt(across.times[last])}"
+        if across.part == "step" or across.down:
+            span = f"{table.show(first)} to {table.show(last)}"
+        table.doubt(
+            f"{table.name}: the {across.part}s run across the columns ({span}); give "
+            "--series-in-rows to read along each row"
+        )
+    return table
+
+
+def _time_down(table: Table) -> dict[str, int]:
+    """The columns that give each row a time, or a part of one."""
+    found: dict[str, int] = {}
+    for column in range(len(table.headers)):
+        part = part_named(table, column)
+        if table.kinds[column] == "date" or part in names.DATE[0]:
+            found.setdefault("date", column)
+        elif part in names.DATE[1] or (part == "mm" and "year" in found):
+            found.setdefault("month" if part == "mm" else part, column)
+        elif column == 0 and are_years(table.frame[0].iloc[1:]):
+            found["year"] = 0
+    return found
+
+
+def _runs_down(table: Table, down: dict[str, int]) -> bool:
+    """Whether each row has a time of its own, rather than, say, its series' first year."""
+    return not table.frame.duplicated(list(down.values())).any()
+
+
+def _numbered(table: Table, columns: list[int]) -> tuple[str, dict[int, str]]:
+    """The longest run of names such as V1, V2 and V3: the word that they share, and each number."""
+    runs: dict[tuple[str, int], dict[int, str]] = {}
+    for column in columns:
+        if name := _NUMBERED.fullmatch(table.key(column)):
+            runs.setdefault((name[1].strip(), int(name[2]) - column), {})[column] = name[2]
+    word, _ = longest = max(runs, key=lambda run: len(runs[run]), default=("", 0))
+    return word, runs.get(longest, {})
+
+
+def _parts(table: Table, numeric: list[int], down: dict[str, int], asked: bool) -> Across | None:
+    """The months of each row's year, the hours of its day, or the like."""
+    numeric = [c for c in numeric if c not in down.values()]
+    word, numbered = _numbered(table, numeric)
+    size = len(numbered)
+    if list(down) in (["year"], ["date"]):
+        year = {"year": next(iter(down.values()))}
+        if table.kinds[year["year"]] == "number":
+            months = {c: str(m) for c in numeric if (m := dates.MONTH.get(table.key(c)))}
+            if len(set(months.values())) == len(months) >= 6:
+                return Across("month", months, year)
+            if not any(table.headers) and len(numeric) in (12, 13):  # the last is the whole year's
+                return Across("month", {c: str(i) for i, c in enumerate(numeric[:12], 1)}, year)
+            for part, sizes in (("month", [12]), ("quarter", [4]), ("week", [52, 53])):
+                if size in sizes and (
+                    word in (part, part[0]) or (not word and (asked or size > 4))
+                ):
+                    return Across(part, numbered, year)
+    if list(down) == ["year", "month"] and size == 31:
+        return Across("day", numbered, down)
+    if list(down) in (["date"], ["day"], ["year", "month", "day"]):
+        seconds = clocks([table.title(c) for c in numeric], bare=False)
+        timed = {c: table.title(c) for c, x in zip(numeric, seconds, strict=True) if x >= 0}
+        if len(timed) >= _FEWEST_DATES:
+            return Across("time", timed, down)
+        if size == 24 and (asked or word in ("", "h", "he", "hr", "hour")):
+            return Across("hour", numbered, down)
+    return None
+
+
+def _dates(table: Table) -> Across | None:
+    """Years or dates in the header, which may have passed for one of the first rows."""
+    header = [given[0] if given else "" for given in table.headers]
+    for first_row, row in enumerate([header, *table.frame.to_numpy()[:3].tolist()]):
+        years = ((c, _YEAR.fullmatch(cell.strip())) for c, cell in enumerate(row))
+        found = {c: year[1] for c, year in years if year}
+        moves = set(np.diff(list(map(int, found.values()))))
+        in_order = moves <= set(range(1, 11)) or moves <= set(range(-10, 0))
+        # Values may look like years too, so only a header may leave some out.
+        if not moves or not in_order or (first_row and len(moves) > 1):
+            found = {c: cell for c, cell in enumerate(row) if dates.is_date(cell)}
+        if len(set(found.values())) >= max(_FEWEST_DATES, len(row) / 2):
+            return Across("date", found, {}, first_row)
+    return None
+
+
+def _steps(table: Table, numeric: list[int], asked: bool) -> Across | None:
+    run = list(_numbered(table, numeric)[1]) if any(table.headers) else numeric
+    if asked and 2 * len(run) < len(numeric):
+        run = numeric
+    if len(run) < (2 if asked else _FEWEST_STEPS) or not (asked or _look_like_series(table, run)):
+        return None
+    return Across("step", {c: str(step) for step, c in enumerate(run, 1)}, {})
+
+
+def _look_like_series(table: Table, columns: list[int]) -> bool:
+    """Whether the rows do, rather than the columns."""
+    if any(table.kinds[c] == "word" and table.frame[c].is_unique for c in range(columns[0])):
+        return True
+    cells = table.frame[columns[:500]].iloc[:200].map(lambda cell: cell.replace(",", "."))
+    block = cells.apply(pd.to_numeric, errors="coerce").to_numpy(float)
+    along, down = (np.abs(np.diff(block, axis=axis)).ravel() for axis in (1, 0))
+    along, down = along[np.isfinite(along)], down[np.isfinite(down)]
+    return bool(len(along) and (not len(down) or np.median(along) < np.median(down) / 2))
+
+
+def _unfolded(table: Table, across: Across) -> Table:
+    """A row for each value, with the columns that name its series, and its time."""
+    columns, frame = list(across.times), table.frame.iloc[across.first_row :]
+    cells = frame[columns].to_numpy()
+    # The empty cells at the end of a row are no part of it.
+    there = ~np.frompyfunc(numerals.is_missing, 1, 1)(cells).astype(bool)
+    row, place = np.nonzero(np.logical_or.accumulate(there[:, ::-1], axis=1)[:, ::-1])
+    limits.check(table.name, len(row), limits.ROWS, "values")
+    if not len(row):
+        raise InputError(f"{table.name} has no values in its rows; check the file")
+    others = [
+        c for c in range(len(table.headers)) if c not in (*across.times, *across.down.values())
+    ]
+    naming = [c for c in others if c < columns[0] and any(map(str.strip, frame[c]))]
+    if unused := [table.title(c) for c in others if c in table.content and c not in naming]:
+        table.notes.append(f"left out {count(len(unused), 'column')} with no time: {some(unused)}")
+    if empty := np.flatnonzero(~there.any(axis=1)).tolist():
+        places = table.places(np.add(empty, across.first_row))
+        table.notes.append(f"skipped {count(len(empty), 'row')} with no values ({places})")
+    table.notes.append(f"read {count(len(row), 'value')} along {count(len(frame), 'row')}")
+
+    long = [(table.title(c), frame[c].to_numpy()[row]) for c in naming]
+    defaults = {"target": "value"}
+    if not across.down:
+        unique = [
+            c for c in naming if frame[c].str.strip().replace("", None).nunique() == len(frame)
+        ]
+        if not unique:
+            numbers = np.arange(1, len(frame) + 1).astype(str).astype(object)
+            joined = frame[naming].agg(" ".join, axis=1) if naming else None
+            labels = joined.to_numpy() if joined is not None and joined.is_unique else numbers
+            long.append(("row", labels[row]))
+        defaults["series_column"] = table.title(unique[0]) if unique else "row"
+        defaults["date_column"] = across.part
+    long += [(part, frame[c].to_numpy()[row]) for part, c in across.down.items()]
+    long += [(across.part, np.array(list(across.times.values()), object)[place])]
+    long += [("value", cells[row, place])]
+    values = pd.DataFrame(dict(enumerate(x for _, x in long)), frame.index[row], dtype=object)
+    headers = [[name] for name, _ in long]
+    return Table(
+        table.name, values, headers, table.notes, table.separator, wanted=defaults | table.wanted
+    )
