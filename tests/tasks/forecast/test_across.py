@@ -43,25 +43,38 @@ def test_a_year_in_each_row(header, read):
             read("forecast", content, **how)
     found = read("forecast", content, series_in_rows=True)
     assert found.values[:, 0].tolist() == VALUES[:, :12].ravel()[:-2].tolist()
-    assert found.dates.equals(pd.date_range("2001-01-01", periods=94, freq="MS"))
+    assert found.dates.equals(pd.date_range("2001-01-01", periods=94, freq="MS", unit="us"))
 
 
 @pytest.mark.parametrize("name", ["{:02}:00", "h{}"])
 def test_a_day_in_each_row(name, read):
     frame = pd.DataFrame(
-        VALUES, pd.date_range("2020-01-01", periods=8), map(name.format, range(24))
+        VALUES, pd.date_range("2020-01-01", periods=8, unit="us"), map(name.format, range(24))
     )
     with pytest.raises(InputError, match=ASKS):
         read("forecast", frame.to_csv(index_label="date"))
     found = read("forecast", frame.to_csv(index_label="date"), series_in_rows=True)
     assert found.values[:, 0].tolist() == VALUES.ravel().tolist()
-    assert found.dates.equals(pd.date_range("2020-01-01", periods=192, freq="h"))
+    assert found.dates.equals(pd.date_range("2020-01-01", periods=192, freq="h", unit="us"))
+
+
+def test_a_month_in_each_row(read):
+    rows = [[name, *row] for name, row in zip(calendar.month_name[1:], VALUES.T, strict=False)]
+    found = read("forecast", lines([["", *range(2001, 2009)], *rows]), series_in_rows=True)
+    assert found.values[:, 0].tolist() == VALUES[:, :12].ravel().tolist()
+
+
+@pytest.mark.parametrize("times", [range(1, 25), [*range(201801, 201813), *range(201901, 201913)]])
+def test_a_header_of_numbers_is_no_series(times, read):
+    content = lines([["key", *times], *([f"K{i}", *row] for i, row in enumerate(VALUES))])
+    found = read("forecast", content, series_in_rows=True)
+    assert found.values[:, 0].tolist() == VALUES.ravel().tolist()
 
 
 def test_many_series_side_by_side_run_down(read):
     wide = pd.DataFrame(np.tile(VALUES, (2, 1)).T).add_prefix("V")
     assert read("forecast", wide, target="all").values.shape == (24, 16)
-    dated = wide.assign(date=pd.date_range("2020-01-01", periods=24))
+    dated = wide.assign(date=pd.date_range("2020-01-01", periods=24, unit="us"))
     with pytest.raises(InputError, match="no time across the columns"):
         read("forecast", dated, series_in_rows=True)
     turned = pd.DataFrame(VALUES).add_prefix("V")

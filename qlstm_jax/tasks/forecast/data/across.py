@@ -4,10 +4,12 @@
   have no names, and the rows have names of their own, differ in length or are smoother than the
   columns. A row's name is in the columns before its values.
 - A row is a part of a series if it has a year, with the months, quarters or weeks across; a year
-  and a month, with the days across; or a date, with the hours across.
+  and a month, with the days across; or a date, with the hours across. So is a month, with the years
+  across.
 """
 
 import re
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +24,7 @@ from qlstm_jax.data.wording import count, excerpt, some
 from qlstm_jax.errors import InputError
 
 _YEAR = re.compile(r"\D{0,4}((?:1[89]|2[01])\d\d)(?:\.0| \[.*)?")
+_STAMP = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?")
 _NUMBERED = re.compile(r"(\D*)(\d{1,6})(?:\.0)?")
 _FEWEST_DATES, _FEWEST_STEPS = 5, 12
 
@@ -33,21 +36,14 @@ class Across(NamedTuple):
     """Each column's time."""
     down: dict[str, int]
     """The columns with the rest of the time, by their part."""
-    first_row: int = 0
 
 
 def turned(table: Table, in_rows: bool | None) -> Table:
     """The table with its time running down. ``in_rows`` is the flag, which a turn needs."""
     if in_rows is False:
         return table
-    numeric = [c for c in table.content if table.kinds[c] in ("number", "missing")]
-    down = _time_down(table)
-    across = _parts(table, numeric, down, bool(in_rows)) if down else None
-    # Beside a first column of time, columns named like years are series of their own.
-    if not across and not (any(table.headers) and min(down.values(), default=4) < 4):
-        across = _dates(table)
-    if not across and (not down or (in_rows and not _runs_down(table, down))):
-        across = _steps(table, numeric, bool(in_rows))
+    _take_times_for_names(table)
+    across = _find(table, bool(in_rows))
     if across and in_rows:
         return _unfolded(table, across)
     if in_rows:
@@ -67,6 +63,40 @@ def turned(table: Table, in_rows: bool | None) -> Table:
     return table
 
 
+def _take_times_for_names(table: Table) -> None:
+    """A header of years or of numbered steps looks like data, so it may be among the first rows."""
+    for place, (row, below) in enumerate(pairwise(table.frame.iloc[:4].to_numpy().tolist())):
+        counted = [int(cell) for cell in row[-_FEWEST_STEPS:] if cell.isdecimal()]
+        numbered = len(counted) == _FEWEST_STEPS and set(np.diff(counted)) == {1}
+        numbered = numbered and not place and not any(table.headers) and counted[-1] <= len(row)
+        dated = table.kinds[0] != "date" and _dates(row, evenly=True) and not _dates(below)
+        if numbered or dated:
+            table.notes[:] = [note for note in table.notes if "--header" not in note]
+            table.notes.append(f"took {table.places([place])} as the header")
+            table.drop(np.arange(len(table)) < place, "above the header")
+            table.headers = [[cell.strip()] if cell.strip() else [] for cell in row]
+            table.frame = table.frame.iloc[1:]
+            for cached in ("kinds", "content"):
+                vars(table).pop(cached, None)
+            return
+
+
+def _find(table: Table, asked: bool) -> Across | None:
+    numeric = [c for c in table.content if table.kinds[c] in ("number", "missing")]
+    down = _time_down(table)
+    if down and (across := _parts(table, numeric, down, asked)):
+        return across
+    times = _dates([given[0] if given else "" for given in table.headers])
+    if times and list(down) == ["month"] and all(len(time) == 4 for time in times.values()):
+        return Across("year", times, down)
+    # Beside a first column of time, columns named like years are series of their own.
+    if times and min(down.values(), default=4) >= 4:
+        return Across("date", times, {})
+    if not down or (asked and not _runs_down(table, down)):
+        return _steps(table, numeric, asked)
+    return None
+
+
 def _time_down(table: Table) -> dict[str, int]:
     """The columns that give each row a time, or a part of one."""
     found: dict[str, int] = {}
@@ -76,8 +106,10 @@ def _time_down(table: Table) -> dict[str, int]:
             found.setdefault("date", column)
         elif part in names.DATE[1] or (part == "mm" and "year" in found):
             found.setdefault("month" if part == "mm" else part, column)
-        elif column == 0 and are_years(table.frame[0].iloc[1:]):
+        elif column == 0 and are_years(table.frame[0].iloc[1:13]):
             found["year"] = 0
+        elif column == 0 and all(names.key(cell) in dates.MONTH for cell in table.sample(0)):
+            found["month"] = 0
     return found
 
 
@@ -121,25 +153,21 @@ def _parts(table: Table, numeric: list[int], down: dict[str, int], asked: bool) 
         timed = {c: table.title(c) for c, x in zip(numeric, seconds, strict=True) if x >= 0}
         if len(timed) >= _FEWEST_DATES:
             return Across("time", timed, down)
-        if size == 24 and (asked or word in ("", "h", "he", "hr", "hour")):
+        daily = all(map(dates.is_midnight, table.sample(next(iter(down.values())))))
+        if size == 24 and daily and (asked or word in ("", "h", "he", "hr", "hour")):
             return Across("hour", numbered, down)
     return None
 
 
-def _dates(table: Table) -> Across | None:
-    """Years or dates in the header, which may have passed for one of the first rows."""
-    header = [given[0] if given else "" for given in table.headers]
-    for first_row, row in enumerate([header, *table.frame.to_numpy()[:3].tolist()]):
-        years = ((c, _YEAR.fullmatch(cell.strip())) for c, cell in enumerate(row))
-        found = {c: year[1] for c, year in years if year}
-        moves = set(np.diff(list(map(int, found.values()))))
-        in_order = moves <= set(range(1, 11)) or moves <= set(range(-10, 0))
-        # Values may look like years too, so only a header may leave some out.
-        if not moves or not in_order or (first_row and len(moves) > 1):
-            found = {c: cell for c, cell in enumerate(row) if dates.is_date(cell)}
-        if len(set(found.values())) >= max(_FEWEST_DATES, len(row) / 2):
-            return Across("date", found, {}, first_row)
-    return None
+def _dates(row: list[str], *, evenly: bool = False) -> dict[int, str]:
+    """The years or dates that most of a row holds. In what may be data, years run ``evenly``."""
+    years = ((c, _YEAR.fullmatch(cell.strip())) for c, cell in enumerate(row))
+    found = {c: year[1] for c, year in years if year}
+    moves = set(np.diff(list(map(int, found.values()))))
+    in_order = moves <= set(range(1, 11)) or moves <= set(range(-10, 0))
+    if not moves or not in_order or (evenly and len(moves) > 1):
+        found = {c: x for c, x in enumerate(row) if dates.is_date(x) or _STAMP.fullmatch(x)}
+    return found if len(set(found.values())) >= max(_FEWEST_DATES, len(row) / 2) else {}
 
 
 def _steps(table: Table, numeric: list[int], asked: bool) -> Across | None:
@@ -164,11 +192,13 @@ def _look_like_series(table: Table, columns: list[int]) -> bool:
 
 def _unfolded(table: Table, across: Across) -> Table:
     """A row for each value, with the columns that name its series, and its time."""
-    columns, frame = list(across.times), table.frame.iloc[across.first_row :]
+    columns, frame = list(across.times), table.frame
     cells = frame[columns].to_numpy()
     # The empty cells at the end of a row are no part of it.
     there = ~np.frompyfunc(numerals.is_missing, 1, 1)(cells).astype(bool)
     row, place = np.nonzero(np.logical_or.accumulate(there[:, ::-1], axis=1)[:, ::-1])
+    if across.part == "year":  # each column is a year, so it is read down before the next
+        place, row = np.nonzero(there.T)
     limits.check(table.name, len(row), limits.ROWS, "values")
     if not len(row):
         raise InputError(f"{table.name} has no values in its rows; check the file")
@@ -179,7 +209,7 @@ def _unfolded(table: Table, across: Across) -> Table:
     if unused := [table.title(c) for c in others if c in table.content and c not in naming]:
         table.notes.append(f"left out {count(len(unused), 'column')} with no time: {some(unused)}")
     if empty := np.flatnonzero(~there.any(axis=1)).tolist():
-        places = table.places(np.add(empty, across.first_row))
+        places = table.places(empty)
         table.notes.append(f"skipped {count(len(empty), 'row')} with no values ({places})")
     table.notes.append(f"read {count(len(row), 'value')} along {count(len(frame), 'row')}")
 
