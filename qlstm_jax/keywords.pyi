@@ -184,7 +184,7 @@ class _Forecast(_Shared, total=False):
     series: str | None
     """one series of that column to forecast alone (default: None)"""
     series_in_rows: bool | None
-    """whether time runs across the columns, with a series, or a year of one, in each row (default: None)"""
+    """whether time runs across the columns, with a series, or a year of one, in each row; with neither flag, a table that looks so is refused (default: None)"""
     repeated: Literal["last", "mean"] | None
     """which value counts where a date comes again with others (default: None)"""
     window: int

@@ -78,7 +78,7 @@ class Parser(argparse.ArgumentParser):
             elif setting.kind is not str:
                 how["metavar"] = "N" if setting.kind is int else "X"
             shown = {None: "none", (): "none"}.get(setting.default, setting.default)
-            if setting.kind is bool:
+            if isinstance(setting.default, bool):
                 shown = "on" if setting.default else "off"
             text = f"{setting.help} (default: {default or shown})".replace("%", "%%")
             group.add_argument(f"--{setting.name.replace('_', '-')}", help=text, **how)

@@ -1,11 +1,13 @@
 """How a run reads data after training.
 
-``predict`` and ``evaluate`` read a new file with the reading flags that the run was given, and any
-that you give override those. Two things in the file outrank them too. Valid UTF-8 is read as such,
-and the layout (``--separator``, ``--sheet``, ``--header`` and ``--header-line``) is detected afresh
-if the run's finds none of its columns. Columns with the names that training read are preferred, in
-any order, and otherwise detected. A forecast's features must be there, or be named with
-``--features``. A series to continue may have grown.
+``predict`` and ``evaluate`` read a new file with the reading flags that the run was given, unless
+you give others. Where the file leaves no doubt, it outranks them: valid UTF-8, ISO dates and a
+decimal mark that a number proves are read as such. The layout (``--separator``, ``--sheet``,
+``--header`` and ``--header-line``) is detected afresh if the run's finds none of its columns.
+
+Columns with the names that training read are preferred, in any order, and otherwise detected. A
+forecast's features must be there, or be named with ``--features``. A series to continue may have
+grown.
 """
 
 from dataclasses import replace
@@ -17,7 +19,7 @@ from qlstm_jax.settings import Settings, declarations
 from qlstm_jax.storage.folder import Record
 from qlstm_jax.tasks import locate
 
-_YIELDING = "encoding", "separator", "sheet"
+_YIELDING = "encoding", "separator", "sheet", "decimal"
 
 
 def reading(record: Record, other: Source | None, given: dict[str, Any]) -> Settings:
@@ -28,7 +30,9 @@ def reading(record: Record, other: Source | None, given: dict[str, Any]) -> Sett
     settings, known = record.settings, declarations(type(record.settings))
     if other is not None and (locate(record.task, other) or "") != record.data_path:
         inherited = {name: known[name].default for name in record.columns}
-        inherited |= {n: Preferred(x) for n in _YIELDING if (x := getattr(settings, n, None))}
+        for name in known.keys() & _YIELDING:
+            if (value := getattr(settings, name)) != known[name].default:
+                inherited[name] = Preferred(value)
         if given.keys() & {"header", "header_line"}:
             inherited |= {"header": "auto", "header_line": None}
         elif settings.header != "auto" or settings.header_line:

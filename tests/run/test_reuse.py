@@ -52,10 +52,10 @@ def test_weights_and_summary_follow_the_newest_checkpoint(run):
     assert run.resume().summary["test"] == summary["test"]
 
 
-def test_other_data_is_read_afresh_by_the_remembered_names(run, capsys):
+def test_other_data_is_read_by_the_remembered_names(run, capsys):
     PRICES.assign(Open=1.5)[["Open", "Close", "Date"]].to_csv("wider.csv", index=False)
     assert run.predict("wider.csv").equals(run.predict())
-    assert "without the run's --separator ';', --decimal ','" in capsys.readouterr().err
+    assert "not laid out as the run's was" in capsys.readouterr().err
     assert run.evaluate("wider.csv") == run.evaluate("prices.csv")
     assert run.evaluate("wider.csv", target="Open")["rmse"] == 0
     assert execute(["predict", "run", "wider.csv", "--target", "Open"]) == 0

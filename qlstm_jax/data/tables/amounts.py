@@ -28,6 +28,7 @@ import pandas as pd
 import regex
 
 from qlstm_jax.data.tables import numerals
+from qlstm_jax.data.tables.names import Preferred
 from qlstm_jax.data.tables.table import Table
 from qlstm_jax.data.wording import count, excerpt
 from qlstm_jax.errors import InputError
@@ -54,6 +55,10 @@ def read_numbers(table: Table, column: int, decimal: str) -> np.ndarray:
     if is_truth(cells):
         table.notes.append(f"{table.show(column)}: read true or yes as 1, and false or no as 0")
         return np.array([_TRUTH.get(cell.strip().lower(), np.nan) for cell in cells])
+    if isinstance(decimal, Preferred):  # a run's mark, which yields to proof of the other
+        numbers = filter(None, map(numerals.match, cells[:1000]))
+        marks = numerals.decimal_marks(number["digits"] for number in numbers)
+        decimal = marks.pop() if len(marks) == 1 else decimal
     # The quick way, for what Python's float reads beyond doubt.
     plain = np.array([isinstance(cell, numerals.Stored) for cell in cells])
     proven = numerals.decimal_marks(cell.lstrip("-") for cell in cells[:1000])
@@ -186,12 +191,9 @@ def _check_units(
 
 def _not_a_number(table: Table, column: int, row: int, how: str) -> InputError:
     cell = table.cells(column)[row]
-    has_value = bool(numerals.MARKED.fullmatch(cell) or numerals.match(cell))
-    remedy = (
-        "write the plain number"
-        if has_value
-        else "correct it, or name it with --missing if it stands for a gap"
-    )
+    remedy = "correct it, or name it with --missing if it stands for a gap"
+    if numerals.MARKED.fullmatch(cell) or numerals.match(cell):  # a gap would lose its value
+        remedy = "write the plain number" + ", or give another --decimal" * ("decimal" in how)
     return InputError(
         f"{table.where(row)}: {excerpt(cell)} in {table.show(column)} is not a number{how}; "
         f"{remedy}"

@@ -295,7 +295,7 @@ def from_weeks(year: np.ndarray, week: np.ndarray) -> pd.DatetimeIndex:
     one = np.ones_like(year)
     fourth = from_fields(year, one, 4 * one)
     backs = fourth.day_of_week, (fourth.day_of_week + 1) % 7, 3
-    tried = [(fourth + pd.to_timedelta(7 * (week - 1) - x, unit="D")).as_unit("us") for x in backs]
+    tried = [fourth + np.array(7 * (week - 1) - back, "timedelta64[D]") for back in backs]
 
     def faults(days: pd.DatetimeIndex) -> tuple[int, int]:
         return -days.nunique(), int(

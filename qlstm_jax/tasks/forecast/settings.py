@@ -127,7 +127,8 @@ class ForecastSettings(DatedSettings):
     )
     series_in_rows: bool | None = setting(
         None,
-        "whether time runs across the columns, with a series, or a year of one, in each row",
+        "whether time runs across the columns, with a series, or a year of one, in each row; "
+        "with neither flag, a table that looks so is refused",
         roles=Role.READ,
         older=False,
     )

@@ -25,13 +25,13 @@ def sessions(days, zone):
 
 WEEKDAYS = pd.bdate_range("2019-01-07", "2019-05-03")
 GRIDS = {
-    "days": pd.date_range("2020-01-01", periods=60),
-    "hours": pd.date_range("2020-01-01", periods=60, freq="h"),
-    "weeks": pd.date_range("2020-01-05", periods=60, freq="W"),
-    "four weeks": pd.date_range("2020-01-05", periods=60, freq="28D"),
-    "months": pd.date_range("2020-01-01", periods=60, freq="MS"),
-    "month ends": pd.date_range("2020-01-31", periods=60, freq="ME"),
-    "years": pd.date_range("1950-01-01", periods=60, freq="YS"),
+    "days": pd.date_range("2020-01-01", periods=60, unit="us"),
+    "hours": pd.date_range("2020-01-01", periods=60, freq="h", unit="us"),
+    "weeks": pd.date_range("2020-01-05", periods=60, freq="W", unit="us"),
+    "four weeks": pd.date_range("2020-01-05", periods=60, freq="28D", unit="us"),
+    "months": pd.date_range("2020-01-01", periods=60, freq="MS", unit="us"),
+    "month ends": pd.date_range("2020-01-31", periods=60, freq="ME", unit="us"),
+    "years": pd.date_range("1950-01-01", periods=60, freq="YS", unit="us"),
     "steps": pd.Index(range(0, 600, 10)),
     "weekdays": WEEKDAYS,
     **{zone: in_utc(WEEKDAYS, zone) for zone in ("America/Chicago", "Europe/London", "Asia/Tokyo")},
@@ -114,7 +114,9 @@ def test_weeks_of_any_calendar(spelling, long_years, start, read):
         frame = pd.DataFrame({"week": [spelling.format(*week) for week in weeks]})
     found = read("forecast", frame.assign(y=np.arange(len(weeks)))[::-1].to_csv(index=False))
     assert found.values[:, 0].tolist() == list(range(len(weeks)))
-    assert not start or found.dates.equals(pd.date_range(start, periods=len(weeks), freq="7D"))
+    assert not start or found.dates.equals(
+        pd.date_range(start, periods=len(weeks), freq="7D", unit="us")
+    )
 
 
 def test_dates_in_numbers(read):

@@ -91,7 +91,7 @@ def _later(times: np.ndarray, rows: np.ndarray, by: np.ndarray) -> np.ndarray:
         return start + by
     months = start.astype("datetime64[M]")
     days = start.astype("datetime64[D]")
-    last = (months + by + 1).astype("datetime64[D]") - _DAY
+    last = (months + by + np.timedelta64(1, "M")).astype("datetime64[D]") - _DAY
     at_ends = pd.DatetimeIndex(times).is_month_end.mean() > 0.5
     return (last if at_ends else np.minimum(months + by + (days - months), last)) + (start - days)
 
