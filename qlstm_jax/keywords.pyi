@@ -267,6 +267,8 @@ class _Sequences(_Shared, total=False):
     """the column that names each row's sequence, if not the one detected; none if a row is one (default: None)"""
     label_column: str | int | None
     """the column of labels, if not the one detected (default: None)"""
+    group_column: str | int | None
+    """the column, such as a subject, whose sequences stay in one split; none if there is none (default: None)"""
     features: Sequence[str | int]
     """the columns that the model reads, if not all that hold numbers (default: ())"""
     labels: Literal["auto", "classes", "numbers"]
@@ -329,8 +331,8 @@ def train(task: Never, data: _Data, *, out=..., preset=..., config=..., callback
     patch=..., season=..., horizon=..., lead=..., split_by=..., split=..., loss=..., intervals=...,
     residual=..., independent=..., blend=..., init=..., scaling=..., shuffle=..., chunk_length=...,
     source_column=..., target_column=..., source_tokens=..., target_tokens=..., teacher_forcing=...,
-    matching=..., test_data=..., id_column=..., labels=..., min_validation=..., jitter=...,
-    stretch=..., label_smoothing=...) -> Run:
+    matching=..., test_data=..., id_column=..., group_column=..., labels=..., min_validation=...,
+    jitter=..., stretch=..., label_smoothing=...) -> Run:
     """No call matches this. It lists the names for Jedi, which does not read ``Unpack``."""
 
 @overload

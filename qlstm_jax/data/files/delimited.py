@@ -23,6 +23,7 @@ _VALUE = re.compile(r' *"(?:""|\\"|[^"])*+" *(?![^\t;|,\n])|[^\t;|,\n]+')
 _QUOTED = re.compile(r' *"(?:[^"]|"")*+" *')
 _SPACED = re.compile(r" *[-+.\deE]+( +([-+.\deE]+|nan|NaN|NA|MM))+ *")
 _THOUSANDS = re.compile(r" *-?\d{1,3}( \d{3})+(\.\d+)? *")
+_ENDED = re.compile(r"([^,;\t|]*,){2,}[^,;\t|]*;\s*")
 _COMMA_NUMBER = re.compile(r" *[-+]?\d[\d.]*(,\d+)*(\.\d+)? *")
 
 
@@ -42,7 +43,11 @@ def split(text: Text, given: str | None, notes: list[str], *, prose: bool, liste
     ``listed`` says that it is, unless tabs divide the lines.
     """
     declared = re.fullmatch(r'(?i)"?sep=(.)"?\n', text.open().readline(9))
-    if given is not None:
+    # A semicolon that ends each line of commas divides nothing.
+    ended = not (prose or declared) and all(map(_ENDED.fullmatch, sample(text)[1:] or [""]))
+    if ended and given is None:
+        separator = ","
+    elif given is not None:
         separator = "" if given.lower() == "none" else _NAMED.get(given.lower(), given)
         if len(separator) > 1 or not given or separator in ('"', "\r", "\n"):
             raise InputError(f"--separator {given!r}: give one character, tab, space or none")
@@ -60,6 +65,8 @@ def split(text: Text, given: str | None, notes: list[str], *, prose: bool, liste
         csv.field_size_limit(previous)
     if declared:
         rows[0] = []
+    for row in filter(None, rows) if ended and separator == "," else ():
+        row[-1] = row[-1].rstrip().removesuffix(";")
     return Grid(rows, lines, separator, text.complete)
 
 

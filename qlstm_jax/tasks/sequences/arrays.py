@@ -9,12 +9,12 @@ import pandas as pd
 from qlstm_jax.data.notes import Notes
 from qlstm_jax.data.wording import count
 from qlstm_jax.errors import InputError
-from qlstm_jax.tasks.sequences.cases import Cases, Series, spell
+from qlstm_jax.tasks.sequences.cases import Cases, Series, as_numbers, spell
 
 _SHAPES = "give X as [sequences, time, features], or as a list of [time, features] arrays"
 
 
-def read_arrays(source: Any) -> Cases:
+def read_arrays(source: Any, missing: tuple[str, ...]) -> Cases:
     """``X``, or the tuple ``(X, y)``. One feature needs no axis of its own."""
     if isinstance(source, tuple) and len(source) != 2:
         raise InputError(
@@ -37,6 +37,13 @@ def read_arrays(source: Any) -> Cases:
             "its last axis, as in aeon and sktime, pass X.swapaxes(1, 2)"
         )
     names = None if labels is None else _labels(labels, len(series))
+    for code in map(spell, missing):
+        if code.lower() == "none":
+            continue
+        names = names and ["" if name == code else name for name in names]
+        if (number := as_numbers([code])) is not None:
+            for values in series:
+                values[values == number] = np.nan
     return Cases("X", series, names, range(len(series)), notes)
 
 

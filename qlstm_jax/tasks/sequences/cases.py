@@ -1,6 +1,7 @@
 """Sequences with their labels, as every reader hands them over."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -31,6 +32,7 @@ class Cases:
     declared: Literal["classes", "numbers"] | None = None
     """What the source itself says that its labels are."""
     columns: dict[str, str | list[str]] = field(default_factory=dict)
+    groups: list[str] | None = None
 
     @property
     def width(self) -> int:
@@ -43,7 +45,8 @@ class Cases:
 
 def spell(label: object) -> str:
     """One spelling for a label: 1, '1.0' and '1e0' are all '1'. Letters keep their case."""
-    text = "" if label is None else str(label).strip()
+    text = "" if label is None else unicodedata.normalize("NFC", str(label))
+    text = text.strip().strip("\u200b\ufeff").strip()
     if _NUMBER.fullmatch(text):
         return f"{Decimal(text).normalize() + 0:f}"
     return "" if _NO_LABEL.fullmatch(text) else text
@@ -111,4 +114,6 @@ def labelled(cases: Cases) -> Cases:
         cases.notes.append(f"{cases.name}: {dropped} ({cases.listed(lost)})")
     kept = [row for row, label in enumerate(cases.labels) if label]
     series, ids = [cases.series[row] for row in kept], [cases.ids[row] for row in kept]
-    return replace(cases, series=series, labels=list(filter(None, cases.labels)), ids=ids)
+    labels, groups = list(filter(None, cases.labels)), cases.groups
+    groups = groups and [groups[row] for row in kept]
+    return replace(cases, series=series, labels=labels, ids=ids, groups=groups)

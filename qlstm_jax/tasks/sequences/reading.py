@@ -12,6 +12,8 @@ on, are read by the training table's names.
 - A column of dates, or one called ``time``, ``t``, ``step``, ``frame`` or the like, puts each
   sequence's rows in order. Where times of day or numbered days seem to start again within a
   sequence, ``--date-column`` must say whether to sort by them.
+- A column called ``subject``, ``patient``, ``user`` or the like is the group. Any other that never
+  changes within a sequence, and repeats across them, is refused until ``--group-column`` decides.
 - Every other column of numbers is a feature.
 
 A table with no header is read as an archive's ``.tsv`` is: each row is a label, and then one
@@ -26,7 +28,8 @@ others are numbers.
 
 A ``.ts`` file says whether its labels are classes, and a ``.tsv`` file's whole numbers are.
 Elsewhere, words are classes, and so are up to 100 whole numbers if each occurs three times on
-average. ``1`` and ``1.0`` are one class, but ``a`` and ``A`` are two.
+average. ``1`` and ``1.0`` are one class, and so are two Unicode spellings of ``é``, but ``a``
+and ``A`` are two. A label of −1 beside 0, 1 and 2 is refused until ``--missing`` says what it is.
 """
 
 import os
@@ -46,11 +49,12 @@ from qlstm_jax.data.source import Source, as_path
 from qlstm_jax.data.tables.names import Preferred
 from qlstm_jax.data.wording import count, excerpt, some
 from qlstm_jax.errors import InputError
-from qlstm_jax.tasks.sequences import archive, arrays, tables
+from qlstm_jax.tasks.sequences import archive, arrays, groups, tables
 from qlstm_jax.tasks.sequences.cases import Cases, Series, as_numbers, labelled, mended
 from qlstm_jax.tasks.sequences.settings import SequencesSettings
 
 _MOST_GUESSED_CLASSES = 100
+_CODES = ("-1", "-9", "-99", "-999", "-9999")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,7 +81,9 @@ class Labelled(Dataset):
         }
 
 
-def read(source: Any, settings: SequencesSettings, needs_labels: bool) -> Cases:
+def read(
+    source: Any, settings: SequencesSettings, needs_labels: bool, to_split: bool = False
+) -> Cases:
     """One source's sequences, with their gaps filled."""
     is_path = isinstance(source, str | os.PathLike)
     if is_path and as_path(source).is_dir():
@@ -85,15 +91,15 @@ def read(source: Any, settings: SequencesSettings, needs_labels: bool) -> Cases:
     if is_path and archive.is_archive(as_path(source)):
         cases = archive.read_archive(as_path(source), settings.encoding)
     elif is_path or isinstance(source, pd.DataFrame):
-        cases = tables.read_cases(source, settings, needs_labels)
+        cases = tables.read_cases(source, settings, needs_labels, to_split)
     else:
-        cases = arrays.read_arrays(source)
+        cases = arrays.read_arrays(source, settings.missing)
     return mended(labelled(cases) if needs_labels and cases.series else cases)
 
 
 def load_sequences(source: Source, settings: SequencesSettings, *, training: bool) -> Labelled:
     own, given = _parts(source, settings) if training else (source, None)
-    parts = [read(own, settings, needs_labels=True)]
+    parts = [read(own, settings, needs_labels=True, to_split=training)]
     if training:
         _check_no_column_named(own, settings)
     if given is not None:
@@ -110,6 +116,8 @@ def load_sequences(source: Source, settings: SequencesSettings, *, training: boo
     size = len(parts[0].series)
     order = np.argsort(marks[:size], kind="stable")
     content = digest([*sorted(marks[:size]), "test", *sorted(marks[size:])])
+    if whose := parts[0].groups:  # they decide the split
+        content = digest([content, *sorted(map(str.__add__, marks, whose))])
     classes, split = None, NO_SPLIT
     if training:
         notes.append(_sizes(series))
@@ -139,8 +147,9 @@ def _check_no_column_named(source: object, settings: SequencesSettings) -> None:
     is_path = isinstance(source, str | os.PathLike)
     if isinstance(source, pd.DataFrame) or (is_path and not archive.is_archive(as_path(source))):
         return
-    for name in ("id_column", "label_column", "date_column", "features", "missing"):
-        if getattr(settings, name):
+    columns = "id_column", "label_column", "date_column", "group_column", "features"
+    for name in (*columns, *["missing"] * is_path):
+        if getattr(settings, name) and (name, settings.group_column) != ("group_column", "none"):
             raise InputError(f"{name} is for tables, and this is no table; leave it out")
 
 
@@ -155,6 +164,13 @@ def _test_set(source: object, train: Cases, settings: SequencesSettings) -> Case
         raise InputError(
             f"the test set has {count(test.width, 'feature')}, but the training set has "
             f"{train.width}; give two parts of the same data"
+        )
+    ours, theirs = (set(part.groups or ()) - {""} for part in (train, test))
+    if ours & theirs and len(ours | theirs) > 1:
+        raise InputError(
+            f"the test set shares the group {some(map(excerpt, sorted(ours & theirs)))} with the "
+            "training set, which would flatter the model; test on other groups, or give "
+            "--group-column none if that is meant"
         )
     return test
 
@@ -187,6 +203,8 @@ def _classes(
         notes.append(f"took the labels as {kind}; --labels says which they are")
     elif kind is None and 2 * sum(as_numbers([x]) is not None for x in own) > max(len(own), 20):
         kind = "numbers"  # with a slip among them, which is reported next
+    if values is not None and not train.declared and "none" not in map(str.lower, settings.missing):
+        _check_no_code(train.name, Counter(labels), kind == "numbers")
     if kind == "numbers":
         require_numbers(labels)
         return None
@@ -205,6 +223,20 @@ def _classes(
     if alike := [excerpt(name) for name in classes if folded[name.casefold()] > 1]:
         notes.append(f"Warning: {some(alike)} differ only in case, and are separate classes")
     return classes
+
+
+def _check_no_code(name: str, labels: Counter[str], numbers: bool) -> None:
+    """A lone negative label often stands for none. Not so in −1 and 1, or an even −1, 0 and 1."""
+    negative = [label for label in labels if label.startswith("-")]
+    if len(negative) != 1 or (code := negative[0]) not in _CODES[numbers:] or len(labels) < 3:
+        return
+    rarest = min(times for label, times in labels.items() if label != code)
+    if labels.keys() != {"-1", "0", "1"} or 2 * labels[code] < rarest:
+        raise InputError(
+            f"{name}: the label is {code} in {count(labels[code], 'sequence')}, and no other is "
+            f"negative; if that stands for no label, give --missing {code}, and otherwise "
+            "--missing none"
+        )
 
 
 def require_numbers(labels: list[str]) -> np.ndarray:
@@ -228,16 +260,25 @@ def _split(
 ) -> Split:
     """The classes are in proportion in each part, and training has every one."""
     size, rng = len(order), np.random.default_rng(settings.split_seed)
-    groups = np.unique(train.labels or [], return_inverse=True)[1] * stratified
+    classes = np.unique(train.labels or [], return_inverse=True)[1] * stratified
+    whose = _groups(train, settings, notes, tested=total > size)
 
     def hold_out(rows: np.ndarray, number: int) -> tuple[np.ndarray, np.ndarray]:
-        if len(rows) - number < max(groups.max() + 1, 2):
+        if len(rows) - number < max(classes.max() + 1, 2):
             raise InputError(
                 f"{train.name}: too few sequences ({size:,}) to hold {number:,} out; add more, "
                 "give --test-data, or lower --val-fraction and --test-fraction"
             )
-        kept = sample_classes(groups[rows], len(rows) - number, rng)
-        return rows[kept], np.delete(rows, kept)
+        if whose is None or not number:
+            kept = sample_classes(classes[rows], len(rows) - number, rng)
+            return rows[kept], np.delete(rows, kept)
+        if (held := groups.held_out(whose[rows], classes[rows], number, rng)) is None:
+            raise InputError(
+                f"{train.name}: too few groups ({whose.max() + 1:,}) to hold any out and still "
+                "train on every label; add more, or give --group-column none to test on the "
+                "groups that are trained on"
+            )
+        return rows[~held], rows[held]
 
     rows, test = order, np.arange(size, total)
     if not len(test):
@@ -250,3 +291,22 @@ def _split(
         )
         wanted = 0
     return *hold_out(rows, wanted), test
+
+
+def _groups(
+    train: Cases, settings: SequencesSettings, notes: Notes, tested: bool
+) -> np.ndarray | None:
+    """Each sequence's group as a number, if the split is to go by them."""
+    if train.groups is None:
+        return None
+    if lost := [row for row, name in enumerate(train.groups) if not name]:
+        raise InputError(
+            f"{train.name} gives no group for {train.listed(lost)}; fill it in, or give "
+            "--group-column none"
+        )
+    names, numbers = np.unique(train.groups, return_inverse=True)
+    if len(names) == 1 and (tested or not settings.group_column):
+        notes.append(f"{train.name} has only the group {excerpt(train.groups[0])}")
+        return None
+    notes.append(f"split by group: each of the {len(names):,} lies wholly in one part")
+    return numbers

@@ -34,6 +34,12 @@ class SequencesSettings(DatedSettings):
     label_column: str | None = setting(
         None, "the column of labels, if not the one detected", roles=Role.READ
     )
+    group_column: str | None = setting(
+        None,
+        "the column, such as a subject, whose sequences stay in one split; none if there is none",
+        roles=Role.READ,
+        older="none",
+    )
     features: tuple[str, ...] = setting(
         (), "the columns that the model reads, if not all that hold numbers", roles=Role.READ
     )

@@ -15,6 +15,7 @@ from qlstm_jax.data.tables.loading import read_table
 from qlstm_jax.data.tables.table import Table
 from qlstm_jax.data.wording import count, excerpt, some
 from qlstm_jax.errors import InputError
+from qlstm_jax.tasks.sequences import groups
 from qlstm_jax.tasks.sequences.cases import Cases, as_numbers, spell
 from qlstm_jax.tasks.sequences.settings import SequencesSettings
 
@@ -34,18 +35,38 @@ _MOST_NOTES = 8
 """A table with a row for each sequence has thousands of columns, which may each get the same."""
 
 
-def read_cases(source: Source, settings: SequencesSettings, needs_labels: bool) -> Cases:
+def read_cases(
+    source: Source, settings: SequencesSettings, needs_labels: bool, to_split: bool
+) -> Cases:
     """The table's sequences, in the order in which they first appear."""
-    table = read_table(source, settings, "id_column", "label_column", "date_column")
+    table = read_table(source, settings, "id_column", "label_column", "date_column", "group_column")
     blank_words(table, settings.missing)
-    headed = any(table.headers)
-    if table.says_none("id_column") or not (headed or _asked(table, "id_column") is not None):
-        return _wide(table, settings, needs_labels)
-    return _long(table, settings, needs_labels)
+    if table.says_none("id_column") or not (any(table.headers) or _given_ids(table)):
+        return _wide(table, settings, needs_labels, to_split)
+    return _long(table, settings, needs_labels, to_split)
 
 
 def _asked(table: Table, setting: str) -> int | None:
     return None if table.says_none(setting) else table.asked(setting)
+
+
+def _given_ids(table: Table) -> list[int]:
+    if "," in (given := table.wanted.get("id_column", "")):
+        return table.find_all([given], "--id-column")
+    return [] if (column := _asked(table, "id_column")) is None else [column]
+
+
+def _group_column(table: Table, taken: list[int | None]) -> int | None:
+    if table.says_none("group_column"):
+        return None
+    if (given := table.asked("group_column")) is None:
+        return groups.named(table, [c for c in table.content if c not in taken])
+    if given in taken:
+        raise InputError(
+            f"{table.name}: the group, {table.show(given)}, cannot also be the label, the time or "
+            "a feature; give another --group-column, or none"
+        )
+    return given
 
 
 def _features(table: Table, settings: SequencesSettings) -> list[int]:
@@ -81,7 +102,7 @@ def _numbers(
     return values
 
 
-def _wide(table: Table, settings: SequencesSettings, needs_labels: bool) -> Cases:
+def _wide(table: Table, settings: SequencesSettings, needs_labels: bool, to_split: bool) -> Cases:
     """One feature, with a column for each step."""
     headed, label = any(table.headers), _asked(table, "label_column")
     assumed = label is None and not headed
@@ -91,16 +112,20 @@ def _wide(table: Table, settings: SequencesSettings, needs_labels: bool) -> Case
     if not headed and not table.says_none("id_column"):
         _check_not_long(table)
     usable = table.content if headed else range(len(table.headers))
-    steps = _features(table, settings) or [column for column in usable if column != label]
+    steps = _features(table, settings)
+    group = _group_column(table, [label, *steps])
+    others = [column for column in usable if column not in (label, group, *steps)]
+    steps, rows = steps or others, np.arange(len(table))
     if not steps:
         raise InputError(f"{table.name} has no column of values; check --separator")
-    roles = {} if label is None else {"label_column": label}
+    roles = {r: c for r, c in (("label_column", label), ("group_column", group)) if c is not None}
     used: dict[str, str | list[str]] = {"id_column": "none"} if headed else {}
     used |= {role: name for role, c in roles.items() if (name := table.name_of(c))}
-    unused = sorted({*range(len(table.headers))} - {*steps, label})
+    unused = sorted({*range(len(table.headers))} - {*steps, label, group})
     table.notes.append(
         f"{table.name}: read each row as one sequence"
         + ("" if label is None else f", with its label in {table.show(label)}")
+        + ("" if group is None else f", and its group in {table.show(group)}")
         + (f"; not used: {some(map(table.title, unused))}" if unused else "")
     )
     # The archive writes points, and no marks between thousands.
@@ -108,14 +133,26 @@ def _wide(table: Table, settings: SequencesSettings, needs_labels: bool) -> Case
     pointed = archive and not any("," in "".join(table.cells(column)) for column in steps)
     decimal = "." if pointed and settings.decimal == "auto" else settings.decimal
     # Nor has it any code for a gap but NaN.
-    values = _numbers(table, steps, decimal, settings.missing + ("none",) * archive)
     labels = None if label is None else _labels(table, label, settings)
+    if (
+        to_split
+        and not settings.group_column
+        and any(map(str.isdigit, table.key(steps[len(steps) // 2])))
+    ):
+        unnumbered = [c for c in others if not any(map(str.isdigit, table.title(c)))]
+        groups.check_no_other(table, unnumbered, rows, group, labels)
+    values = _numbers(table, steps, decimal, settings.missing + ("none",) * archive)
     if assumed and needs_labels and labels and any(labels):
         _check_label_is_first(table, labels, values, archive)
     whole = archive and not any("." in label for label in labels or ())
     ids = range(1, len(table) + 1)
     declared: Literal["classes"] | None = "classes" if whole else None
-    return Cases(table.name, list(values[..., None]), labels, ids, table.notes, declared, used)
+    series, whose = list(values[..., None]), _groups(table, group, rows)
+    return Cases(table.name, series, labels, ids, table.notes, declared, used, whose)
+
+
+def _groups(table: Table, column: int | None, owners: np.ndarray) -> list[str] | None:
+    return None if column is None else groups.of_each(table, column, owners)
 
 
 def _check_label_is_first(
@@ -149,42 +186,75 @@ def _check_not_long(table: Table) -> None:
             )
 
 
-def _long(table: Table, settings: SequencesSettings, needs_labels: bool) -> Cases:
+def _long(table: Table, settings: SequencesSettings, needs_labels: bool, to_split: bool) -> Cases:
     features, label = _features(table, settings), _asked(table, "label_column")
     time = _asked(table, "date_column")
-    identity = _id_column(table, [*features, label, time])
-    table.drop([not cell.strip() for cell in table.cells(identity)], "with no id")
-    owners, ids = pd.factorize(table.frame[identity].str.strip())
+    group = _group_column(table, [*features, label, time])
+    identity = _given_ids(table) or [_id_column(table, [*features, label, time], group)]
+    table.drop([not cell.strip() for cell in table.cells(identity[-1])], "with no id")
+    owners, ids = _owners(table, identity)
+    if group is not None and len(table) and not groups.steady(table, [group], owners):
+        if len((within := _owners(table, [group, *identity]))[1]) <= len(table) / 2:
+            owners, ids = within
+        elif settings.group_column:
+            raise InputError(
+                f"{table.name}: {table.show(group)} changes from row to row of one sequence, so it "
+                "is no group; give another --group-column, or none"
+            )
+        else:
+            group = None
     if len(ids) == len(table) > 2:
         raise InputError(
-            f"{table.name}: no two rows have the same {table.show(identity)}; give --id-column the "
-            "column that names each row's sequence, or --id-column none if each row is a whole one"
+            f"{table.name}: no two rows have the same {table.show(identity[-1])}; give --id-column "
+            "the column that names each row's sequence, or --id-column none if each row is a whole "
+            "one"
         )
+    group = None if [group] == identity else group
 
     def free() -> list[int]:
-        return [c for c in table.content if c not in (identity, label, time, *features)]
+        return [c for c in table.content if c not in (*identity, group, label, time, *features)]
 
     if label is None and not table.says_none("label_column"):
-        label = _label_column(table, free(), owners, needs_labels)
+        spare = [] if group is None or settings.group_column else [group]
+        label = _label_column(table, free(), spare, owners, needs_labels)
+        group = None if group == label else group
     if time is None and not table.says_none("date_column"):
         time = _time_column(table, free())
+    if len(table) and not table.says_none("group_column"):
+        groups.check_not_joined(table, free(), identity, owners)
+    labels = None if label is None else _one_label_each(table, label, owners, settings)
+    if to_split and not settings.group_column:
+        parts = [c for c in identity[:-1] if c != group]
+        groups.check_no_other(table, parts + free(), owners, group, labels)
     features = features or [c for c in free() if _is_numeric(table, c)]
-    if not features or {identity, label} & {*features}:
+    if not features or {*identity, label} & {*features}:
         raise InputError(
             f"{table.name}: the features must be columns of numbers other than the id and the "
             f"label; give --features some of: {table.listing()}"
         )
-    roles = {"id_column": identity, "label_column": label, "date_column": time}
+    roles = {"id_column": identity[-1], "group_column": group}
+    roles |= {"label_column": label, "date_column": time}
     chosen = {role: column for role, column in roles.items() if column is not None}
+    table.joined += identity[:-1]
     table.use(**chosen, **{f"feature {i}": column for i, column in enumerate(features, 1)})
     used = {role: name for role, name in table.used.items() if role in chosen}
+    if identity[1:]:
+        used["id_column"] = table.wanted["id_column"]
     if all(titles := [table.name_of(column) or "" for column in features]):
         used["features"] = titles
     order = _in_order(table, owners, time, settings)
     values = _numbers(table, features, settings.decimal, settings.missing)[order]
     series = np.split(values, np.cumsum(np.bincount(owners))[:-1]) if len(table) else []
-    labels = None if label is None else _one_label_each(table, label, owners, settings)
-    return Cases(table.name, series, labels, list(ids), table.notes, columns=used)
+    whose = _groups(table, group, owners)
+    return Cases(table.name, series, labels, ids, table.notes, columns=used, groups=whose)
+
+
+def _owners(table: Table, columns: list[int]) -> tuple[np.ndarray, list[str]]:
+    """Each row's sequence, and the sequences' ids. An empty cell repeats the one above."""
+    keys = [groups.cells(table, column).ffill().fillna("") for column in dict.fromkeys(columns)]
+    owners = pd.concat(keys, axis=1).groupby(keys, sort=False).ngroup().to_numpy()
+    firsts = np.unique(owners, return_index=True)[1]
+    return owners, list(map(" ".join, zip(*(key[firsts] for key in keys), strict=True)))
 
 
 def _is_numeric(table: Table, column: int) -> bool:
@@ -192,14 +262,17 @@ def _is_numeric(table: Table, column: int) -> bool:
     if table.kinds[column] != "word":
         return table.kinds[column] != "date"
     cells = table.sample(column)
-    return is_truth(cells) or pd.to_numeric(pd.Series(cells), errors="coerce").notna().mean() > 0.5
+    bare = pd.Series([cell.strip(" ;,|*\\") for cell in cells])
+    return is_truth(cells) or pd.to_numeric(bare, errors="coerce").notna().mean() > 0.5
 
 
-def _id_column(table: Table, taken: list[int | None]) -> int:
-    if (given := _asked(table, "id_column")) is not None:
-        return given
+def _id_column(table: Table, taken: list[int | None], group: int | None) -> int:
+    """A name such as ``subject_id`` gives way to one such as ``trial``, unless that counts steps."""
     columns = [c for c in table.content if c not in taken]
-    if not (found := table.named(_ID, columns)):
+    found = table.named(_ID, [c for c in columns if c != group])
+    if group is not None and found and len(_owners(table, [group, *found])[1]) > len(table) / 2:
+        found = []
+    if not (found := found or table.named(_ID, columns)):
         raise InputError(
             f"{table.name}: found no column that names each row's sequence; give --id-column one "
             f"of: {table.listing()}; or --id-column none if each row is a whole sequence"
@@ -207,14 +280,17 @@ def _id_column(table: Table, taken: list[int | None]) -> int:
     return table.only(found, "sequences' id", "--id-column")
 
 
-def _label_column(table: Table, columns: list[int], owners: np.ndarray, needed: bool) -> int | None:
-    """The column with a usual name, or else the only one that is steady within each sequence."""
+def _label_column(
+    table: Table, columns: list[int], spare: list[int], owners: np.ndarray, needed: bool
+) -> int | None:
+    """The column with a usual name, or else the only one that is steady within each sequence.
+
+    Failing those it is ``spare``, as when the task is to tell speakers apart.
+    """
     if found := table.named(_LABEL[:1], columns):
         return table.only(found, "label", "--label-column")
-    cells = table.frame[columns]
-    changes = cells.where(cells != "").groupby(owners).nunique().max()
-    steady = [c for c in columns if changes[c] == 1 and cells[c].nunique() > 1]
-    found = table.named(_LABEL, steady) or (steady if needed else [])
+    steady = [c for c in groups.steady(table, columns, owners) if table.frame[c].nunique() > 1]
+    found = table.named(_LABEL, steady) or (steady or spare if needed else [])
     return table.only(found, "label", "--label-column") if found or needed else None
 
 
@@ -260,7 +336,7 @@ def _in_order(
         rows = table.places(order[repeats.argmax() :][:2])
         raise InputError(
             f"{table.name}, {rows}: one sequence has the same {table.show(column)} twice; give "
-            f"each sequence an id of its own, {remedy}"
+            f"each sequence an id of its own, or --group-column if ids recur in groups, {remedy}"
         )
     guessed = _asked(table, "date_column") is None
     if _starts_again(table, column, times[written], owners[written]):

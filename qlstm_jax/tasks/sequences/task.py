@@ -35,7 +35,7 @@ from qlstm_jax.tasks.scoring import class_figures
 from qlstm_jax.tasks.sequences import KIND
 from qlstm_jax.tasks.sequences.baselines import nearest, number_figures
 from qlstm_jax.tasks.sequences.batches import Padded, moments, standardised, with_changes
-from qlstm_jax.tasks.sequences.cases import Series
+from qlstm_jax.tasks.sequences.cases import Series, spell
 from qlstm_jax.tasks.sequences.model import Labeller
 from qlstm_jax.tasks.sequences.reading import Labelled, read, require_numbers
 from qlstm_jax.tasks.sequences.settings import SequencesSettings
@@ -105,7 +105,7 @@ class Sequences(Task[SequencesSettings, Labelled]):
         if self.classes is None:
             values = require_numbers(data.labels)
             return self._padded(data.series, standardised(values, self.fitted["labels"]))
-        numbers = {name: number for number, name in enumerate(self.classes)}
+        numbers = {spell(name): number for number, name in enumerate(self.classes)}
         if strange := sorted(set(data.labels) - set(numbers)):
             raise InputError(
                 f"the data has the label {some(map(excerpt, strange))}, but the run knows only "

@@ -1,0 +1,112 @@
+"""Groups of sequences, such as one person's trials, which a split must keep together.
+
+A column that never changes within a sequence, and repeats across them, is a group until the user
+says otherwise. One called ``subject``, ``patient``, ``user`` or the like is taken unasked, if it is
+the only one. A group is no feature, and each group may number its sequences from 1 again.
+"""
+
+import re
+import unicodedata
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Int
+
+from qlstm_jax.data.tables.table import Table
+from qlstm_jax.errors import InputError
+
+Owners = Int[np.ndarray, " rows"]
+"""Each row's sequence, from 0."""
+
+_NAME = re.compile(
+    r"(subj|subject|participant|patient|person|user|volunteer|speaker|writer|athlete|animal|machine)"
+    r" ?(id|no|nr|num|number|code|name)?"
+)
+_DRAWS = 30
+
+
+def named(table: Table, columns: list[int]) -> int | None:
+    """The first of these columns whose name says that it is a group."""
+    return next((c for c in columns if _NAME.fullmatch(table.key(c))), None)
+
+
+def cells(table: Table, column: int) -> pd.Series:
+    """A column of names, with one spelling for each, and NaN where there is none."""
+    names = pd.Series([unicodedata.normalize("NFC", x.strip()) for x in table.cells(column)])
+    return names.where(names != "")
+
+
+def steady(table: Table, columns: list[int], owners: Owners) -> list[int]:
+    """The columns that never change within a sequence. Empty cells do not count."""
+    frame = table.frame[columns]
+    changes = frame.where(frame != "").groupby(owners).nunique().max()
+    return [c for c in columns if changes[c] == 1]
+
+
+def of_each(table: Table, column: int, owners: Owners) -> list[str]:
+    """Each sequence's group, which may stand on any of its rows. Empty if it has none."""
+    return cells(table, column).groupby(owners).first().fillna("").tolist()
+
+
+def check_not_joined(table: Table, columns: list[int], ids: list[int], owners: Owners) -> None:
+    """Refuse an id that comes back in another stretch of rows, as a trial's number does."""
+    stretches = np.cumsum(np.diff(owners, prepend=-1) != 0)
+    if not owners.max() + 1 < stretches[-1] <= len(table) / 2:
+        return
+    whole = steady(table, columns, owners)
+    for column in (c for c in steady(table, columns, stretches) if c not in whole):
+        name, both = table.title(column), ",".join(map(table.title, [column, *ids]))
+        raise InputError(
+            f"{table.name}: the same {table.show(ids[-1])} comes again with another "
+            f"{table.show(column)}; if that is another sequence, give --group-column {name!r} or "
+            f"--id-column {both!r}, and otherwise --group-column none"
+        )
+
+
+def check_no_other(
+    table: Table, columns: list[int], owners: Owners, group: int | None, labels: list[str] | None
+) -> None:
+    """Refuse to split while one of these columns may be a group, beside any that was detected."""
+
+    def may_be_one(column: int) -> bool:
+        values = of_each(table, column, owners)
+        pairs = set(zip(values, labels or values, strict=True))
+        # Words that follow from the label are its other names, and the model does not read them.
+        renames = labels and table.kinds[column] == "word" and len(pairs) == len(set(labels))
+        given = list(filter(None, values))
+        return 1 < len(set(given)) < len(given) and not renames
+
+    if found := list(filter(may_be_one, steady(table, columns, owners))):
+        raise InputError(
+            f"{table.name}: {table.show(found[0])} never changes within a sequence and repeats "
+            "across them, so it may name a group, such as a person, that must not be in both "
+            "training and test; give --group-column one of: "
+            f"{table.listing(found if group is None else [group, *found])}; or --group-column none "
+            "if the sequences are independent"
+        )
+
+
+def held_out(
+    groups: Int[np.ndarray, " sequences"],
+    classes: Int[np.ndarray, " sequences"],
+    number: int,
+    rng: np.random.Generator,
+) -> Bool[np.ndarray, " sequences"] | None:
+    """Whole groups with about ``number`` sequences, or None if the rest would lack a class.
+
+    Of some random draws, it is the one whose classes are most nearly in proportion.
+    """
+    groups = np.unique(groups, return_inverse=True)[1]
+    counts = np.zeros((groups.max() + 1, classes.max() + 1), int)
+    np.add.at(counts, (groups, classes), 1)
+    totals, best, least = counts.sum(axis=0), None, np.inf
+    for _ in range(_DRAWS):
+        order = rng.permutation(len(counts))
+        # The last group with each class stays, so that training has them all.
+        order = np.delete(order, len(order) - 1 - (counts[order[::-1]] > 0).argmax(axis=0))
+        held = counts[order].cumsum(axis=0)
+        misses = np.abs(held - totals * number / len(groups)).sum(axis=1)
+        misses += number * (held == 0).sum(axis=1) / len(totals)
+        if len(order) and misses.min() < least:
+            best, least = order[: misses.argmin() + 1], misses.min()
+    return None if best is None else np.isin(groups, best)
