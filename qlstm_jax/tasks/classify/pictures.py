@@ -38,11 +38,11 @@ def _confusion(run: Subject) -> Picture:
 def _readings(run: Subject, texts: list[str]) -> list[Reading]:
     with run.best() as (task, model):
         weights = task.attention(model, texts)
+    answers = run.predict(texts)
+    surest = answers[probability_columns(_classes(run))].max(axis=1)
     return [
-        Reading(text, clean(text), tokens, answer["label"], answer[f"p_{answer['label']}"])
-        for text, tokens, answer in zip(
-            texts, weights, run.predict(texts).to_dict("records"), strict=True
-        )
+        Reading(text, clean(text), tokens, label, p)
+        for text, tokens, label, p in zip(texts, weights, answers["label"], surest, strict=True)
     ]
 
 
