@@ -1,6 +1,6 @@
 """What is known of a task before its code is imported."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -21,6 +21,8 @@ class TaskKind:
     """The figure that results are compared by, and +1 if more is better or -1 if less is."""
     second_headline: tuple[str, int] | None = None
     """It replaces ``headline`` in a run that has this figure, if the task has two sorts of run."""
+    pooled_headline: tuple[str, int] | None = None
+    """It replaces ``headline`` where the test has several parts, such as series, in own units."""
     reader: str
     """A function of ``source, settings, *, training`` that returns a ``Dataset``."""
     task: str
@@ -29,13 +31,20 @@ class TaskKind:
     """A dict of the task's own ``View``s, by name."""
     is_built_in: str | None = None
     """A function that tells whether a source names data that ``reader`` has without a file."""
+    files: tuple[str, ...] = ()
+    """The settings that may name a file from which a new model takes weights."""
     predict_options: tuple[Declaration, ...] = ()
     """The keywords, and so the flags, that ``predict`` takes."""
     without_input: Literal["refuse", "training data", "nothing"] = "refuse"
     """What ``predict`` starts from when it is given neither data nor text."""
 
-    def headline_among(self, figures: Container[str]) -> tuple[str, int]:
-        """The headline of a run that has these figures."""
+    def headline_among(
+        self, figures: Container[str], summary: Mapping[str, Any] | None = None
+    ) -> tuple[str, int]:
+        """The headline of a run that has these figures, and any ``by_NAME`` in this summary."""
+        parts = (len(x) for name, x in (summary or {}).items() if name.startswith("by_"))
+        if (pooled := self.pooled_headline) and pooled[0] in figures and max(parts, default=1) > 1:
+            return pooled
         second = self.second_headline
         return second if second and second[0] in figures else self.headline
 

@@ -8,6 +8,7 @@ KIND = TaskKind(
     settings=ClassifySettings,
     example="reviews.csv",
     headline=("accuracy", 1),
+    files=("embeddings",),
     reader=f"{__name__}.reading:load_labelled",
     task=f"{__name__}.task:Classify",
     pictures=f"{__name__}.pictures:VIEWS",

@@ -9,6 +9,7 @@ KIND = TaskKind(
     settings=ForecastSettings,
     example="prices.csv --target Close",
     headline=("rmse", -1),
+    pooled_headline=("scaled_mse", -1),
     reader=f"{__name__}.data.reading:load_series",
     task=f"{__name__}.task:Forecast",
     pictures=f"{__name__}.pictures:VIEWS",

@@ -5,10 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float
 
 from qlstm_jax.errors import InputError
-from qlstm_jax.tasks.forecast.windows import Steps, Windows
+from qlstm_jax.tasks.forecast.data.series import Series
+from qlstm_jax.tasks.forecast.data.split import steps
+from qlstm_jax.tasks.forecast.settings import ForecastSettings
+from qlstm_jax.tasks.forecast.windows import Residual, Steps, Windows
 
 _LEAST_SIZE = 0.1
 """Added to a window's size, as a share of the usual one, so that a flat window has an interval."""
@@ -33,10 +37,11 @@ class Calibration:
         weight = 1.0 if val.residual is None else _cell_weight(val, outputs)
         if not val.settings.intervals:
             return cls(weight)
-        gain = val.outline.size / val.unit
-        usual = gain.mean(axis=(0, 1))
+        gain = gains(val)
+        usual = np.nansum(gain, axis=(0, 1)) / np.maximum(np.isfinite(gain).sum(axis=(0, 1)), 1)
         floor = _LEAST_SIZE * np.where(usual > 0, usual, 1)
-        errors = np.where(scored, np.abs(weight * outputs - wanted) / (gain + floor), np.inf)
+        errors = np.abs(np.maximum(weight * outputs - wanted, val.least_error))
+        errors = np.where(scored, errors / _padded(gain, floor), np.inf)
         errors.sort(axis=0)
         widths = {
             level: np.take_along_axis(errors, _rank(scored.sum(axis=0), level)[None] - 1, 0)[0]
@@ -44,15 +49,67 @@ class Calibration:
         }
         return cls(weight, floor.tolist(), {level: w.tolist() for level, w in widths.items()})
 
-    def half_widths(self, gain: Float[np.ndarray, "examples 1 targets"]) -> dict[str, Steps]:
+    def half_widths(self, gain: Steps) -> dict[str, Steps]:
         """For windows of these sizes, in the loss's unit."""
-        return {level: np.array(w) * (gain + self.floor) for level, w in self.widths.items()}
+        floor = np.array(self.floor)
+        return {level: np.array(w) * _padded(gain, floor) for level, w in self.widths.items()}
 
     def coverage(self, windows: Windows, errors: Steps) -> dict[str, Any]:
         """The share of the true values inside each interval, if there are any."""
-        halves, scored = self.half_widths(windows.outline.size / windows.unit), windows.wanted[1]
-        inside = {n: float((np.abs(errors) <= half)[scored].mean()) for n, half in halves.items()}
+        halves, scored = self.half_widths(gains(windows)), windows.wanted[1]
+        sizes = np.where(windows.least_error > 0, np.inf, np.abs(errors))
+        inside = {n: float((sizes <= half)[scored].mean()) for n, half in halves.items()}
         return {"coverage": inside} if inside else {}
+
+
+def _padded(gain: Steps, floor: np.ndarray) -> Steps:
+    """A window with too few readings to have a size takes the usual one."""
+    return np.where(np.isnan(gain), floor / _LEAST_SIZE, gain) + floor
+
+
+def gains(windows: Windows) -> Steps:
+    """What each window's intervals are in proportion to, in the loss's unit."""
+    unit, gain = windows.scale.unit[windows.owner, None], windows.outline.size / windows.unit
+    return past_gaps(gain, unit, windows.series, windows.starts, windows.settings, windows.residual)
+
+
+def past_gaps(
+    gain: Float[np.ndarray, "examples 1 targets"],
+    unit: Float[np.ndarray, "examples 1 targets"],
+    series: Series,
+    starts: np.ndarray,
+    settings: ForecastSettings,
+    residual: Residual | None,
+) -> Steps:
+    """The sizes of the windows before ``starts``, with no filled gap taken for a calm stretch.
+
+    A window with gaps takes its size from as many real readings, however far back they lie. If its
+    last rows are gaps, the forecast reaches that much further, and grows as a random walk's error.
+    """
+    if not series.gaps.any():
+        return gain
+    rows, last = np.arange(len(series.gaps))[:, None], starts - 1
+    gap, reading = (
+        np.maximum.accumulate(np.where(which, rows, -1))[last, None]
+        for which in (series.gaps, ~series.gaps)
+    )
+    if settings.scaling in ("changes", "window"):
+        sizes = np.column_stack([_real_sizes(series, c, settings) for c in range(series.targets)])
+        real = sizes[last, None] * (1 if residual is None else residual.share) / unit
+        gain = np.where(gap >= (starts - settings.window)[:, None, None], real, gain)
+    return gain * np.sqrt(1 + (last[:, None, None] - reading) / (steps(settings)[:, None] + 1))
+
+
+def _real_sizes(series: Series, target: int, settings: ForecastSettings) -> pd.Series:
+    """At each row, the size of a window of the latest real readings, or NaN if there are too few."""
+    rows = np.flatnonzero(~series.gaps[:, target])
+    owner, values = series.owner[rows], pd.Series(series.values[rows, target], rows)
+    if settings.scaling == "changes":
+        squares = values.groupby(owner).diff() ** 2 / np.diff(rows, prepend=-1)
+        sizes = squares.groupby(owner).rolling(settings.window - 1, 1).mean() ** 0.5
+    else:
+        sizes = values.groupby(owner).rolling(settings.window, min(settings.window, 2)).std(ddof=0)
+    return sizes.droplevel(0).reindex(range(len(series.owner))).groupby(series.owner).ffill()
 
 
 def _rank(count: np.ndarray, level: str) -> np.ndarray:

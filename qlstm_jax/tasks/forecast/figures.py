@@ -12,21 +12,28 @@ from qlstm_jax.tasks.forecast.windows import Steps, Windows
 
 @dataclass(frozen=True, eq=False)
 class Errors:
-    """The errors of a forecast for each of some windows, in the loss's unit."""
+    """The errors of a forecast for each of some windows, in the loss's unit.
+
+    The loss is of the errors as given, and the other figures of forecasts held to their floor.
+    """
 
     windows: Windows
     errors: Steps
 
     @cached_property
+    def held(self) -> Steps:
+        """The errors once no forecast is below the lowest allowed."""
+        return np.maximum(self.errors, self.windows.least_error)
+
+    @cached_property
     def _sums(self) -> Float[np.ndarray, "6 series targets"]:
         """The count, and the sum that each figure is the mean of."""
-        windows, scored = self.windows, self.windows.wanted[1]
-        errors, scale = np.where(scored, np.abs(self.errors), 0), windows.scale
-        each = [scored.sum(axis=1), errors.sum(axis=1), np.einsum("eht,eht->et", errors, errors)]
+        windows, scored, scale = self.windows, self.windows.wanted[1], self.windows.scale
+        raw, held = (np.where(scored, np.abs(x), 0) for x in (self.errors, self.held))
+        terms = scored, raw**2 if windows.settings.loss == "mse" else raw, held, held**2
         firsts = np.flatnonzero(np.diff(windows.owner, prepend=-1))
-        count, absolute, squared = sums = np.zeros((3, *scale.unit.shape))
-        sums[:, windows.owner[firsts]] = np.add.reduceat(each, firsts, axis=1)
-        loss = squared if windows.settings.loss == "mse" else absolute
+        count, loss, absolute, squared = sums = np.zeros((4, *scale.unit.shape))
+        sums[:, windows.owner[firsts]] = np.add.reduceat([x.sum(axis=1) for x in terms], firsts, 1)
         absolute, squared = absolute * scale.unit, squared * scale.unit**2
         scaled = absolute / scale.mean_change, squared / scale.deviation**2
         return np.array([count, loss, squared, absolute, *scaled])

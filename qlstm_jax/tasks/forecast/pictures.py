@@ -43,7 +43,8 @@ def _tested(run: Subject) -> _Tested:
         train, _, test = task.splits(run.dataset)
         others = baselines.forecasts(train, test)
         own = task.forecaster(model).over(test)
-    return _Tested(test, own, {name: test.values(levels) for name, levels in others.items()})
+    lowest = test.lowest[test.starts - 1, None]
+    return _Tested(test, own, {n: np.maximum(test.values(x), lowest) for n, x in others.items()})
 
 
 def _place(windows: Windows, label: str | None) -> int:
@@ -105,8 +106,8 @@ def _forecast(
             style |= {"linewidth": 1.4, "linestyle": "-", "zorder": 3}
         near.plot(times, line[shown], label=f"{name}: RMSE {number(rmse)}", **style)
         errors.plot(times, line[shown] - truth, **style)
-    for n, (level, half) in enumerate(own.halves.items()):
-        band = by_row(own.centre - half)[shown], by_row(own.centre + half)[shown]
+    for n, (level, (lower, upper)) in enumerate(own.bounds.items()):
+        band = by_row(lower)[shown], by_row(upper)[shown]
         style = {"color": BLUE, "alpha": 0.22 / (n + 1), "linewidth": 0}
         near.fill_between(times, *band, label=f"{level}% interval", **style)
     errors.axhline(0, color="black", linewidth=0.6)

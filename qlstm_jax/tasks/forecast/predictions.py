@@ -11,7 +11,7 @@ from qlstm_jax.console import say
 from qlstm_jax.data import limits
 from qlstm_jax.data.wording import count, excerpt
 from qlstm_jax.errors import InputError
-from qlstm_jax.tasks.forecast.calibration import Calibration
+from qlstm_jax.tasks.forecast.calibration import Calibration, past_gaps
 from qlstm_jax.tasks.forecast.columns import Encoding, Scale
 from qlstm_jax.tasks.forecast.data.dates import continue_dates
 from qlstm_jax.tasks.forecast.data.series import Series
@@ -24,15 +24,22 @@ _MOST_ROWS = 20_000_000
 
 
 class Forecasts(NamedTuple):
-    """Forecasts, and for each level half the width of their intervals."""
+    """Forecasts, and for each level the lower and upper bounds of their intervals."""
 
     centre: Steps
-    halves: dict[str, Steps]
+    bounds: dict[str, tuple[Steps, Steps]]
+
+    @classmethod
+    def around(cls, centre: Steps, halves: dict[str, Steps], lowest: np.ndarray) -> "Forecasts":
+        centre = np.maximum(centre, lowest)
+        return cls(
+            centre, {n: (np.maximum(centre - x, lowest), centre + x) for n, x in halves.items()}
+        )
 
     def columns(self) -> dict[str, np.ndarray]:
         found = {"forecast": self.centre}
-        for level, half in self.halves.items():
-            found |= {f"lower_{level}": self.centre - half, f"upper_{level}": self.centre + half}
+        for level, (lower, upper) in self.bounds.items():
+            found |= {f"lower_{level}": lower, f"upper_{level}": upper}
         return found
 
 
@@ -54,18 +61,26 @@ class Fitted(NamedTuple):
         outputs = outputs[: len(inputs)].reshape(len(inputs), -1, rows.targets)
         return origin + self.calibration.cell_weight * size * outputs, size
 
-    def _in_units(self, levels: Steps, size: np.ndarray, scale: Scale) -> Forecasts:
-        """``scale`` has a row for each forecast."""
+    def _in_units(
+        self, levels: Steps, size: np.ndarray, scale: Scale, series: Series, starts: np.ndarray
+    ) -> tuple[Steps, dict[str, Steps]]:
+        """The forecasts and their intervals' half-widths. ``scale`` has a row for each start."""
         centre, spread, unit = (x[:, None] for x in (*scale.of_targets(), scale.unit))
-        halves = self.calibration.half_widths(size * spread / np.where(unit > 0, unit, 1))
-        return Forecasts(centre + spread * levels, {n: unit * half for n, half in halves.items()})
+        divisor = np.where(unit > 0, unit, 1)
+        gain = size * spread / divisor
+        if self.calibration.widths:
+            gain = past_gaps(gain, divisor, series, starts, self.settings, self.residual)
+        halves = self.calibration.half_widths(gain)
+        return centre + spread * levels, {n: unit * half for n, half in halves.items()}
 
     def over(self, windows: Windows) -> Forecasts:
         """The forecasts from these windows, in the data's units."""
         batch = min(len(windows), _BATCH)
         found = [self._levels(windows.rows(ids), batch) for ids in windows.chunks()]
         levels, size = map(np.concatenate, zip(*found, strict=True))
-        return self._in_units(levels, size, windows.scale.take(windows.owner))
+        scale, starts = windows.scale.take(windows.owner), windows.starts
+        centre, halves = self._in_units(levels, size, scale, windows.series, starts)
+        return Forecasts.around(centre, halves, windows.lowest[starts - 1, None])
 
     def backtest(self, windows: Windows) -> pd.DataFrame:
         """A row for each window, step and target. ``cutoff`` is the last row that was read."""
@@ -82,7 +97,9 @@ class Fitted(NamedTuple):
         }
         return _table(columns, self.over(windows), windows.scale.take(windows.owner))
 
-    def continued(self, series: Series, scale: Scale, steps: int) -> pd.DataFrame:
+    def continued(
+        self, series: Series, scale: Scale, lowest: Float[np.ndarray, "rows targets"], steps: int
+    ) -> pd.DataFrame:
         """Each series' next values. Past the horizon, forecasts are read as if they were data."""
         horizon, skipped, n = self.settings.horizon, self.settings.lead - 1, series.targets
         total = len(series.spans) * n * (skipped + steps)
@@ -97,7 +114,9 @@ class Fitted(NamedTuple):
             for x in (past, coming)
         )
         known, batch = past.shape[2] - self.encode.known(series), min(len(past), _BATCH)
-        coming, sizes = coming[:, skipped:], []
+        coming, sizes, ends = coming[:, skipped:], [], series.spans[:, 1]
+        lowest = lowest[ends - 1, None]
+        floor = (lowest - scale.centre[:, None, :n]) / scale.spread[:, None, :n]
         for first in range(0, steps, horizon):
             block = coming[:, first : first + horizon]
             block[..., :n], size = self._levels(Rows(past, block[..., known:], n), batch)
@@ -107,11 +126,12 @@ class Fitted(NamedTuple):
                     "look for extreme values at the end of the data"
                 )
             past = np.concatenate([past, block], axis=1)[:, -past.shape[1] :]
+            past[..., :n] = np.maximum(past[..., :n], floor)
             sizes.append(size)
 
         # A series that has never changed has no scale for an output, and stays where it is.
         levels = np.where(scale.mean_change[:, None] > 0, coming[:, :steps, :n], 0)
-        centre, halves = self._in_units(levels, sizes[0], scale)
+        centre, halves = self._in_units(levels, sizes[0], scale, series, ends)
         if halves and steps > horizon:
             say(
                 f"Intervals were measured up to the run's horizon, so those after step {horizon} "
@@ -127,7 +147,7 @@ class Fitted(NamedTuple):
             columns["date"] = np.array(dates)[:, skipped : skipped + steps, None]
         if n > 1:
             columns["target"] = np.array(series.names[:n], object)
-        return _table(columns, Forecasts(centre, halves), scale)
+        return _table(columns, Forecasts.around(centre, halves, lowest), scale)
 
     def _coming(
         self, series: Series, rows: int

@@ -57,6 +57,7 @@ class Forecast(Task[ForecastSettings, Series]):
             "calendar": encode.cycles,
             "known": [data.known, known],
             "series": data.called,
+            "negative": _negative_so_far(data)[train[:, 1] - 1].tolist(),
             **Scale.fit(settings.scaling, data, values, known, train, encode.dated).record(),
         }
         if settings.residual == "linear":
@@ -92,10 +93,17 @@ class Forecast(Task[ForecastSettings, Series]):
         values = self.encode(data, data.values, data.dates)
         levels = (values - scale.centre[data.owner]) / scale.spread[data.owner]
         every = (split.window_starts(data, self.settings, part) for part in spans)
-        return [
-            Windows(data, levels, self.shaping[2], scale, starts, self.settings, self.residual)
-            for starts in every
-        ]
+        rest = self.settings, self.residual, self._lowest(data)
+        return [Windows(data, levels, self.shaping[2], scale, starts, *rest) for starts in every]
+
+    def _lowest(self, data: Series) -> np.ndarray:
+        """For each row and target, 0 if it has been negative neither up to there nor in training."""
+        negative = _negative_so_far(data)
+        if trained := self.fitted.get("negative"):
+            own = dict(zip(self.fitted["series"], trained, strict=False))
+            other = np.any(trained, axis=0)  # a new series may be like any of them
+            negative |= np.array([own.get(x, other) for x in data.called] or [other])[data.owner]
+        return np.where(negative, -np.inf, 0.0)
 
     def splits(self, data: Series) -> Splits[Windows]:
         if data.labels:
@@ -193,9 +201,7 @@ class Forecast(Task[ForecastSettings, Series]):
         figures = errors.overall()
         if calibration.cell_weight == 1:  # keep the loss that chose the best epoch, to the bit
             figures["loss"] = loss
-        return figures | (
-            calibration.coverage(examples, errors.errors) if calibration.widths else {}
-        )
+        return figures | (calibration.coverage(examples, errors.held) if calibration.widths else {})
 
     def conclude(self, splits: Splits[Windows], run: Callable[[Windows], Part]) -> dict[str, Any]:
         _, val, test = splits
@@ -222,8 +228,7 @@ class Forecast(Task[ForecastSettings, Series]):
         }
 
     def verdict(self, test: Figures, baselines: dict[str, Figures]) -> str | None:
-        """Pooled, the largest target or series would decide alone, so several go by scaled_mse."""
-        figure = "scaled_mse" if self.scale.unit.size > 1 and "scaled_mse" in test else "rmse"
+        figure = self.kind.headline_among(test, self.concluded)[0]
         better = [name for name, other in baselines.items() if other[figure] <= test[figure]]
         said = [f"The model does not beat {' or '.join(better)} on test {figure}."] * bool(better)
         if self.residual and not self.calibration.cell_weight:
@@ -272,8 +277,8 @@ class Forecast(Task[ForecastSettings, Series]):
             )
         _say_left_out(series, lengths < window, f"with fewer than the {window} rows of a window")
         series = series.only(lengths >= window)
-        scale = self._scale_of(series, series.spans)
-        return self.forecaster(model).continued(series, scale, steps or self.settings.horizon)
+        scale, steps = self._scale_of(series, series.spans), steps or self.settings.horizon
+        return self.forecaster(model).continued(series, scale, self._lowest(series), steps)
 
     def _tested(self, data: Series) -> Windows:
         """The test part, without the series that were or would be too short to train on."""
@@ -307,6 +312,13 @@ def _evaluated(model: Forecaster, inputs: Any, ahead: Any = None) -> Any:
 
 def _errors(windows: Windows, scaled: Steps, calibration: Calibration) -> Errors:
     return Errors(windows, calibration.cell_weight * scaled.astype(np.float64) - windows.wanted[0])
+
+
+def _negative_so_far(data: Series) -> np.ndarray:
+    """For each row and target, whether its series has had a negative reading up to there."""
+    negative = (data.values[:, : data.targets] < 0) & ~data.gaps
+    latest = np.maximum.accumulate(np.where(negative, np.arange(len(negative))[:, None], -1))
+    return latest >= data.spans[data.owner, :1]
 
 
 def _learnable(data: Series, settings: ForecastSettings) -> Series:

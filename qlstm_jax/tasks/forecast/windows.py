@@ -73,6 +73,8 @@ class Windows:
     starts: Int[np.ndarray, " examples"]
     settings: ForecastSettings
     residual: Residual | None
+    lowest: Float[np.ndarray, "rows targets"]
+    """The least that a forecast made after each row may be, in the data's units."""
     blends: Blends | None = None
 
     @property
@@ -129,6 +131,12 @@ class Windows:
         """What a perfect model would add to each origin, in the loss's unit; and what is scored."""
         future, scored = self.future()
         return (future - self.outline.origin) / self.unit, scored
+
+    @cached_property
+    def least_error(self) -> Steps:
+        """The error of the lowest forecast allowed, in the loss's unit."""
+        truth = self.series.values[self.forecast_rows(), : self.series.targets]
+        return (self.lowest[self.starts - 1, None] - truth) / self.scale.unit[self.owner, None]
 
     def values(self, levels: Steps) -> Steps:
         """Forecasts in the data's own units."""
