@@ -31,6 +31,10 @@ class InputError(ValueError):
         return [*map(str.rstrip, cause), *lines, f"InputError: {self}"]
 
 
+class FolderTaken(InputError):
+    """Somebody else is training in a run's folder, or has begun a run there."""
+
+
 class TrainingError(RuntimeError):
     """Training cannot go on. What the run folder held before is intact.
 

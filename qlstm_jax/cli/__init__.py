@@ -45,7 +45,13 @@ def execute(argv: Sequence[str]) -> int:
     except KeyboardInterrupt:
         return 130
     if output is not None:
-        print(to_json(output[0]) if as_json else output[1], flush=True)
+        try:
+            print(to_json(output[0]) if as_json else output[1], flush=True)
+        except OSError as error:
+            if not isinstance(error, BrokenPipeError):  # as in `qlstm predict ... | head`
+                say(f"qlstm: the output is cut short ({error.strerror}); make room, and repeat")
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 1
     return 0
 
 
@@ -59,7 +65,7 @@ def main() -> int:
     gc.set_threshold(100_000, 20)
     try:
         return execute(sys.argv[1:])
-    except BrokenPipeError:  # as in `qlstm predict ... | head`
+    except BrokenPipeError:  # of the progress, as in `qlstm train ... 2>&1 | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     finally:

@@ -2,8 +2,9 @@
 
 - ``run.json`` has the ``format``, the ``task``, every setting but those that hold for one command,
   ``data_path``, ``data_digest``, the ``columns`` read, ``fitted_digest``, fingerprints of your own
-  ``circuit``, ``optimizer`` and ``cell``, ``began_with`` (the first values of settings that
-  resuming changed) and the libraries' ``versions``. A newer format is refused.
+  ``circuit``, ``optimizer`` and ``cell``, ``digests`` of that optimiser and of a file of word
+  vectors, ``began_with`` (the first values of settings that resuming changed) and the libraries'
+  ``versions``. A newer format is refused.
 - ``fitted.json`` has what was learned before training, such as the vocabulary or the scaler. A run
   is refused if it was altered.
 - ``metrics.jsonl`` has a line for each epoch, with ``epoch``, ``seconds``, ``train_loss``,
@@ -11,7 +12,8 @@
   alone, except that it includes validation where many epochs are one compiled call.
 - ``summary.json`` is there once the run has finished, and is ignored once there is a checkpoint
   newer than its ``checkpoint``. ``run.summary`` and ``--json`` add ``run`` and ``finished``.
-- ``report.html`` is written only on request, and is not kept up to date.
+- ``failure.json`` has the ``reason`` why the last attempt diverged or ran out of memory.
+- ``report.html`` is written on request. Training on removes it, and resuming writes it anew.
 - ``.lock`` is locked by the process that is training.
 
 In the summary, ``test`` and ``baselines`` are the figures on the test split, and ``verdict`` is a
@@ -30,15 +32,16 @@ import itertools
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from qlstm_jax.console import user_path
-from qlstm_jax.errors import InputError, TrainingError
+from qlstm_jax.errors import FolderTaken, InputError, TrainingError
 from qlstm_jax.settings import CELLS, Role, Settings, cell_kind
 from qlstm_jax.tasks import restore
 from qlstm_jax.training.watching import Epoch
@@ -46,7 +49,9 @@ from qlstm_jax.training.watching import Epoch
 FORMAT = 1
 _RESTORE = "restore it from a copy"
 _LOCK = ".lock"
-_OWN = {_LOCK, "run.json", "fitted.json", "metrics.jsonl", "summary.json", "checkpoints"}
+_FAILURE = "failure.json"
+_PLAN = _FAILURE, "metrics.jsonl", "fitted.json", "run.json"
+_OWN = {_LOCK, *_PLAN, "summary.json", "checkpoints"}
 _CHECKPOINT = re.compile(r"epoch-(\d+)-batch-(\d+)")
 _UNBORN = {_LOCK, "fitted.json", "fitted.json.tmp", "run.json.tmp"}
 """What a process leaves when it is killed before ``run.json`` makes the folder a run."""
@@ -71,6 +76,8 @@ class Record:
     """The first values of the settings that resuming has changed."""
     cell: dict[str, Any] | None = None
     """The fingerprint of the user's own cell."""
+    digests: dict[str, str] = field(default_factory=dict)
+    """By setting, those of the user's own optimiser and of the files that gave first weights."""
 
     @property
     def classical(self) -> bool:
@@ -131,6 +138,21 @@ def writing(path: Path, failure: type[Exception] = OSError) -> Iterator[None]:
         ) from error
 
 
+def replace_whole(path: Path, content: bytes, draft_name: str) -> None:
+    """Write a draft beside a file, and give it the file's name once it is on the disk."""
+    draft = path.with_name(draft_name)
+    try:
+        with draft.open("wb") as file:
+            with suppress(OSError):  # there may be no file yet, or no modes on this file system
+                shutil.copymode(path, draft)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 class RunFolder:
     """Reads and writes a run's files. Nothing in them names the folder, so it can be moved.
 
@@ -140,7 +162,7 @@ class RunFolder:
     def __init__(self, path: str | os.PathLike, writes: bool = True) -> None:
         self.path, self.writes = user_path(path).resolve(), writes
         self.checkpoints, self.profile = self.path / "checkpoints", self.path / "profile"
-        self.tensorboard = self.path / "tensorboard"
+        self.tensorboard, self.report = self.path / "tensorboard", self.path / "report.html"
 
     @classmethod
     def fresh(cls, task: str) -> "RunFolder":
@@ -173,19 +195,19 @@ class RunFolder:
     def holds_only_a_plan(self) -> bool:
         """Whether the run here stopped before its first save, and nothing else lies beside it."""
         names = {entry.name for entry in self.path.iterdir()} - _UNBORN
-        return names <= {"run.json", "metrics.jsonl"} and not self.read_metrics()
+        return names <= set(_PLAN) and not self.read_metrics()
 
     def discard_plan(self) -> None:
         """Make room for a new run, unless somebody has trained this one meanwhile."""
         with self.locked():
             if self.holds_only_a_plan():
-                for name in ("metrics.jsonl", "fitted.json", "run.json"):
+                for name in _PLAN:
                     (self.path / name).unlink(missing_ok=True)
 
     def check_unused(self) -> None:
         """Refuse a path where a new run would overwrite something."""
         if self.holds_a_run():
-            raise InputError(
+            raise FolderTaken(
                 f"{self.path} already holds a run; continue it with `qlstm resume`, "
                 "or choose another --out"
             )
@@ -206,7 +228,7 @@ class RunFolder:
             lock = filelock.FileLock(self.path / _LOCK, timeout=0)
             return lock.acquire() if self.writes else nullcontext()
         except filelock.Timeout:
-            raise InputError(
+            raise FolderTaken(
                 f"another process is training {self.path}; wait for it or stop it"
             ) from None
         except OSError as error:
@@ -231,8 +253,9 @@ class RunFolder:
         content = {"format": FORMAT, **asdict(record), "versions": versions()}
         for name in record.settings.having(Role.LAUNCH):
             del content["settings"][name]
-        if record.cell is None:  # so that releases which know no such key can open the run
-            del content["cell"]
+        for name in ("cell", "digests"):  # so that releases which know no such key can open the run
+            if not content[name]:
+                del content[name]
         self._write("run.json", json.dumps(content, indent=2) + "\n")
 
     def read_record(self) -> Record:
@@ -314,6 +337,18 @@ class RunFolder:
         newest = self.newest()  # a kill can come between a save and the removal of this file
         return summary if summary.pop("checkpoint", newest) == newest else None
 
+    def write_failure(self, reason: str | None) -> None:
+        """Keep why training failed, or with None forget it."""
+        if reason is not None:
+            self._write(_FAILURE, json.dumps({"reason": reason}) + "\n")
+        elif self.writes:
+            (self.path / _FAILURE).unlink(missing_ok=True)
+
+    def read_failure(self) -> str | None:
+        """Why the last attempt to train failed, if it did."""
+        failed = (self.path / _FAILURE).exists()
+        return self._read(_FAILURE, "delete it").get("reason") if failed else None
+
     def write_diagnosis(self, diagnosis: dict[str, Any], checkpoint: str) -> None:
         """Keep what ``diagnose`` found at this checkpoint, for the report."""
         self._write("diagnosis.json", to_json(diagnosis | {"checkpoint": checkpoint}) + "\n")
@@ -334,14 +369,8 @@ class RunFolder:
         """Replace a file all at once, or not at all."""
         if not self.writes:
             return
-        draft = self.path / f"{name}.tmp"
-        with writing(self.path / name), ExitStack() as cleaning:
-            cleaning.callback(draft.unlink, missing_ok=True)
-            with draft.open("w", encoding="utf-8") as file:
-                file.write(text)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self.path / name)
+        with writing(self.path / name):
+            replace_whole(self.path / name, text.encode(), f"{name}.tmp")
 
     def _read(self, name: str, remedy: str = _RESTORE) -> dict[str, Any]:
         try:

@@ -3,14 +3,17 @@
 Each kind maps its endings to a pattern, by which a file that we wrote is known again.
 """
 
+import errno
 import os
 import re
+import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from qlstm_jax.console import user_path
-from qlstm_jax.errors import InputError
-from qlstm_jax.storage.folder import belongs_to_a_run
+from qlstm_jax.errors import InputError, TrainingError
+from qlstm_jax.storage.folder import belongs_to_a_run, replace_whole
 
 _PAGE = rb'<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><meta http-equiv="Content-S'
 _HEADINGS = (
@@ -36,6 +39,15 @@ QASM = {".qasm": rb"OPENQASM 2\.0;.*\n// inputs: "}
 _ENDING = re.compile(r"\.(?!(txt|dat|out|tmp)$)\d?[a-z]\w*")
 """An ending that promises a format, as those of ``a.txt`` and ``rate-0.01`` do not."""
 _READ = 2**24
+_DISK_FAULTS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO
+_STREAM = re.compile(r"/dev/(stdout|stderr|fd/\d+)")
+
+
+def is_page(path: Path) -> bool:
+    """Whether there is a file here, and it is a page that we wrote."""
+    with suppress(OSError), path.open("rb") as file:
+        return bool(re.match(_PAGE, file.read(len(_PAGE))))
+    return False
 
 
 class Output:
@@ -63,12 +75,19 @@ class Output:
             self._check_content()
 
     def write(self, content: str | bytes) -> None:
-        """Write the file, and the folders above it."""
+        """Write the file whole or not at all, and the folders above it."""
         encoded = content.encode(errors="replace") if isinstance(content, str) else content
         with self._explaining():
             self._check_content()  # again, since the work may have taken hours
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            self.path.write_bytes(encoded)
+            exists = self.path.exists()
+            if _STREAM.fullmatch(str(self.path)) or (exists and not self.path.is_file()):
+                self.path.write_bytes(encoded)  # a pipe or a terminal cannot be replaced
+                return
+            if exists:
+                self.path.open("ab").close()  # a rename would pass over its being read-only
+            target = Path(os.path.realpath(self.path))
+            replace_whole(target, encoded, f".{uuid.uuid4().hex}.tmp")
 
     def _check_place(self, inputs: tuple[object, ...]) -> None:
         out = self.path
@@ -101,4 +120,9 @@ class Output:
             yield
         except (OSError, RuntimeError) as error:  # before Python 3.13, the second is a link's loop
             cause = getattr(error, "strerror", error)
+            if getattr(error, "errno", None) in _DISK_FAULTS:
+                raise TrainingError(
+                    f"could not write {self.path} ({cause}); any earlier file is intact. Make "
+                    "room, or choose another path"
+                ) from None
             raise InputError(f"cannot write {self.path}: {cause}; choose another path") from None

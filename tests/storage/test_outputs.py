@@ -1,5 +1,6 @@
 """No output destroys a file of another kind, or bears an ending that promises another format."""
 
+import errno
 import os
 import runpy
 import shutil
@@ -37,6 +38,27 @@ def test_no_kind_replaces_a_file_of_the_users(write, name):
     for kind in KINDS:
         with pytest.raises(qj.InputError, match=r"not an earlier output|must end in"):
             Output(path, kind)
+
+
+def test_a_full_disk_leaves_the_earlier_output_whole(write, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    path = write("step,forecast\n1,2\n")
+    monkeypatch.setattr(os, "fsync", full)
+    for out in (path, path.with_name("new.csv")):
+        with pytest.raises(qj.TrainingError, match="No space left"):
+            Output(out, outputs.PREDICTIONS).write("step,forecast\n1,3\n")
+    assert (list(path.parent.iterdir()), path.read_text()) == ([path], "step,forecast\n1,2\n")
+
+
+def test_a_replaced_output_keeps_its_mode_and_its_link(write):
+    path = write("step,forecast\n1,2\n")
+    path.chmod(0o600)
+    (link := path.with_name("link.csv")).symlink_to(path)
+    Output(link, outputs.PREDICTIONS).write("step,forecast\n")
+    assert (path.read_text(), path.stat().st_mode & 0o777) == ("step,forecast\n", 0o600)
+    assert link.is_symlink()
 
 
 @pytest.mark.parametrize("name", ["x.pdf", "x.ipynb", "x.XLSX", "x.csv.gz", "x.h5", "x.7z"])
