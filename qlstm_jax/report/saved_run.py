@@ -20,6 +20,8 @@ class SavedRun:
     record: Record
     history: list[Epoch]
     summary: dict[str, Any] | None
+    failure: str | None = None
+    """Why it is not finished, if its model diverged or ran out of memory."""
 
     @classmethod
     def read(cls, folder: RunFolder) -> "SavedRun":
@@ -30,13 +32,14 @@ class SavedRun:
             folder.read_summary(),
         )
         summary = summary and summary | {"test": flat(summary["test"])}
-        return cls(folder.path, record, history, summary)
+        return cls(folder.path, record, history, summary, folder.read_failure())
 
     @property
     def headline(self) -> tuple[str, int]:
         """The figure that results are compared by, and +1 if more is better or -1 if less is."""
         results = [*self.history[:1], *(self.summary or {}).get("baselines", {}).values()]
-        return TASKS[self.record.task].headline_among({name for one in results for name in one})
+        figures = {name for one in results for name in one}
+        return TASKS[self.record.task].headline_among(figures, self.summary)
 
     @property
     def classical(self) -> bool:

@@ -61,6 +61,40 @@ def test_seeds_become_a_mean_and_a_spread_beside_the_baselines(make):
     assert comparison.notes[1].endswith("mean test accuracy by qlstm.")
 
 
+@pytest.mark.parametrize("part", ["by_series", "by_target"])
+def test_several_series_or_targets_are_compared_as_their_runs_are_judged(make, part):
+    def several(paths, scaled):
+        for seed, folder in enumerate(map(RunFolder, paths)):
+            summary = folder.read_summary() | {part: {"large": {}, "small": {}}}
+            summary["test"]["scaled_mse"] = scaled + seed / 100
+            summary["baselines"]["simple"]["scaled_mse"] = 0.5
+            folder.write_summary(summary)
+        return paths
+
+    quantum = several(make(0.90, 0.91, 0.92, task="forecast"), 0.2)
+    classical = several(make(0.80, 0.81, 0.82, task="forecast", cell="lstm"), 0.7)
+    comparison = qj.compare(quantum, classical)
+    (contrast,) = as_json(comparison)["contrasts"]
+    assert (contrast["figure"], contrast["answer"]) == ("scaled_mse", "better")
+    assert comparison.notes[1].endswith("not beaten on mean test scaled_mse by lstm.")
+    assert len(qj.compare(quantum, make(0.5, task="forecast", horizon=2)).table) > 2
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "record"),
+    [
+        ("embeddings", {"embeddings": "v.txt"}, {}),
+        ("optimizer", {"optimizer": "custom"}, {"optimizer": [0.1]}),
+    ],
+)
+def test_other_vectors_or_another_optimiser_make_another_row(make, name, settings, record):
+    old, new = (
+        make(0.8, 0.9, record=record | {"digests": {name: x * 64}}, **settings) for x in "ab"
+    )
+    assert list(qj.compare(old[0], new[1]).table["seeds"].dropna()) == [1, 1]
+    assert list(qj.compare(old).table["seeds"].dropna()) == [2]
+
+
 @pytest.mark.parametrize(
     ("task", "quantum", "classical", "answer"),
     [

@@ -52,20 +52,24 @@ class Comparison:
         groups = significance.in_order(groups)
         self._groups = [group for group in groups if group.runs]
         if not self._groups:
-            raise InputError("none of these runs has finished; resume them, and compare again")
+            why = next((f"{short_path(r.path)} failed: {r.failure}" for r in runs if r.failure), "")
+            raise InputError(
+                f"none of these runs has finished; {why or 'resume them, and compare again'}"
+            )
         headlines = sorted({group.runs[0].headline[0] for group in self._groups})
-        if len(headlines) > 1:
+        shared = [h for h in headlines if all(h in g.summary["test"] for g in self._groups)]
+        if not shared:
             raise InputError(
                 f"some of these runs are judged by {' and some by '.join(headlines)}; compare runs "
                 "that predict the same thing"
             )
-        self._task, self._headline = first.record.task, headlines[0]
+        self._task, self._headline = first.record.task, shared[-1]
         tested = (name for group in self._groups for name in group.summary["test"])
         self._figures = list(dict.fromkeys([self._headline, *tested]))
         self._contrasts = significance.contrasts(self._groups)
         self._counts = ["seeds", "failed"] if failed else ["seeds"]
         self._rows = {group.name: self._row(group) for group in groups}
-        self._baselines = _baselines(self._groups)
+        self._baselines = _baselines(self._groups, self._headline)
         self.best, picking = conclusions.pick(self._groups)
         notes = left_out + conclusions.notes(self._groups, self._contrasts) + picking
         self.notes = list(map(worded, notes))
@@ -197,9 +201,8 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def _baselines(groups: Sequence[Group]) -> dict[str, dict[str, Any]]:
+def _baselines(groups: Sequence[Group], headline: str) -> dict[str, dict[str, Any]]:
     """Each baseline once, or once for each result if the rows' data or settings change it."""
-    headline = groups[0].runs[0].headline[0]
     found: dict[str, dict[str, Any]] = {}
     for name in dict.fromkeys(name for group in groups for name in group.summary["baselines"]):
         having = [group for group in groups if name in group.summary["baselines"]]

@@ -111,19 +111,19 @@ def _limits(tested: list[Contrast], rows: dict[str, Group]) -> list[str]:
 
 
 def _beside_baselines(groups: Sequence[Group]) -> list[str]:
-    figure, sign = groups[0].runs[0].headline
-    behind: dict[str, list[str]] = {}
+    behind: dict[tuple[str, str], list[str]] = {}
     for group in groups:
+        figure, sign = group.runs[0].headline
         mean = group.values("test", figure).mean()
         scores = {name: b[figure] for name, b in group.summary["baselines"].items()}
         ahead = {n: x for n, x in scores.items() if x is not None and not sign * mean > sign * x}
         if ahead:
             best = max(ahead, key=lambda name: sign * ahead[name])
-            behind.setdefault(f"{best} ({number(ahead[best])})", []).append(group.name)
+            behind.setdefault((f"{best} ({number(ahead[best])})", figure), []).append(group.name)
     return [
         f"The baseline {baseline} is not beaten on mean test {figure} by "
         f"{'any row' if len(names) == len(groups) > 1 else '; '.join(names)}."
-        for baseline, names in behind.items()
+        for (baseline, figure), names in behind.items()
     ]
 
 

@@ -1,6 +1,7 @@
 """Runs that differ only in their seed, gathered into rows."""
 
 import hashlib
+import itertools
 import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -31,7 +32,7 @@ class Group:
     failed: int = 0
     """How many more seeds were tried, and diverged or ran out of memory."""
     unfinished: int = 0
-    """How many more have a folder but no result. A folder does not say whether they diverged."""
+    """How many more have a folder but no result."""
 
     @property
     def classical(self) -> bool:
@@ -97,7 +98,8 @@ def gather(
     for run in runs:
         begun[_key(run)].add(run.record.settings.seed)
         if run.summary is None:
-            notes.append(f"{short_path(run.path)} is left out: it has not finished.")
+            why = run.failure or "it has not finished"
+            notes.append(f"{short_path(run.path)} is left out: {why}.")
             continue
         alike = seeds.setdefault(_key(run), {})
         if (first := alike.setdefault(run.record.settings.seed, run)) is not run:
@@ -110,6 +112,9 @@ def gather(
     if not firsts:
         return [], notes
     lost, recipes = Counter(map(_key, failed)), [recipe_of(run.record) for run in firsts.values()]
+    twins = [recipes.count(recipe) > 1 for recipe in recipes]
+    for recipe, run in itertools.compress(zip(recipes, firsts.values(), strict=True), twins):
+        recipe["optimizer"] += f"-{_tag(run.record.digests.get('optimizer'))}"
     words = row_names.words(list(firsts.values()), recipes)
     names, unnamed = row_names.names(recipes, words, runs[0].record.settings)
     groups = []
@@ -120,7 +125,8 @@ def gather(
 
 
 def _key(run: SavedRun) -> str:
-    return json.dumps(recipe_of(run.record), sort_keys=True)
+    """An optimiser's digest depends on the model too, so it parts only rows that are alike."""
+    return json.dumps([recipe_of(run.record), run.record.digests.get("optimizer")], sort_keys=True)
 
 
 def recipe_of(record: Record) -> dict[str, Any]:
@@ -138,6 +144,8 @@ def recipe_of(record: Record) -> dict[str, Any]:
         recipe["cell"] = own_name(record.cell)
     if record.optimizer is not None:
         recipe["optimizer"] = f"own-{_tag(record.optimizer)}"
+    for name in record.digests.keys() - {"optimizer"}:
+        recipe[name] += f"#{record.digests[name][:6]}"
     left_out = unused(record.settings, record.cell)
     return {name: value for name, value in recipe.items() if name not in left_out}
 

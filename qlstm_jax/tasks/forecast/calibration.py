@@ -101,12 +101,12 @@ def past_gaps(
 
 
 def _real_sizes(series: Series, target: int, settings: ForecastSettings) -> pd.Series:
-    """At each row, the size of a window of the latest real readings, or NaN if there are too few."""
+    """At each row, the size of a window of the latest real readings; NaN if they are too few."""
     rows = np.flatnonzero(~series.gaps[:, target])
     owner, values = series.owner[rows], pd.Series(series.values[rows, target], rows)
     if settings.scaling == "changes":
-        squares = values.groupby(owner).diff() ** 2 / np.diff(rows, prepend=-1)
-        sizes = squares.groupby(owner).rolling(settings.window - 1, 1).mean() ** 0.5
+        squares: pd.Series = values.groupby(owner).diff().pow(2) / np.diff(rows, prepend=-1)
+        sizes = squares.groupby(owner).rolling(settings.window - 1, 1).mean().pow(0.5)
     else:
         sizes = values.groupby(owner).rolling(settings.window, min(settings.window, 2)).std(ddof=0)
     return sizes.droplevel(0).reindex(range(len(series.owner))).groupby(series.owner).ffill()

@@ -97,7 +97,7 @@ class Forecast(Task[ForecastSettings, Series]):
         return [Windows(data, levels, self.shaping[2], scale, starts, *rest) for starts in every]
 
     def _lowest(self, data: Series) -> np.ndarray:
-        """For each row and target, 0 if it has been negative neither up to there nor in training."""
+        """For each row and target, 0 unless it has been negative up to there or in training."""
         negative = _negative_so_far(data)
         if trained := self.fitted.get("negative"):
             own = dict(zip(self.fitted["series"], trained, strict=False))
