@@ -13,7 +13,7 @@ from pathlib import Path
 import cloudpickle
 
 from qlstm_jax.console import quietly, say
-from qlstm_jax.errors import InputError, Interrupted, ModelFailed, TrainingError
+from qlstm_jax.errors import FolderTaken, InputError, Interrupted, ModelFailed, TrainingError
 from qlstm_jax.run.starting import remainder
 from qlstm_jax.run.studies.grid import Member
 from qlstm_jax.run.studies.local import train_one, try_out
@@ -21,6 +21,9 @@ from qlstm_jax.run.studies.progress import Progress
 from qlstm_jax.training.watching import Watcher
 
 _LOOK_SECONDS = 0.25
+_CACHE_SECONDS = 65.0
+"""NFS may show a folder as it was up to a minute ago."""
+_KILLED = "it killed several workers in turn, perhaps for want of memory"
 
 
 class _StopFile(Watcher):
@@ -69,14 +72,17 @@ def train(members: list[Member], executor: Executor, progress: Progress) -> None
         futures.clear()
         for member, pickled in zip(members, shared, strict=True):
             futures[executor.submit(_work, pickled, stop)] = member
+        suspects = []
         for future in as_completed(futures):
-            member, failure = futures[future], _failure(future)
-            if failure is None and member.folder.read_summary() is None:
-                raise InputError(
-                    f"a worker trained {member.name}, but {member.folder.path} does not hold it; "
-                    "put --out on a file system that the workers share with this machine"
-                )
-            progress.ended(member.name, failure)
+            if (failure := _failure(future)) == _KILLED:
+                suspects.append(futures[future])
+            else:
+                _end(futures[future], failure, progress)
+        # Dask blames all that a worker was running when it died, so each is tried again alone.
+        for member in suspects:
+            future = executor.submit(_work, shared[members.index(member)], stop)
+            futures[future] = member
+            _end(member, _failure(future), progress)
     except KeyboardInterrupt:
         stop.send(futures)
         raise
@@ -90,13 +96,26 @@ def train(members: list[Member], executor: Executor, progress: Progress) -> None
             future.cancel()
 
 
+def _end(member: Member, failure: str | None, progress: Progress) -> None:
+    """Count a member as ended, once this machine can see what its worker wrote."""
+    deadline = time.monotonic() + _CACHE_SECONDS
+    while failure is None and member.folder.read_summary() is None:
+        if time.monotonic() >= deadline:
+            raise InputError(
+                f"a worker trained {member.name}, but {member.folder.path} does not hold it; "
+                "put --out on a file system that the workers share with this machine"
+            )
+        time.sleep(_LOOK_SECONDS)
+    progress.ended(member.name, failure)
+
+
 def _failure(future: Future[str | None]) -> str | None:
     try:
         return future.result()
     except Exception as error:
         if type(error).__name__ != "KilledWorker":  # Dask's, after it has tried again
             raise
-        return "it killed several workers in turn, perhaps for want of memory"
+        return _KILLED
 
 
 def _try_out(pickled: bytes) -> str | None:
@@ -107,15 +126,25 @@ def _try_out(pickled: bytes) -> str | None:
 
 
 def _work(pickled: bytes, stop: _StopFile) -> str | None:
-    """It may be given out twice, as when a worker has died, and then goes on from the last save."""
-    try:
-        with quietly():
-            rest = None if stop.interrupts() else remainder(pickle.loads(pickled))
-        return None if rest is None else train_one(rest, stop)
-    except Interrupted:
-        if not stop.interrupts():  # the worker itself got a signal
-            raise
-        return None
+    """It may be given out twice, as when a worker has died, and then goes on from the last save.
+
+    A worker that retires may still be training it, and is waited for.
+    """
+    member = pickle.loads(pickled)
+    while not stop.interrupts():
+        try:
+            if member.folder.holds_a_run():
+                with member.folder.locked():  # before the data is read, at each look
+                    pass
+            with quietly():
+                rest = remainder(member)
+            return None if rest is None else train_one(rest, stop)
+        except FolderTaken:
+            time.sleep(_LOOK_SECONDS)
+        except Interrupted:
+            if not stop.interrupts():  # the worker itself got a signal
+                raise
+    return None
 
 
 @contextmanager
