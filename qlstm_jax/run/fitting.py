@@ -29,6 +29,7 @@ from qlstm_jax.nn.quantum import trained_circuits
 from qlstm_jax.report.comparison.seed_groups import own_name
 from qlstm_jax.report.live import Lines
 from qlstm_jax.run.placement import place
+from qlstm_jax.run.user_objects import file_digests, is_other_optimizer
 from qlstm_jax.settings import CUSTOM, Role, Settings, declarations
 from qlstm_jax.storage import checkpoints
 from qlstm_jax.storage.folder import RunFolder
@@ -89,11 +90,22 @@ class Job:
                 self.task.initialise(model, self.splits.train)
             self.optimizer_fingerprint = None
             """What the run records of the user's own optimiser."""
+            self.digests = file_digests(name, settings) if checkpoint is None else {}
+            """Those of that optimiser, and of the files that the first weights came from."""
             identity, devices = architecture.identity, peers(self.device)
             if optimizer is not None and identity is not None:
-                found = optimizers.fingerprint(optimizer, Skeleton.split(model)[0])
-                identity = identity.also(optimizer.init, optimizer.update, facts=found)
+                params = Skeleton.split(model)[0]
+                found = optimizers.fingerprint(optimizer, params)
+                self.digests["optimizer"] = optimizers.digest(optimizer, params)
+                identity = identity.also(
+                    optimizer.init, optimizer.update, facts=(found, self.digests["optimizer"])
+                )
                 self.optimizer_fingerprint = found
+                if resumed and is_other_optimizer(resumed.read_record(), self):
+                    raise InputError(
+                        "optimizer does not update as the one that this run trained with did; "
+                        "pass that one, or start a new run"
+                    )
             self.resident = len(devices) == 1 and not any_size and resident.suits(*self.splits[:2])
             self.trainer = (resident.ResidentTrainer if self.resident else Trainer)(
                 self.task, model, settings, self.splits, optimizer, devices, identity

@@ -1,23 +1,23 @@
 """The one path to a trained run. A new run is one that has no folder and no checkpoint yet."""
 
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from qlstm_jax import tasks
-from qlstm_jax.console import say
+from qlstm_jax.console import say, short_path
 from qlstm_jax.data.datasets.base import Dataset
 from qlstm_jax.data.source import Source
 from qlstm_jax.distributed import processes
 from qlstm_jax.distributed.launch import launch
-from qlstm_jax.errors import InputError
+from qlstm_jax.errors import InputError, ModelFailed, TrainingError
 from qlstm_jax.report import live
-from qlstm_jax.run import user_objects
+from qlstm_jax.run import reporting, user_objects
 from qlstm_jax.run.opened import Opened, importing, read
 from qlstm_jax.settings import Settings
-from qlstm_jax.storage import tensorboard
+from qlstm_jax.storage import outputs, tensorboard
 from qlstm_jax.storage.folder import Record, RunFolder
 from qlstm_jax.training.watching import Callback
 
@@ -48,6 +48,16 @@ class Plan:
         """The user's own objects."""
         return self.circuit, self.optimizer, self.cell
 
+    def refusal(self, held: str, resumes_with: str = "") -> InputError:
+        """For a folder that holds another run. Resuming with some settings may make it this one."""
+        where = short_path(RunFolder(self.out or "").path)
+        return InputError(
+            f"{where} already holds a run {held}; to keep it, choose another out, and to replace "
+            "it, delete the folder"
+            + f". To train it on instead: qj.load({where!r}).resume({resumes_with})"
+            * bool(resumes_with)
+        )
+
     def carry_out(self, callback: Callback | None) -> Opened:
         """Train to the end, here or in workers."""
         if callback is not None and not callable(callback):
@@ -60,10 +70,14 @@ class Plan:
         rank, folder = team.ranks[0] if team else 0, self.out is not None and RunFolder(self.out)
         if folder and not self.resumes and not rank:
             folder.check_unused()
+        reported = bool(folder and not rank and outputs.is_page(folder.report))
         with live.watching(callback, folder or None, self.settings.epochs) as callback:
             path, record = launch(team, self.train, callback) if team else self.train(callback)
         data = None if tasks.locate(self.task, self.data) else self.data
-        return Opened(RunFolder(path), record, data, *self.own, process_id=rank)
+        opened = Opened(RunFolder(path), record, data, *self.own, process_id=rank)
+        if reported and not opened.folder.report.exists():
+            say(f"Wrote {short_path(reporting.write(opened, None, None)[0])} anew.")
+        return opened
 
     def dataset(self, digest: str | None = None) -> Dataset:
         """The data, which must have this digest if one is given."""
@@ -106,7 +120,13 @@ class Plan:
             else:
                 if earlier and not job.trainer.finished:
                     job.say_plan(earlier.settings)
-                job.train(folder, callback)
+                try:
+                    folder.write_failure(None)
+                    job.train(folder, callback)
+                except ModelFailed as error:
+                    with suppress(TrainingError):  # a full disk must not hide the cause
+                        folder.write_failure(error.args[0])
+                    raise
         return folder.path, record
 
     def _record(self, job: "Job", dataset: Dataset, earlier: Record | None) -> Record:
@@ -115,10 +135,12 @@ class Plan:
             own = job.circuit_fingerprint(), job.optimizer_fingerprint
             settings = dataset.suit(settings)
             record = Record(self.task, settings, location, dataset.digest, *own, dataset.columns)
-            return replace(record, cell=self.cell.fingerprint if self.cell else None)
-        if not user_objects.is_same_optimizer(earlier, job.optimizer_fingerprint):
-            raise InputError(
-                "optimizer does not update as the one that this run trained with did; "
-                "pass that one, or start a new run"
-            )
+            cell = self.cell.fingerprint if self.cell else None
+            return replace(record, cell=cell, digests=job.digests)
+        for name in (job.digests.keys() & earlier.digests.keys()) - {"optimizer"}:
+            if job.digests[name] != earlier.digests[name]:
+                raise InputError(
+                    f"{getattr(settings, name)} has changed since this run began; restore it, or "
+                    "start a new run"
+                )
         return replace(earlier.with_settings(settings), data_path=location or earlier.data_path)

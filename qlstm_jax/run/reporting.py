@@ -23,7 +23,7 @@ def write(
     opened: Opened, out: str | os.PathLike | None, data: Source | None
 ) -> tuple[Path, dict[str, str]]:
     """Write the page. Returns its path, and for each picture that is left out, the reason."""
-    path = opened.folder.path / "report.html" if out is None else out
+    path = opened.folder.report if out is None else out
     file = outputs.Output(path, outputs.PAGE, opened.record.data_path, data, opened.data)
     views = Views(opened, data)
     if data is not None:

@@ -71,29 +71,24 @@ def remainder(plan: P, lacking: Collection[str] = ()) -> P | None:
         return plan
     finished = folder.read_summary() is not None
 
-    def refusal(what: str, remedy: str = "") -> InputError:
-        return InputError(
-            f"{where} already holds a run {what}; to keep it, choose another out, and to replace "
-            f"it, delete the folder{remedy}"
-        )
-
+    refusal = plan.refusal
     if plan.task != record.task:
         raise refusal(f"of the task {record.task}")
     # Two kinds of default are not what the call says: an older run's, and those that suit the data.
     now, known = asdict(record.settings), declarations(type(chosen))
     older = [n for n, d in known.items() if (now[n], getattr(chosen, n)) == (d.older, d.default)]
     plan = replace(plan, settings=replace(chosen, **{name: now[name] for name in older}))
-    with quietly():
-        dataset = plan.dataset()
+    reading = {name: getattr(chosen, name) for name in chosen.having(Role.READ)}
+    with quietly():  # as this call would read it, since that may give other data
+        dataset = replace(plan, settings=replace(plan.settings, **reading)).dataset()
     asked = asdict((chosen := dataset.suit(plan.settings)).recorded())
     differing = [n for n, x in asked.items() if x not in (now[n], record.began_with.get(n, now[n]))]
     resumable = set(chosen.having(Role.RESUME | Role.PLACE))
     free = set() if finished else resumable - set(chosen.having(Role.PLAN))
     if any(name not in free for name in differing):
-        resume = f"qj.load({where!r}).resume({_listed(asked, differing)})"
         raise refusal(
             f"with {_listed(now, differing)}, where this call has {_listed(asked, differing)}",
-            f". To train it on instead: {resume}" if set(differing) <= resumable else "",
+            _listed(asked, differing) if set(differing) <= resumable else "",
         )
     try:
         if "circuit" not in lacking:
@@ -103,17 +98,24 @@ def remainder(plan: P, lacking: Collection[str] = ()) -> P | None:
     if not (lacking or user_objects.is_same_cell(record, plan.cell, plan.circuit)):
         raise refusal("with another cell")
     if dataset.digest != record.data_digest:
-        raise refusal("on other data")
-    builds = plan.optimizer and not lacking
-    own = plan.job(dataset).optimizer_fingerprint if builds else None
-    if not user_objects.is_same_optimizer(record, own):
-        raise refusal("with another optimiser")
+        raise refusal("on other data, or on this data read or split differently")
+    digests = user_objects.file_digests(plan.task, chosen)
+    if plan.optimizer and not lacking:
+        if user_objects.is_other_optimizer(record, job := plan.job(dataset)):
+            raise refusal("with another optimiser")
+        digests = job.digests
+    for name, digest in digests.items():
+        if name in record.digests and name != "optimizer" and digest != record.digests[name]:
+            raise refusal(f"that read other content from {getattr(chosen, name)}")
+        if digest != record.digests.get(name):
+            raise refusal(
+                f"from another version of qlstm-jax, JAX or Optax, so its {name} cannot be checked "
+                "against this call's (qj.load still opens and resumes it)"
+            )
     del dataset
 
     state = "has finished, so nothing is trained" if finished else "is not finished, so it goes on"
     say(f"{where} holds the run that this call began. It {state}.")
-    if plan.optimizer is not None:
-        say("Optimisers are told apart by their first steps; for a new schedule, use another out.")
     if since := [name for name, first in record.began_with.items() if first != now[name]]:
         first = _listed(record.began_with, since)
         say(f"It began with {first}, and was later resumed with {_listed(now, since)}.")

@@ -3,6 +3,8 @@
 A run records a fingerprint of each, asks for the object again, and checks that it is the same.
 """
 
+import functools
+import hashlib
 import math
 import os
 import shlex
@@ -12,13 +14,13 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from qlstm_jax.console import say
+from qlstm_jax.console import say, user_path
 from qlstm_jax.errors import InputError
 from qlstm_jax.messages import on_command_line
 from qlstm_jax.settings import CELLS, CIRCUITS, CUSTOM, SEED, Role, Settings, cell_kind, read_toml
 from qlstm_jax.settings.declaring import checked
 from qlstm_jax.storage.folder import Record
-from qlstm_jax.tasks import resolve
+from qlstm_jax.tasks import TASKS, resolve
 
 if TYPE_CHECKING:
     from optax import GradientTransformation as Optimizer
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from qlstm_jax.circuits import Circuit
     from qlstm_jax.engines.device import Backend
     from qlstm_jax.nn.cells.own import OwnCell
+    from qlstm_jax.run.fitting import Job
 
 OBJECTS = "circuit", "optimizer", "cell"
 """The settings that take an object in place of a name."""
@@ -250,10 +253,33 @@ def check_optimizer_given(record: Record, optimizer: object) -> None:
         _check_optimizer_type(optimizer)
 
 
-def is_same_optimizer(record: Record, fingerprint: list[float] | None) -> bool:
-    """Whether an optimiser's first updates are the recorded ones."""
-    pairs = zip(record.optimizer or [], fingerprint or [], strict=False)
-    return all(math.isclose(old, new, rel_tol=1e-3) for old, new in pairs)
+def is_other_optimizer(record: Record, job: "Job") -> bool:
+    """Whether a job's optimiser is shown to differ from the recorded one."""
+    pairs = zip(record.optimizer or [], job.optimizer_fingerprint or [], strict=False)
+    (old, then), (new, now) = (
+        digests.get("optimizer", "").partition(" ")[::2]
+        for digests in (record.digests, job.digests)
+    )
+    alike = all(math.isclose(first, second, rel_tol=1e-3) for first, second in pairs)
+    return not alike or (then == now and old != new)
+
+
+def file_digests(task: str, settings: Settings) -> dict[str, str]:
+    """By setting, the digest of each file from which a new model takes weights."""
+    given = {name: getattr(settings, name) for name in TASKS[task].files}
+    paths = {n: user_path(x) for n, x in given.items() if x != getattr(type(settings), n)}
+    return {
+        name: _file_digest(path.resolve(), path.stat().st_size, path.stat().st_ctime_ns)
+        for name, path in paths.items()
+        if os.path.isfile(path) and os.access(path, os.R_OK)  # noqa: PTH113
+    }
+
+
+@functools.lru_cache(maxsize=16)
+def _file_digest(path: Path, *stamp: int) -> str:
+    """Each member of a study asks, and the file may hold gigabytes."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def with_shots(settings: Settings, shots: object) -> Settings:

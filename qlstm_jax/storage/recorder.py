@@ -1,6 +1,6 @@
 """What training writes as it goes: each checkpoint, and then the logs that must agree with it."""
 
-from qlstm_jax.storage import checkpoints, tensorboard
+from qlstm_jax.storage import checkpoints, outputs, tensorboard
 from qlstm_jax.storage.folder import RunFolder
 from qlstm_jax.training.watching import Epoch
 from qlstm_jax.training.weights import Checkpoint
@@ -12,8 +12,13 @@ class Recorder:
     def __init__(self, folder: RunFolder, history: list[Epoch], tensorboard_too: bool) -> None:
         self._folder, self._tensorboard, self._logged = folder, tensorboard_too, len(history)
         folder.write_metrics(history)
+        self._drop_report()
         if tensorboard_too and history and folder.writes:
             tensorboard.append(folder.tensorboard, history, anew=True)
+
+    def _drop_report(self) -> None:
+        if self._folder.writes and outputs.is_page(self._folder.report):
+            self._folder.report.unlink(missing_ok=True)
 
     def save(self, checkpoint: Checkpoint) -> None:
         """Write a checkpoint, and log the epochs that are new in it."""
@@ -23,6 +28,7 @@ class Recorder:
         try:
             checkpoints.save(folder.checkpoints, checkpoint)
             (folder.path / "summary.json").unlink(missing_ok=True)  # its figures are stale
+            self._drop_report()
             folder.append_metrics(new)
         except KeyboardInterrupt:  # a second Ctrl-C, on either side of the checkpoint's last step
             folder.write_metrics(checkpoint.progress["history"][: folder.saved_epochs()])

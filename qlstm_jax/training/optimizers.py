@@ -9,6 +9,7 @@ Your own Optax transformation is the whole update rule, so ``learning_rate``, ``
 as ``head.kernel``.
 """
 
+import hashlib
 import math
 
 import jax
@@ -75,3 +76,19 @@ def fingerprint(optimizer: optax.GradientTransformation, params: Arrays) -> list
         return jax.lax.scan(update, optimizer.init(ones), jnp.array([1.0, -0.1, 3.0, 0.01]))[1]
 
     return jax.jit(probe)().tolist()
+
+
+def digest(optimizer: optax.GradientTransformation, params: Arrays) -> str:
+    """A hash of the optimiser's whole program, which holds every number of every schedule.
+
+    Other versions of the libraries may write the same rule differently, so theirs come after it.
+    """
+
+    def rule(params: Arrays, gradients: Arrays, state: optax.OptState) -> object:
+        return optimizer.init(params), optimizer.update(gradients, state, params)
+
+    shapes = {name: jax.ShapeDtypeStruct(x.shape, x.dtype) for name, x in params.items()}
+    traced = jax.jit(rule).trace(shapes, shapes, jax.eval_shape(optimizer.init, shapes))
+    text = traced.lower(lowering_platforms=("cpu",)).as_text()
+    found = hashlib.sha256(text.encode()).hexdigest()
+    return f"{found} jax {jax.__version__} optax {optax.__version__}"

@@ -3,13 +3,16 @@
 import errno
 import json
 import os
+import pickle
 import random
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
+from unittest.mock import Mock
 
 import optuna
 import pandas as pd
@@ -21,7 +24,9 @@ from run.outcomes import as_flags, contents, outcome
 import qlstm_jax as qj
 from qlstm_jax import cli
 from qlstm_jax.errors import ModelFailed
+from qlstm_jax.run.fitting import Job
 from qlstm_jax.run.studies import grid, local, remote
+from qlstm_jax.storage.folder import RunFolder
 from qlstm_jax.tasks.forecast.task import Forecast
 
 SMALL = {"cell": "lstm", "window": 4, "hidden_size": 2, "epochs": 6, "dropout": 0.1}
@@ -187,6 +192,8 @@ def test_another_study_is_refused_though_no_folder_has_the_same_name(done, tmp_p
     before, new = contents(out), {"learning_rate": [0.5]}
     with pytest.raises(qj.InputError, match="with window=4, where this call has window=5"):
         study(out, vary=new, window=5)
+    with pytest.raises(qj.InputError, match=r"epochs=7; to keep that study, .* delete .*copy$"):
+        study(out, epochs=7)
     with pytest.raises(qj.InputError, match=r"with learning_rate=0\.01"):
         study(out, vary=None)
     with pytest.raises(qj.InputError, match="on other data"):
@@ -234,6 +241,72 @@ def test_an_executor_gives_the_same_table_and_a_broken_one_says_how_to_go_on(don
     with ThreadPoolExecutor(3) as executor:
         study(tmp_path, executor=executor)
     assert table(tmp_path) == table(done[0])
+
+
+@heavy
+def test_a_member_that_only_shared_a_killed_worker_is_not_blamed(done, tmp_path, monkeypatch):
+    class KilledWorker(Exception):
+        pass
+
+    def work(pickled, stop):
+        tried.append(name := pickle.loads(pickled).name)
+        if name == "learning_rate-0.01_seed-0" or tried.count(name) == 1:
+            raise KilledWorker
+        return real(pickled, stop)
+
+    tried, real = [], remote._work
+    monkeypatch.setattr(remote, "_work", work)
+    with ThreadPoolExecutor(2) as executor:
+        found = study(tmp_path, executor=executor)
+    assert list(found.table["failed"].dropna()) == [1, 0]
+
+
+@heavy
+def test_a_member_that_shows_late_is_waited_for(done, monkeypatch):
+    member = grid.members("forecast", "sine", done[0], 1, RATES, None, None, SMALL)[0]
+    progress, looks = Mock(), iter([None, None, {}])
+    monkeypatch.setattr(remote, "_LOOK_SECONDS", 0)
+    monkeypatch.setattr(RunFolder, "read_summary", lambda folder: next(looks, None))
+    remote._end(member, None, progress)
+    progress.ended.assert_called_once_with(member.name, None)
+    monkeypatch.setattr(remote, "_CACHE_SECONDS", 0)
+    with pytest.raises(qj.InputError, match="a file system that the workers share"):
+        remote._end(member, None, progress)
+
+
+@heavy
+def test_dask_finishes_it_though_a_worker_retires(done, tmp_path, monkeypatch):
+    from distributed import Client, LocalCluster
+
+    def train(job, folder, callback):
+        if not holding.is_set():  # the first worker keeps its folder until another has asked for it
+            holding.set()
+            assert asked.wait(60)
+        real_train(job, folder, callback)
+
+    def locked(folder):
+        try:
+            return real_locked(folder)
+        except qj.InputError:
+            asked.set()
+            raise
+
+    holding, asked = threading.Event(), threading.Event()
+    real_train, real_locked = Job.train, RunFolder.locked
+    monkeypatch.setattr(Job, "train", train)
+    monkeypatch.setattr(RunFolder, "locked", locked)
+    options = {"host": "127.0.0.1", "dashboard_address": None, "processes": False}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, protocol="tcp://", **options) as cluster,
+        Client(cluster) as client,
+        ThreadPoolExecutor(1) as beside,
+    ):
+        executor = client.get_executor(pure=False)
+        finishing = beside.submit(study, tmp_path, seeds=1, vary=None, executor=executor)
+        assert holding.wait(60)
+        client.retire_workers([name for name, keys in client.processing().items() if keys], False)
+        assert finishing.result().table["seeds"].iloc[0] == 1
+    assert asked.is_set()
 
 
 def saves(out):

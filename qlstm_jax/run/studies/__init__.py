@@ -18,6 +18,7 @@ from qlstm_jax.run.starting import remainder
 from qlstm_jax.run.studies import grid, local, remote
 from qlstm_jax.run.studies.grid import Member
 from qlstm_jax.run.studies.progress import Progress
+from qlstm_jax.run.user_objects import file_digests
 from qlstm_jax.storage import outputs, tensorboard
 
 
@@ -99,7 +100,9 @@ def conduct(members: list[Member], controls: bool, executor: Executor | None) ->
     if len(failed) == len(members):
         raise TrainingError(f"no run of the study has finished. {notes[0]}")
     runs = [SavedRun.read(m.folder) for m in members if m.name not in failed]
-    comparison = Comparison(runs, [_attempt(m, runs[0]) for m in members if m.name in failed])
+    rows = dict(zip((m.row for m in members if m.name not in failed), runs, strict=True))
+    attempts = [_attempt(m, rows.get(m.row, runs[0])) for m in members if m.name in failed]
+    comparison = Comparison(runs, attempts)
     comparison.notes[:0] = notes + lacking
     for table in tables:
         table.write(comparison._exported(table.ending))
@@ -120,6 +123,8 @@ def _attempt(member: Member, finished: SavedRun) -> SavedRun:
         data_digest=dataset.digest,
         circuit=None if member.circuit is None else fingerprint(member.circuit),
         began_with={},
+        digests=file_digests(member.task, member.settings)
+        | {n: x for n, x in finished.record.digests.items() if n == "optimizer"},
         cell=member.cell.fingerprint if member.cell else None,
     )
     return SavedRun(member.folder.path, record, [], None)

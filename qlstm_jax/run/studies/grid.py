@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qlstm_jax import tasks
-from qlstm_jax.console import quietly, say
+from qlstm_jax.console import quietly, say, short_path
 from qlstm_jax.data.datasets.base import Dataset
 from qlstm_jax.data.source import Source
 from qlstm_jax.errors import InputError
@@ -59,6 +59,12 @@ class Member(Plan):
     @property
     def name(self) -> str:
         return Path(self.out or "").name
+
+    def refusal(self, held: str, resumes_with: str = "") -> InputError:
+        return InputError(
+            f"{short_path(self.folder.path)} already holds a run {held}; to keep that study, "
+            f"choose another --out, and to replace it, delete {short_path(self.folder.path.parent)}"
+        )
 
     def dataset(self, digest: str | None = None) -> Dataset:
         dataset = self.read(self.settings) if self.read else None

@@ -267,7 +267,7 @@ def _is_numeric(table: Table, column: int) -> bool:
 
 
 def _id_column(table: Table, taken: list[int | None], group: int | None) -> int:
-    """A name such as ``subject_id`` gives way to one such as ``trial``, unless that counts steps."""
+    """A name like ``subject_id`` gives way to one like ``trial``, unless that counts steps."""
     columns = [c for c in table.content if c not in taken]
     found = table.named(_ID, [c for c in columns if c != group])
     if group is not None and found and len(_owners(table, [group, *found])[1]) > len(table) / 2:
