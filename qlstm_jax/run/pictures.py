@@ -33,9 +33,9 @@ class Views(Subject):
         self.kinds = {"curves": _CURVES, **_of_task(self.saved.record.task), **_OF_CIRCUITS}
         if self.saved.classical:
             reason = f"the cell {self.settings.cell} is classical, so it has no circuits"
-            self.kinds |= {
-                n: v._replace(objection=lambda _: reason) for n, v in _OF_CIRCUITS.items()
-            }
+            for name, view in _OF_CIRCUITS.items():  # bottleneck has gates without circuits
+                if name != "gates" or _no_gates(self.settings):
+                    self.kinds[name] = view._replace(objection=lambda _: reason)
 
     def fitting(self) -> dict[str, View]:
         """The pictures that a run with these settings has."""
