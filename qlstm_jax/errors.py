@@ -31,6 +31,10 @@ class InputError(ValueError):
         return [*map(str.rstrip, cause), *lines, f"InputError: {self}"]
 
 
+class Miscomputed(InputError):
+    """A run was trained on other values than its circuit's."""
+
+
 class TrainingError(RuntimeError):
     """Training cannot go on. What the run folder held before is intact.
 

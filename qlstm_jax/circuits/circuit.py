@@ -16,15 +16,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental import checkify
 
-from qlstm_jax.circuits.changes import behaviour, options, real_constants
+from qlstm_jax.circuits.checks.changes import behaviour, real_constants
 from qlstm_jax.circuits.late_pennylane import qml
 from qlstm_jax.circuits.noise import Noise, add_noise
 from qlstm_jax.circuits.spellings import WeightsByName, as_shape, numbered, plain_function
-from qlstm_jax.circuits.tapes import open_templates, simulator_for, with_probabilities
+from qlstm_jax.circuits.tapes import hides_a_tracer, open_templates, with_probabilities
+from qlstm_jax.circuits.values import in_numpy, tracers, with_values
 from qlstm_jax.errors import InputError
 
 if TYPE_CHECKING:
-    from pennylane.operation import Operator
     from pennylane.tape import QuantumScript
 
 
@@ -159,6 +159,11 @@ def is_preset(circuit: Circuit) -> bool:
     return circuit._origin == _PRESET
 
 
+def is_bare(circuit: Circuit) -> bool:
+    """Whether the circuit is its function alone, with neither `Noise` nor `in_basis`."""
+    return circuit.noise is None and not circuit._basis
+
+
 def _of_origin(circuit: Circuit, origin: object) -> Circuit:
     vars(circuit).update(_origin=origin)
     return circuit
@@ -177,21 +182,22 @@ def require_positive(**sizes: Any) -> None:
 
 def record(circuit: Circuit, inputs: Any, weights: Any) -> QuantumScript:
     """The circuit's gates for one sample, with templates opened up and noise put in."""
+    tape = _gates(circuit, inputs, weights)
+    tape = add_noise(tape, circuit.noise) if circuit.noise else tape
+    return with_probabilities(tape, circuit._basis) if circuit._basis else tape
+
+
+def _gates(circuit: Circuit, inputs: Any, weights: Any) -> QuantumScript:
     if is_preset(circuit) or not any(isinstance(a, jax.core.Tracer) for a in (inputs, weights)):
-        return _record(circuit, inputs, weights)
+        return _opened(circuit, inputs, weights)
     tapes = []
 
     def traced() -> list[Any]:
-        tapes.append(_record(circuit, inputs, weights))
-        return [p for p in _parameters(tapes[0]) if isinstance(p, jax.core.Tracer)]
+        tapes.append(_opened(circuit, inputs, weights))
+        return tracers(tapes[0])
 
-    values = iter(with_copied_constants(traced))
-    tape = tapes.pop()
-    fresh = [
-        next(values) if isinstance(p, jax.core.Tracer) else copy.copy(p) for p in _parameters(tape)
-    ]
-    with qml.QueuingManager.stop_recording():
-        return tape.bind_new_parameters(fresh, range(len(fresh)))
+    values = with_copied_constants(traced)
+    return with_values(tapes.pop(), values)
 
 
 def with_copied_constants(function: Callable[[], list[Any]]) -> list[Any]:
@@ -205,11 +211,8 @@ def with_copied_constants(function: Callable[[], list[Any]]) -> list[Any]:
     return jax.core.eval_jaxpr(closed.jaxpr, constants)
 
 
-def _parameters(tape: QuantumScript) -> list[Any]:
-    return tape.get_parameters(trainable_only=False)
-
-
-def _record(circuit: Circuit, inputs: Any, weights: Any) -> QuantumScript:
+def as_written(circuit: Circuit, inputs: Any, weights: Any) -> QuantumScript:
+    """The function's own operators and measurements, untouched."""
     with qml.queuing.AnnotatedQueue() as queue:
         returned = circuit.fn(inputs, weights)
     measurements = list(returned) if isinstance(returned, list | tuple) else [returned]
@@ -227,29 +230,23 @@ def _record(circuit: Circuit, inputs: Any, weights: Any) -> QuantumScript:
         )
     if not (queued := qml.tape.QuantumScript.from_queue(queue)).measurements:
         raise InputError(f"circuit {circuit.name} {_FORGETFUL}")
+    return qml.tape.QuantumScript(queued.operations, measurements)
+
+
+def _opened(circuit: Circuit, inputs: Any, weights: Any) -> QuantumScript:
+    written = as_written(circuit, inputs, weights)
     with qml.QueuingManager.stop_recording():
-        gates = open_templates(queued.operations, circuit.noise is not None)
-        tape = qml.tape.QuantumScript(list(gates), measurements)
-        tape = numbered(tape, queued.wires, circuit.n_qubits, circuit.name)
+        gates = open_templates(written.operations, circuit.noise is not None)
+        tape = qml.tape.QuantumScript(list(gates), written.measurements)
+        tape = numbered(tape, written.wires, circuit.n_qubits, circuit.name)
     for op in () if is_preset(circuit) else (*tape.operations, *tape.observables):
-        if isinstance(op, qml.operation.Operator) and _hides_a_tracer(op):
+        if isinstance(op, qml.operation.Operator) and hides_a_tracer(op):
             raise InputError(
                 f"circuit {circuit.name} gives {op.name} an input or a weight where PennyLane "
                 "cannot trace one, such as an exponent; write it as a rotation, as "
                 "qml.RX(jnp.pi * x, 0) is for qml.pow(qml.X(0), x)"
             )
-    tape = add_noise(tape, circuit.noise) if circuit.noise else tape
-    return with_probabilities(tape, circuit._basis) if circuit._basis else tape
-
-
-def _hides_a_tracer(op: Operator) -> bool:
-    """Whether an option that is no parameter, and so cannot be followed, depends on an argument."""
-    return any(
-        _hides_a_tracer(part)
-        if isinstance(part, qml.operation.Operator)
-        else isinstance(part, jax.core.Tracer)
-        for part in options(op)
-    )
+    return tape
 
 
 def example_arguments(circuit: Circuit) -> tuple[jax.ShapeDtypeStruct, jax.ShapeDtypeStruct]:
@@ -273,13 +270,12 @@ def known_arguments(circuit: Circuit, inputs: Any, weights: Any) -> tuple[Any, A
 def record_known(circuit: Circuit, inputs: Any, weights: Any) -> QuantumScript:
     """The circuit's tape at known values, with its parameters as NumPy's 64-bit numbers."""
     with jax.enable_x64(True), jax.core.eval_context():
-        tape = record(circuit, *known_arguments(circuit, inputs, weights))
-        return qml.transforms.convert_to_numpy_parameters(tape)[0][0]
+        return in_numpy(record(circuit, *known_arguments(circuit, inputs, weights)))
 
 
 def parameters(circuit: Circuit, inputs: Any, weights: Any) -> list[Any]:
     """The parameters of the circuit's gates and observables, in order."""
-    return _parameters(record(circuit, inputs, weights))
+    return record(circuit, inputs, weights).get_parameters(trainable_only=False)
 
 
 def trial_point(circuit: Circuit) -> tuple[np.ndarray, np.ndarray]:
@@ -306,29 +302,30 @@ def outline(circuit: Circuit) -> QuantumScript:
                 "give each gate one number, as in qml.RY(inputs[0], wires=0)"
             )
         if not is_preset(circuit):
-            # JAX would read an index past the end as the last element, silently.
-            checked = checkify.checkify(
-                functools.partial(parameters, circuit), checkify.index_checks
-            )
-            with jax.core.eval_context():
-                jax.jit(checked)(*trial_point(circuit))[0].throw()
-            # Known values bring out the checks that PennyLane skips while JAX traces, such as that
-            # of a state's norm.
-            _check_runnable(circuit, record_known(circuit, *trial_point(circuit)))
+            as_traced(circuit)(*trial_point(circuit))
             _first_behaviour(circuit)
     return tapes[0]
 
 
-def _check_runnable(circuit: Circuit, tape: QuantumScript) -> None:
-    """What PennyLane's simulator refuses has no right answer, so no engine may give one."""
-    simulator = simulator_for(tape)
-    try:
-        simulator.preprocess_transforms()([tape])
-    except qml.exceptions.DeviceError as error:
-        raise InputError(
-            f"PennyLane's {simulator.name} cannot run circuit {circuit.name} ({error}); use gates "
-            "on qubits, and Hermitian observables"
-        ) from error
+@functools.lru_cache(maxsize=256)
+def as_traced(circuit: Circuit) -> Callable[[Any, Any], QuantumScript]:
+    """The gates that the engines get, before any noise, at known values in 64 bits."""
+    tapes = []
+
+    def values(inputs: Any, weights: Any) -> list[Any]:
+        tapes.append(_gates(circuit, inputs, weights))
+        return tracers(tapes[-1])
+
+    # JAX would read an index past the end as the last element, silently.
+    checked = jax.jit(checkify.checkify(values, checkify.index_checks))
+
+    def at(inputs: Any, weights: Any) -> QuantumScript:
+        with jax.enable_x64(True), jax.core.eval_context():
+            error, found = checked(inputs, weights)
+        error.throw()
+        return with_values(tapes[-1], found)
+
+    return at
 
 
 def check_unchanged(circuit: Circuit) -> None:

@@ -16,6 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from qlstm_jax.circuits.checks.domain import domain
+from qlstm_jax.circuits.checks.reference import DISAGREES, values_at
 from qlstm_jax.circuits.circuit import (
     Circuit,
     known_arguments,
@@ -204,6 +206,8 @@ def suggest_basis(circuit: Circuit) -> Basis | str:
     """What `find_basis` would give if the QNode confirmed it, which takes a while to ask."""
     if reason := opaque_part(circuit):
         return reason
+    if needs := domain(circuit).needs:
+        return f"the circuit takes only {needs}"
     gates = outline(circuit).operations
     forms = parameter_forms(circuit)[: len(gates)]
     fourier, bloch = _fourier(circuit, gates, forms), _single_wire(circuit, gates, forms)
@@ -270,9 +274,10 @@ def _confirmed(circuit: Circuit, basis: Basis) -> Basis | str:
     inputs, weights = trial_point(circuit)
     with jax.enable_x64(True), jax.core.eval_context(), np.errstate(invalid="ignore"):
         # Widely spread inputs, unless they leave the domain of a function such as arcsin.
-        if np.isfinite(evaluate_eagerly(record_known(circuit, 10 * inputs - 5, weights))).all():
+        if np.isfinite(expected := values_at(circuit, 10 * inputs - 5, weights)).all():
             inputs = 10 * inputs - 5
-        expected = evaluate_eagerly(record_known(circuit, inputs, weights))
+        else:
+            expected = values_at(circuit, inputs, weights)
         features = [f[:, 0] for f in basis.features(circuit, inputs[None], weights, np)]
         here = inputs
         if isinstance(basis, Bloch):
@@ -286,5 +291,5 @@ def _confirmed(circuit: Circuit, basis: Basis) -> Basis | str:
             tapes = (basis.probed(circuit, *known_arguments(circuit, p, weights)) for p in points)
             values = [evaluate_eagerly(tape) for tape in tapes]
             if not np.allclose(np.linalg.solve(matrix, feature) @ values, expected, 1e-9, 1e-9):
-                return "its QNode does not agree with the polynomial that its gates suggest"
+                return DISAGREES
     return basis

@@ -4,9 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from qlstm_jax.circuits.circuit import Circuit, check_unchanged, record_known
+from qlstm_jax.circuits.checks.domain import require_any_inputs
+from qlstm_jax.circuits.circuit import Circuit, check_unchanged, outline, record_known
+from qlstm_jax.circuits.late_pennylane import qml
 from qlstm_jax.circuits.simulation import evaluate_eagerly
-from qlstm_jax.errors import InputError
+from qlstm_jax.circuits.tapes import is_plain
+from qlstm_jax.errors import InputError, Miscomputed
+
+CORRECTED = "corrected"
+"""A key that only the fingerprint of a circuit which `_was_miscomputed` has."""
 
 
 def _sizes(circuit: Circuit) -> dict[str, object]:
@@ -18,7 +24,9 @@ def _sizes(circuit: Circuit) -> dict[str, object]:
     }
 
 
-def _values(circuit: Circuit, weight_range: list[float]) -> list[list[float]]:
+def _values(
+    circuit: Circuit, weight_range: list[float], rebound: bool = False
+) -> list[list[float]]:
     """The outputs at fixed, irregular points: from small inputs to ones that show any clipping."""
     count = circuit.n_inputs + int(np.prod(circuit.weight_shape))
     values = []
@@ -28,18 +36,53 @@ def _values(circuit: Circuit, weight_range: list[float]) -> list[list[float]]:
         weights = np.interp(weights, (-1, 1), weight_range).reshape(circuit.weight_shape)
         try:
             with np.errstate(all="ignore"):
-                values.append(evaluate_eagerly(record_known(circuit, reach * inputs, weights)))
+                tape = record_known(circuit, reach * inputs, weights)
+                if rebound:
+                    given = tape.get_parameters(trainable_only=False)
+                    tape = tape.bind_new_parameters(given, range(len(given)))
+                values.append(evaluate_eagerly(tape))
         except ValueError:  # outside the circuit's domain, which is part of its behaviour too
             values.append([np.nan] * circuit.n_outputs)
     return values
 
 
+def _alike(ours: Any, theirs: Any) -> bool:
+    return np.allclose(ours, np.array(theirs, float), rtol=1e-6, atol=1e-6, equal_nan=True)
+
+
+def _was_miscomputed(circuit: Circuit, weight_range: list[float], values: Any) -> bool:
+    """Whether ``bind_new_parameters``, which the runs without `CORRECTED` used, alters it."""
+    tape = outline(circuit)
+    if all(
+        is_plain(op) and not isinstance(op, qml.ControlledQubitUnitary) for op in tape.operations
+    ):
+        return False
+    try:
+        with qml.QueuingManager.stop_recording():
+            return not _alike(_values(circuit, weight_range, rebound=True), values)
+    except Exception:  # then no run was trained with it
+        return False
+
+
+def check_computed_rightly(corrected: bool, name: str, recorded: dict[str, Any]) -> None:
+    """Refuse a run that has this circuit or cell in its wrong form."""
+    if corrected and CORRECTED not in recorded:
+        raise Miscomputed(
+            f"this run was trained by an earlier qlstm-jax, which computed a gate of {name} "
+            "wrongly: a matrix controlled on 0 acted as if controlled on 1, or a custom gate was "
+            "altered. The folder is intact, but its weights do not suit the right circuit; train "
+            "again into another folder, or open it with the version that trained it"
+        )
+
+
 def fingerprint(circuit: Circuit) -> dict[str, Any]:
     """The circuit's sizes and behaviour, as JSON. Renaming or reformatting does not change it."""
     check_unchanged(circuit)
-    span = list(circuit.weight_range)
-    values = [[v if np.isfinite(v) else None for v in row] for row in _values(circuit, span)]
-    return {"name": circuit.name, **_sizes(circuit), "weight_range": span, "values": values}
+    require_any_inputs(circuit)
+    found = _values(circuit, span := list(circuit.weight_range))
+    values = [[v if np.isfinite(v) else None for v in row] for row in found]
+    mark = {CORRECTED: True} if _was_miscomputed(circuit, span, found) else {}
+    return {"name": circuit.name, **_sizes(circuit), "weight_range": span, "values": values} | mark
 
 
 def check_same(circuit: Circuit, recorded: dict[str, Any]) -> None:
@@ -48,7 +91,9 @@ def check_same(circuit: Circuit, recorded: dict[str, Any]) -> None:
     for name, size in _sizes(circuit).items():
         if size != recorded[name]:
             raise InputError(f"this circuit has {name}={size}, not {recorded[name]}; {remedy}")
-    expected = np.array(recorded["values"], float)
-    actual = _values(circuit, recorded["weight_range"])
-    if not np.allclose(actual, expected, rtol=1e-6, atol=1e-6, equal_nan=True):
+    actual = _values(circuit, span := recorded["weight_range"])
+    same = _alike(actual, recorded["values"])
+    if CORRECTED not in recorded and (same or circuit.name == recorded["name"]):
+        check_computed_rightly(_was_miscomputed(circuit, span, actual), circuit.name, recorded)
+    if not same:
         raise InputError(f"this circuit gives other values than the run's circuit did; {remedy}")

@@ -18,7 +18,8 @@ from qlstm_jax.circuits.circuit import (
     with_copied_constants,
 )
 from qlstm_jax.circuits.late_pennylane import qml
-from qlstm_jax.circuits.tapes import is_mixed, simulator_for
+from qlstm_jax.circuits.tapes import as_trained, is_mixed, simulator_for
+from qlstm_jax.circuits.values import in_numpy
 from qlstm_jax.errors import InputError
 
 if TYPE_CHECKING:
@@ -68,5 +69,7 @@ def simulate(tape: QuantumScript) -> Float[Array, " outputs"]:
 
 def evaluate_eagerly(tape: QuantumScript) -> list[float]:
     """The expectation values of a tape whose parameters are known, in NumPy: nothing compiles."""
-    (tape,), _ = qml.transforms.convert_to_numpy_parameters(tape)
+    with qml.QueuingManager.stop_recording():
+        gates = [part for gate in tape.operations for part in as_trained(gate)]
+    tape = in_numpy(qml.tape.QuantumScript(gates, tape.measurements))
     return np.hstack(as_qnode(tape, diff_method=None)()).real.tolist()

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import copy
+import operator
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 
+from qlstm_jax.circuits.checks.changes import options
 from qlstm_jax.circuits.late_pennylane import qml
+from qlstm_jax.circuits.values import tracers
 
 if TYPE_CHECKING:
     from pennylane.devices import Device
@@ -18,6 +21,12 @@ if TYPE_CHECKING:
 
 
 _LAYERED = ("pennylane.templates.layers", "pennylane.templates.embeddings")
+_PLAIN = "pennylane.ops.qubit.", "pennylane.ops.channel", "pennylane.ops.op_math.controlled_ops"
+
+
+def is_plain(op: Operator) -> bool:
+    """Whether it has no parameters, or is one of PennyLane's gates that are not made of others."""
+    return not op.num_params or type(op).__module__.startswith(_PLAIN)
 
 
 def open_templates(operations: Iterable[Operator], noisy: bool) -> Iterator[Operator]:
@@ -45,22 +54,38 @@ def open_templates(operations: Iterable[Operator], noisy: bool) -> Iterator[Oper
 
 
 def _as_rotation(op: Operator) -> Operator:
-    """Evolution under one Pauli word as a rotation, also when it is controlled or inverted."""
-    if isinstance(op, qml.ops.Controlled | qml.ops.Adjoint):
-        if (base := _as_rotation(op.base)) is op.base:
+    """Evolution under one Pauli word as a rotation, also inside a control, a power or a product."""
+    if type(op) is qml.ops.Prod:
+        parts = list(map(_as_rotation, op.operands))
+        return op if all(map(operator.is_, parts, op.operands)) else qml.prod(*parts)
+    if isinstance(op, qml.ops.Controlled | qml.ops.Adjoint | qml.ops.Pow):
+        base = _as_rotation(op.base)
+        if isinstance(op, qml.ops.Pow) and isinstance(base, qml.ops.Exp):
+            return as_trained(qml.pow(base, op.z))[0] if tracers(base) else op
+        if base is op.base:
             return op
         if isinstance(op, qml.ops.Adjoint):
-            return base.adjoint()
+            return qml.adjoint(base, lazy=False)
+        if isinstance(op, qml.ops.Pow):
+            return qml.pow(base, op.z)
         return qml.ctrl(base, op.control_wires, op.control_values)
     if not isinstance(op, qml.ops.Evolution):
         return op
     if len(terms := op.base.pauli_rep or {}) != 1:
-        # PennyLane cannot give an Evolution new parameters if its Hamiltonian has coefficients.
+        # An Evolution leaves its Hamiltonian's coefficients out of its parameters.
         return qml.exp(op.base, -1j * op.data[0]) if op.base.num_params else op
     ((word, factor),) = terms.items()
     if not word:
         return qml.GlobalPhase(factor.real * op.data[0])
     return qml.PauliRot(2 * factor.real * op.data[0], "".join(word.values()), [*word])
+
+
+def as_trained(op: Operator) -> list[Operator]:
+    """PennyLane takes RX(a) ** z for RX(a z) if a is trained, and else for the principal root."""
+    trained = isinstance(op, qml.ops.Pow) and any(isinstance(p, jax.Array) for p in op.data)
+    if trained and isinstance(op.base, qml.ops.Exp):  # whose power PennyLane fails to list
+        return [qml.exp(op.base.base, op.base.coeff * op.z)]
+    return op.decomposition() if trained and op.z % 1 and op.has_decomposition else [op]
 
 
 def _quick_to_open(op: Operator) -> Operator:
@@ -71,6 +96,20 @@ def _quick_to_open(op: Operator) -> Operator:
     op = copy.copy(op)
     op.data = tuple(np.asarray(p) if isinstance(p, jax.Array) else p for p in op.data)
     return op
+
+
+def hides_a_tracer(op: Operator) -> bool:
+    """Whether something that is no parameter, and so cannot be followed, depends on an argument."""
+    if not type(op).__module__.startswith("pennylane."):
+        parameters = set(map(id, jax.tree.leaves(op)))
+        if any(id(tracer) not in parameters for tracer in tracers(op)):
+            return True
+    return any(
+        hides_a_tracer(part)
+        if isinstance(part, qml.operation.Operator)
+        else isinstance(part, jax.core.Tracer)
+        for part in options(op)
+    )
 
 
 def with_probabilities(tape: QuantumScript, basis: tuple[tuple[int, str], ...]) -> QuantumScript:

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from qlstm_jax.circuits import Circuit
+from qlstm_jax.circuits.checks.domain import require_any_inputs
+from qlstm_jax.circuits.checks.reference import check_gates
 from qlstm_jax.circuits.circuit import check_unchanged, outline
 from qlstm_jax.circuits.late_pennylane import qml
 from qlstm_jax.circuits.simulation import state_size
@@ -26,6 +28,8 @@ def examine(circuit: Circuit, seed: int) -> dict[str, Any]:
     """The fields of a ``Diagnosis``, as plain JSON. Call it on the CPU, with 64 bits on."""
     exact = circuit.with_noise(None)
     _check_size(exact)
+    require_any_inputs(exact, "diagnose tries it on")
+    check_gates(circuit)
     notes: list[str] = []
     if circuit.noise and (circuit.n_qubits > MOST_NOISY_QUBITS or _work(circuit) > _MOST_WORK):
         notes.append("Every figure leaves out the noise, which is slow to simulate at this size.")

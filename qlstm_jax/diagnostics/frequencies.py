@@ -11,6 +11,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
 from qlstm_jax.circuits import Circuit
@@ -34,8 +35,8 @@ _NAMES = {"atan": "arctan", "asin": "arcsin", "acos": "arccos", "logistic": "sig
 class _Shifted(Tapes):
     """A circuit with one more input for each variable, which is added to that variable."""
 
-    slopes: tuple[tuple[tuple[int, float], ...], ...] = ()
-    """For each variable, the tape's parameters that hold it, each with its multiple."""
+    slopes: tuple[tuple[tuple[int, int, float], ...], ...] = ()
+    """For each variable, each gate and each of its angles that holds it, with its multiple."""
 
     @property
     def n_inputs(self) -> int:
@@ -44,12 +45,14 @@ class _Shifted(Tapes):
     def __call__(self, inputs: Any, weights: Any) -> QuantumScript:
         own = self.circuit.n_inputs
         tape = record(self.circuit, inputs[:own], weights)
-        values = tape.get_parameters(trainable_only=False)
+        gates = list(tape.operations)
         for variable, places in enumerate(self.slopes):
-            for place, slope in places:
-                values[place] = values[place] + slope * inputs[own + variable]
-        with qml.QueuingManager.stop_recording():
-            return tape.bind_new_parameters(values, range(len(values)))
+            for gate, place, slope in places:
+                angles, structure = jax.tree.flatten(gates[gate])
+                angles[place] = angles[place] + slope * inputs[own + variable]
+                with qml.QueuingManager.stop_recording():
+                    gates[gate] = jax.tree.unflatten(structure, angles)
+        return qml.tape.QuantumScript(gates, tape.measurements)
 
 
 def spectrum(
@@ -59,21 +62,19 @@ def spectrum(
     gates, forms = outline(circuit).operations, parameter_forms(circuit)
     if any(map(reads_inputs, forms[len(gates) :])):
         return "an observable depends on the inputs"
-    slopes: dict[str, list[tuple[int, float]]] = defaultdict(list)
+    slopes: dict[str, list[tuple[int, int, float]]] = defaultdict(list)
     bounds: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(1))
     unnamed: dict[Form, str] = {}
-    first = 0
-    for gate, angles in zip(gates, forms, strict=False):
+    for number, (gate, angles) in enumerate(zip(gates, forms, strict=False)):
         if reads_inputs(angles):
             if (own := _of_gate(gate)) is None or len(own) != len(angles):
                 return f"the inputs enter {gate.name}, which is not a rotation of known frequencies"
-            for place, (angle, steps) in enumerate(zip(angles, own, strict=True), first):
+            for place, (angle, steps) in enumerate(zip(angles, own, strict=True)):
                 for name, slope in _terms(angle, unnamed).items():
-                    slopes[name].append((place, slope))
+                    slopes[name].append((number, place, slope))
                     bounds[name] = _widened(bounds[name], slope * np.array(steps))
                     if len(bounds[name]) > _MOST_FREQUENCIES + 1:
                         return f"{name} may have more than {_MOST_FREQUENCIES} frequencies"
-        first += len(gate.data)
 
     tapes = _Shifted(circuit, slopes=tuple(map(tuple, slopes.values())))
     found = {}

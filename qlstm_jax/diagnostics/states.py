@@ -16,9 +16,10 @@ from jaxtyping import Complex, Float, Int
 from scipy.special import xlogy
 
 from qlstm_jax.circuits import Circuit
-from qlstm_jax.circuits.circuit import outline, parameters
+from qlstm_jax.circuits.circuit import outline, record
 from qlstm_jax.circuits.late_pennylane import qml
 from qlstm_jax.circuits.simulation import simulating
+from qlstm_jax.circuits.values import in_numpy, tracers, with_values
 from qlstm_jax.diagnostics.sampling import Span
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ def sample(circuit: Circuit, span: Span, rng: np.random.Generator) -> States | s
     partners = next((n for n in (1, 2, 5) if len(gates) * size * 2 * PAIRS <= n * _QUICK), 10)
     weights = rng.uniform(*span, (2 * PAIRS // partners, *circuit.weight_shape))
     for held in _HELD_AT:
-        columns = _columns(circuit, np.full(circuit.n_inputs, held), weights)
+        gates, columns = _columns(circuit, np.full(circuit.n_inputs, held), weights)
         if all(np.isfinite(column).all() for column in columns):
             break
     else:
@@ -64,17 +65,25 @@ def sample(circuit: Circuit, span: Span, rng: np.random.Generator) -> States | s
     for start in range(0, len(weights), step):
         count = min(step, len(weights) - start)
         some = [c if len(c) == 1 else c[start : start + step] for c in columns]
-        states = _simulate(circuit, some, count)
+        states = _simulate(circuit, gates, some, count)
         left, right = np.split(states, 2)
         fidelities += [abs(np.vecdot(left, np.roll(right, n, 0))) ** 2 for n in range(partners)]
         entanglement.append(meyer_wallach(states))
     return States(np.concatenate(fidelities), np.concatenate(entanglement), held)
 
 
-def _columns(circuit: Circuit, inputs: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
-    """Each of the tape's parameters, with a row for each state, or one row if it has no weight."""
+def _columns(
+    circuit: Circuit, inputs: np.ndarray, weights: np.ndarray
+) -> tuple[list[Operator], list[np.ndarray]]:
+    """The gates, and each one's `tracers`: with a row for each state, or one without a weight."""
+    gates: list[Operator] = []
+
+    def traced(*arguments: jax.Array) -> list[jax.Array]:
+        gates.extend(in_numpy(record(circuit, *arguments)).operations)
+        return [tracer for gate in gates for tracer in tracers(gate)]
+
     # Traced, because given known values, some templates leave gates out.
-    closed = jax.make_jaxpr(functools.partial(parameters, circuit))(inputs, weights[0])
+    closed = jax.make_jaxpr(traced)(inputs, weights[0])
     fixed: dict[int, np.ndarray] = {}
 
     def varying(one: jax.typing.ArrayLike) -> dict[int, jax.Array]:
@@ -84,14 +93,14 @@ def _columns(circuit: Circuit, inputs: np.ndarray, weights: np.ndarray) -> list[
         return values
 
     columns = jax.device_get(jax.vmap(varying)(weights)) | fixed
-    return [columns[place] for place in range(len(columns))]
+    return gates, [columns[place] for place in range(len(columns))]
 
 
 def _simulate(
-    circuit: Circuit, columns: list[np.ndarray], count: int
+    circuit: Circuit, gates: list[Operator], columns: list[np.ndarray], count: int
 ) -> Complex[np.ndarray, "count amplitudes"]:
     left = iter(columns)
-    given = [(gate, [next(left) for _ in gate.data]) for gate in outline(circuit).operations]
+    given = [(gate, [next(left) for _ in tracers(gate)]) for gate in gates]
     with qml.QueuingManager.stop_recording():
         gates = [_bound(*pair) for pair in given if not isinstance(pair[0], qml.operation.Channel)]
         tape = qml.tape.QuantumScript(gates, [qml.state()])
@@ -102,12 +111,12 @@ def _simulate(
 
 def _bound(gate: Operator, columns: list[np.ndarray]) -> Operator:
     """The gate with a row of parameters for each state."""
-    bind = functools.partial(qml.ops.functions.bind_new_parameters, gate)
+    bind = functools.partial(with_values, gate)
     if (count := max(map(len, columns), default=1)) == 1:
         return bind([column[0] for column in columns]) if columns else gate
     columns = [np.broadcast_to(column, (count, *column.shape[1:])) for column in columns]
     if gate in qml.ops.qubit.attributes.supports_broadcasting:
-        return bind(columns)
+        return jax.tree.map(lambda leaf: leaf, bind(columns))  # made anew, to learn its batch size
     with simulating():
         matrices = jax.vmap(lambda row: qml.matrix(bind(row)))(columns)
     return qml.QubitUnitary(np.asarray(matrices), gate.wires)

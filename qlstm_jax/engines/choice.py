@@ -11,16 +11,26 @@ memory. A sample is one time step of one sequence.
 Where ``unitary`` cannot run either, the limits on terms do not apply. Where there is no time loop
 to fuse, as in `QuantumLayer`, self-attention, a decoder or a cell under ``nnx.RNN``, the kernels
 run the circuit as ``polynomial``, and ``statevector`` makes one call for each use of the circuits.
+
+Your own circuit is compared once with its function in a plain QNode. ``statevector`` and the
+polynomial's basis always are, and for the other engines the traced gates are. Those engines are
+also run themselves if the circuit has a composite or a custom gate, or if another has disagreed.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 
 from qlstm_jax.circuits import Circuit
-from qlstm_jax.circuits.circuit import check_unchanged
+from qlstm_jax.circuits.checks import reference
+from qlstm_jax.circuits.checks.domain import domain
+from qlstm_jax.circuits.circuit import check_unchanged, is_bare, is_preset, outline
 from qlstm_jax.circuits.encoding import suggest_basis
+from qlstm_jax.circuits.tapes import is_plain
 from qlstm_jax.engines import hardware, library, polynomial, statevector
 from qlstm_jax.engines.base import Work
 from qlstm_jax.engines.features import Tanh
@@ -67,6 +77,11 @@ def choose(circuit: Circuit, engine: str, work: Work) -> Choice:
             f"{circuit.n_qubits} qubits at {work.batch:,} samples at once on the {choice.name} "
             f"engine {shortfall}; use fewer qubits, fewer layers or a smaller batch"
         )
+    if choice.name != "statevector" or not is_bare(circuit):
+        reference.check_gates(circuit)
+    if _disagreement(circuit, choice.name, reference.DISAGREES in choice.reason):
+        refuse(engine, None if choice.name == "qnode" else reference.DISAGREES)
+        raise reference.disagreement(circuit, _tried(circuit, "qnode"), reference.expected(circuit))
     return choice
 
 
@@ -95,6 +110,7 @@ def check_exact(circuit: Circuit, engine: str) -> None:
     if engine not in (names := ("auto", *ENGINES)):
         raise InputError(f"there is no engine {engine!r}; {suggest(str(engine), names)}")
     check_unchanged(circuit)
+    domain(circuit)
     if engine != "auto":
         refuse(engine, ENGINES[engine].objection(circuit))
 
@@ -109,6 +125,8 @@ def _fastest(circuit: Circuit, work: Work) -> Choice:
     passed_over: dict[str, list[str]] = {}
     for name in (name for name in ENGINES if _applies(name, work)):
         reason = _reason_to_pass(circuit, name, work)
+        if reason is None and name != "qnode":
+            reason = _disagreement(circuit, name, reference.DISAGREES in passed_over)
         if reason is None:
             break
         passed_over.setdefault(reason, []).append(name)
@@ -134,6 +152,33 @@ def _reason_to_pass(circuit: Circuit, name: str, work: Work) -> str | None:
         or _objection(circuit, name, work)
         or _drawback(circuit, name, work)
     )
+
+
+def _disagreement(circuit: Circuit, name: str, doubted: bool) -> str | None:
+    """Whether an engine that has no objection gives other values than PennyLane, if in doubt."""
+    if is_preset(circuit) or name == "statevector":
+        return None
+    if ENGINES[name] is polynomial:  # whose coefficients come from `statevector`, if it can run
+        doubted |= (objection := statevector.objection(circuit)) == reference.DISAGREES
+        if not objection and not doubted:
+            return None
+    if not doubted and all(map(is_plain, outline(circuit).operations)):
+        return None
+    agrees = reference.agree(_tried(circuit, name), reference.expected(circuit))
+    return None if agrees else reference.DISAGREES
+
+
+@functools.lru_cache(maxsize=256)
+def _tried(circuit: Circuit, name: str) -> np.ndarray:
+    """The engine's values at the point of `reference.expected`."""
+
+    def run(inputs: jax.Array, weights: jax.Array) -> jax.Array:
+        prepared = ENGINES[name].prepare(circuit, weights[None])
+        return ENGINES[name].evaluate(circuit, prepared, inputs[None, None])
+
+    with jax.enable_x64(True), jax.core.eval_context():
+        quickly = jax.jit(run, compiler_options={"xla_backend_optimization_level": 0})
+        return np.asarray(quickly(*domain(circuit)[:2]))[0, 0]
 
 
 def _has_gates(circuit: Circuit, work: Work) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,13 +11,19 @@ from jax.experimental import io_callback
 from jaxtyping import Array, Float
 
 from qlstm_jax.circuits import Circuit
-from qlstm_jax.circuits.circuit import outline, parameters, require_positive, trial_point
+from qlstm_jax.circuits.checks.domain import domain
+from qlstm_jax.circuits.checks.reference import check_gates
+from qlstm_jax.circuits.circuit import outline, record, record_known, require_positive
 from qlstm_jax.circuits.late_pennylane import qml
 from qlstm_jax.circuits.tapes import is_mixed
+from qlstm_jax.circuits.values import in_numpy, tracers, with_values
 from qlstm_jax.errors import InputError
 
 if TYPE_CHECKING:
     from pennylane.tape import QuantumScript
+
+_MOST_CHECKED = 22
+"""A device may hold more qubits than the simulator that the gates are checked on."""
 
 
 @dataclass(eq=False)
@@ -50,7 +55,12 @@ class Backend:
 
         # The user's function may call JAX, which a callback must not. So the gates' parameters are
         # computed here, and the host puts them into a tape recorded beforehand.
-        one = functools.partial(parameters, circuit)
+        tapes = []
+
+        def one(sample: Array, weights: Array) -> list[Array]:
+            tapes.append(in_numpy(record(circuit, sample, weights)))
+            return tracers(tapes[0])
+
         values = jax.vmap(jax.vmap(one, in_axes=(0, None)))(inputs, weights)
         count = inputs.shape[0] * inputs.shape[1]
         layouts = [(value.dtype, (count, *value.shape[2:])) for value in values]
@@ -63,7 +73,7 @@ class Backend:
             ]
             return self._run(device, template, columns, count).astype(dtype).view(np.uint8)
 
-        template, dtype = _template(circuit), inputs.dtype
+        template, dtype = tapes.pop(), inputs.dtype
         raw = [value.reshape(-1).view(np.uint8) for value in values]
         outputs = io_callback(on_host, result, *raw, ordered=True)
         return outputs.view(dtype).reshape(*inputs.shape[:2], circuit.n_outputs)
@@ -71,13 +81,16 @@ class Backend:
     def _open(self, circuit: Circuit) -> Any:
         if circuit in self._devices:
             return self._devices[circuit]
+        trial = record_known(circuit, *domain(circuit)[:2])
+        if circuit.n_qubits <= _MOST_CHECKED:
+            check_gates(circuit)
         mixed = is_mixed(outline(circuit))
         name = "default.mixed" if mixed and self.name == "default.qubit" else self.name
         spare = sum(isinstance(gate, qml.ops.MidMeasure) for gate in outline(circuit).operations)
         seed = {"seed": int(self._rng.integers(2**31))} if self.shots else {}
         try:
             device = qml.device(name, wires=circuit.n_qubits + spare, **seed)
-            qml.execute([_template(circuit).copy(shots=self.shots)], device, diff_method=None)
+            qml.execute([trial.copy(shots=self.shots)], device, diff_method=None)
         except Exception as error:
             remedy = (
                 "choose default.mixed, or set the noise to 0"
@@ -95,25 +108,10 @@ class Backend:
         self, device: Any, template: QuantumScript, columns: list[np.ndarray], count: int
     ) -> Float[np.ndarray, "count outputs"]:
         columns = [
-            column.astype(np.result_type(column, like))
-            for column, like in zip(
-                columns, template.get_parameters(trainable_only=False), strict=True
-            )
+            c.astype(np.result_type(c, float)) if c.dtype.kind in "fc" else c for c in columns
         ]
-        template = template.copy(shots=self.shots)
         # A tape for each sample, because plug-in devices need not broadcast.
-        tapes = [
-            template.bind_new_parameters([column[i] for column in columns], range(len(columns)))
-            for i in range(count)
-        ]
+        rows = ([column[i] for column in columns] for i in range(count))
+        tapes = [with_values(template, row).copy(shots=self.shots) for row in rows]
         outputs = qml.execute(tapes, device, diff_method=None, cache=False)
         return np.real(np.array(outputs)).reshape(count, len(template.measurements))
-
-
-@functools.lru_cache(maxsize=256)
-def _template(circuit: Circuit) -> QuantumScript:
-    """The circuit's tape at some inputs and weights, in NumPy."""
-    # Traced, as in `evaluate`: given known values, some templates leave gates out.
-    with jax.enable_x64(True), jax.core.eval_context():
-        values = jax.jit(functools.partial(parameters, circuit))(*trial_point(circuit))
-    return outline(circuit).bind_new_parameters(jax.device_get(values), range(len(values)))

@@ -13,6 +13,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Int, UInt32
 
 from qlstm_jax.circuits import Circuit
+from qlstm_jax.circuits.checks.domain import check_inputs, require_any_inputs
 from qlstm_jax.engines import features
 from qlstm_jax.engines.base import Bound, Work
 from qlstm_jax.engines.choice import Choice, check_exact, choose, choose_classical
@@ -75,6 +76,8 @@ class Bank(nnx.Module):
         self.names = names
         self.use(engine)
         if isinstance(circuit, Circuit):
+            if not isinstance(self, QuantumLayer):
+                require_any_inputs(circuit)
             shape = (len(names), *circuit.weight_shape) if names else circuit.weight_shape
             low, high = circuit.weight_range
             key = rngs.params()
@@ -229,7 +232,9 @@ class QuantumLayer(Bank):
         self, inputs: Float[Array, "... inputs"], *, rngs: Any = None
     ) -> Float[Array, "... outputs"]:
         inputs = as_features(self, inputs, self.circuit.n_inputs)
-        return self.run(inputs[None], rngs=rngs)[0]
+        outputs = self.run(inputs[None], rngs=rngs)[0]
+        fits = check_inputs(self.circuit, inputs, self.weights[...])  # type: ignore[arg-type]
+        return outputs if fits is None else outputs * jnp.where(fits, 1, jnp.nan)[..., None]
 
 
 def _key_of(rngs: Any) -> Array:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from qlstm_jax.console import quietly, say, short_path
 from qlstm_jax.data.source import Source
 from qlstm_jax.distributed import processes
-from qlstm_jax.errors import InputError
+from qlstm_jax.errors import InputError, Miscomputed
 from qlstm_jax.run import user_objects
 from qlstm_jax.run.handle import Run
 from qlstm_jax.run.opened import Opened
@@ -98,6 +98,8 @@ def remainder(plan: P, lacking: Collection[str] = ()) -> P | None:
     try:
         if "circuit" not in lacking:
             user_objects.same_circuit(record, plan.circuit)
+    except Miscomputed:
+        raise
     except InputError:
         raise refusal("with another circuit") from None
     if not (lacking or user_objects.is_same_cell(record, plan.cell, plan.circuit)):

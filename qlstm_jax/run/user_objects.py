@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qlstm_jax.console import say
-from qlstm_jax.errors import InputError
+from qlstm_jax.errors import InputError, Miscomputed
 from qlstm_jax.messages import on_command_line
 from qlstm_jax.settings import CELLS, CIRCUITS, CUSTOM, SEED, Role, Settings, cell_kind, read_toml
 from qlstm_jax.settings.declaring import checked
@@ -199,6 +199,8 @@ def is_same_cell(record: Record, cell: "OwnCell | None", circuit: "Circuit | Non
     try:
         with _trying(cell) as (own, _):
             found = own.same(cell, cell.named_as, record.cell, circuit).fingerprint
+    except Miscomputed:
+        raise
     except InputError:
         return False
     return own.agree(found["first"], record.cell["first"])

@@ -116,6 +116,8 @@ MADE = {
     "ctrl": lambda a: qml.ctrl(qml.U3(a, 0.2, 0.3, 0), [1, 2], control_values=[0, 1]),
     "ctrl of a phase": lambda a: qml.ctrl(qml.GlobalPhase(a), 0),
     "evolve": lambda a: qml.evolve(hamiltonian(), a),
+    "evolve of a word": lambda a: qml.evolve(0.7 * qml.X(0) @ qml.Y(1), a),
+    "open control": lambda a: qml.ctrl(qml.QubitUnitary(U2, 1), [0, 2], control_values=[0, 1]),
     "exp": lambda a: qml.exp(qml.X(0), 1j * a),
     "real exp": lambda a: qml.exp(qml.X(0), 0.3),
     "pow": lambda a: qml.pow(qml.RX(a, 0), 2.5),
@@ -128,6 +130,14 @@ MADE = {
     "shrinking QubitUnitary": lambda a: qml.QubitUnitary(np.array([[1, 0.2], [0, 0.5]]), 1),
     "measure": lambda a: qml.measure(1, reset=True),
     "postselect": lambda a: qml.measure(1, postselect=0),
+}
+
+# Each takes an operation's maker, and two wires that it leaves free.
+WRAPPERS = {
+    "ctrl": lambda make, free: qml.ctrl(make(), free, control_values=[0, 1]),
+    "adjoint": lambda make, free: qml.adjoint(make()),
+    "pow": lambda make, free: qml.pow(make(), 2),
+    "prod": lambda make, free: qml.prod(qml.CRY(0.3, [free[0], 1]), make()),
 }
 
 
@@ -152,6 +162,9 @@ OPERATIONS = MADE | {
     for name, op in sorted(EXPORTED.items())
     if _on_qubits(op)
 }
+
+# What a plain QNode runs in NumPy, but no engine takes. PennyLane fails on each under `jax.jit`.
+WRAPPED_REFUSALS = {}
 
 # The engines that step aside, and for which operations. An engine must run all the rest.
 # Those that all four refuse run in NumPy, but not under JAX's transformations.

@@ -2,13 +2,16 @@
 
 An engine gives PennyLane's values and gradients, or it steps aside where `REFUSALS` says so. The
 fused loops take their circuits from `polynomial` and `statevector`, and make the same objections.
+So it is under `ctrl`, `adjoint`, `pow` and `prod`, where `qnode` takes all but `WRAPPED_REFUSALS`.
 """
+
+import functools
 
 import jax
 import numpy as np
 import pennylane as qml
 import pytest
-from engines.operations import OPERATIONS, REFUSALS
+from engines.operations import OPERATIONS, REFUSALS, WRAPPED_REFUSALS, WRAPPERS
 from flax import nnx
 from reference import QUICKLY
 
@@ -20,6 +23,7 @@ pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("ignore")]
 X, W = np.array([0.7, -1.1]), np.array([0.4, 1.0])
 IN_CI = {"Projector", "vector Projector", "shrinking QubitUnitary", "Hermitian", "real exp"}
 IN_CI |= {"postselect", "sum", "ctrl of a phase", "StatePrep", "BitFlip", "CRX"}
+WRAPPED_IN_CI = {"QubitUnitary", "evolve of a word"}
 
 
 def function(name, role):
@@ -36,13 +40,42 @@ def function(name, role):
     return fn
 
 
+def wrapped(name, wrappers):
+    """One circuit that has the operation under each of these wrappers in turn."""
+    first = max(2, *qml.tape.make_qscript(OPERATIONS[name])(0.3).wires, 0) + 1
+    free = [first, first + 1]
+
+    def fn(x, w):
+        for wire in range(first + 2):
+            qml.RY(x[wire % 2] + 0.3 * wire, wire)
+        for wrapper in wrappers:
+            WRAPPERS[wrapper](functools.partial(OPERATIONS[name], w[0] + x[0]), free)
+            qml.CRX(w[1], [2, 0])
+            qml.RX(0.5, 1)
+        observables = qml.Z(0), qml.X(1) @ qml.Y(2), qml.Z(1), qml.X(first), qml.Y(first + 1)
+        return list(map(qml.expval, observables))
+
+    return fn, first + 2
+
+
+def plain_qnode(fn, **options):
+    tape = qml.tape.make_qscript(fn)(X, W)
+    mixed = any(isinstance(op, qml.operation.Channel | qml.QubitDensityMatrix) for op in tape)
+    return qml.QNode(fn, qml.device("default.mixed" if mixed else "default.qubit"), **options)
+
+
+def runs(function):
+    try:
+        function(X, W)
+    except Exception:
+        return False
+    return True
+
+
 def pennylanes(fn):
     """The values, and by central differences their derivatives; and the number of wires."""
     tape = qml.tape.make_qscript(fn)(X, W)
-    mixed = any(isinstance(op, qml.operation.Channel | qml.QubitDensityMatrix) for op in tape)
-    node = qml.QNode(
-        fn, qml.device("default.mixed" if mixed else "default.qubit"), diff_method=None
-    )
+    node = plain_qnode(fn, diff_method=None)
 
     def at(move):
         return np.real(node(X + move[:2], W + move[2:]))
@@ -91,3 +124,30 @@ def test_an_engine_matches_pennylane_or_steps_aside(name, role):
                 continue
             for got, wanted in zip(ours(circuit, engine), expected, strict=True):
                 np.testing.assert_allclose(got, wanted, atol=1e-6, err_msg=engine)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=[pytest.mark.slow] * (n not in WRAPPED_IN_CI)) for n in OPERATIONS],
+)
+def test_it_does_so_under_ctrl_adjoint_pow_and_prod(name):
+    taken = []
+    for wrapper in WRAPPERS:
+        fn, wires = wrapped(name, [wrapper])
+        if name in WRAPPED_REFUSALS.get(wrapper, "").split(", "):
+            assert not runs(lambda *a, fn=fn: jax.eval_shape(plain_qnode(fn), *a)), wrapper
+        elif runs(lambda *a, fn=fn: plain_qnode(fn, diff_method=None)(*a)):
+            taken.append(wrapper)
+            continue
+        with pytest.raises(qj.InputError):
+            ours(qj.Circuit(fn, wires, (2,), 2), "auto")
+    if not taken:
+        return
+    fn, wires = wrapped(name, taken)
+    *expected, _ = pennylanes(fn)
+    circuit = qj.Circuit(fn, wires, (2,), 2)
+    with jax.enable_x64(True):
+        for engine, module in ENGINES.items():
+            if engine not in FUSED and not module.objection(circuit):
+                for got, wanted in zip(ours(circuit, engine), expected, strict=True):
+                    np.testing.assert_allclose(got, wanted, atol=1e-6, err_msg=f"{engine} {taken}")

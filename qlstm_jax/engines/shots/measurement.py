@@ -9,6 +9,7 @@ from jaxtyping import Float
 from qlstm_jax.circuits import Circuit
 from qlstm_jax.circuits.circuit import in_basis, is_preset, outline, record
 from qlstm_jax.circuits.dependence import follow
+from qlstm_jax.circuits.values import tracers
 from qlstm_jax.engines.statevector import gates
 from qlstm_jax.engines.statevector.gates import Unsupported, Word
 
@@ -60,16 +61,17 @@ def measurement(circuit: Circuit) -> Measurement:
 def _pauli_words(circuit: Circuit) -> list[dict[Word, float]]:
     if is_preset(circuit):
         return [{((wire, "Z"),): 1.0} for wire in range(circuit.n_qubits)]
-    tape = outline(circuit)
-    if any(m.obs is None for m in tape.measurements):
+    if any(m.obs is None for m in outline(circuit).measurements):
         raise Unsupported("it returns the result of a mid-circuit measurement")
+    observables = []
 
     def parameters(inputs: Any, weights: Any) -> list[list[Any]]:
-        return [list(o.data) for o in record(circuit, inputs, weights).observables]
+        observables.extend(record(circuit, inputs, weights).observables)
+        return list(map(tracers, observables))
 
     known = follow(parameters, circuit.n_inputs, circuit.weight_shape)
     outputs = []
-    for output in map(gates.pauli_words, tape.observables, known):
+    for output in map(gates.pauli_words, observables, known):
         # A matrix's rounding errors must not cost a basis of their own.
         least = 1e-14 * max(map(abs, output.values()), default=0)
         outputs.append({tuple(sorted(w)): c for w, c in output.items() if abs(c) > least})

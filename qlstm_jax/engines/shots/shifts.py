@@ -17,6 +17,7 @@ from qlstm_jax.circuits import Circuit
 from qlstm_jax.circuits.circuit import outline, preset, record
 from qlstm_jax.circuits.dependence import follow, forms_of, is_constant
 from qlstm_jax.circuits.late_pennylane import qml
+from qlstm_jax.circuits.values import in_numpy, tracers, with_values
 from qlstm_jax.engines.statevector import gates
 
 
@@ -39,7 +40,7 @@ def shifts(circuit: Circuit) -> Shifts:
 
     def parameters(inputs: Any, weights: Any) -> list[list[Any]]:
         operations.extend(gates.elementary(record(circuit, inputs, weights)))
-        return [list(op.data) for op in operations]
+        return list(map(tracers, operations))
 
     known = follow(parameters, circuit.n_inputs, circuit.weight_shape)
     places, of_inputs = [], 0
@@ -53,8 +54,7 @@ def shifts(circuit: Circuit) -> Shifts:
                 places.append(place)
                 of_inputs += bool(angle.inputs)
             data = [angle.value or 0.0]
-        with qml.QueuingManager.stop_recording():
-            operations[place] = qml.ops.functions.bind_new_parameters(op, data) if data else op
+        operations[place] = in_numpy(with_values(op, data))
 
     def shifted(angles: Any, _: Any) -> list[Any]:
         free = dict(zip(places, angles, strict=False))

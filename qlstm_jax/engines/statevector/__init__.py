@@ -35,13 +35,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from qlstm_jax.circuits import Circuit
-from qlstm_jax.circuits.circuit import (
-    known_arguments,
-    outline,
-    precision_objection,
-    record,
-    trial_point,
-)
+from qlstm_jax.circuits.checks.domain import domain
+from qlstm_jax.circuits.checks.reference import DISAGREES, expected
+from qlstm_jax.circuits.circuit import known_arguments, outline, precision_objection, record
 from qlstm_jax.circuits.encoding import Bloch
 from qlstm_jax.circuits.simulation import evaluate_eagerly, simulate, state_size
 from qlstm_jax.engines import hardware, library
@@ -103,20 +99,21 @@ def _find_program(tapes: Tapes) -> Program | str:
     except gates.Unsupported as reason:
         return str(reason)
     program = compile_program(read, tapes.n_inputs, math.prod(circuit.weight_shape))
-    if not _confirmed(tapes, program):
-        return "its QNode does not agree with the gates that its tape suggests"
-    return program
+    return program if _confirmed(tapes, program) else DISAGREES
 
 
 def _confirmed(tapes: Tapes, program: Program) -> bool:
     """Whether PennyLane's simulator gives the program's values at a point of no special kind."""
-    _, weights = trial_point(tapes.circuit)
-    inputs = np.random.default_rng(0).uniform(0.1, 0.9, tapes.n_inputs)
+    inputs, weights = domain(tapes.circuit)[:2]
     with jax.enable_x64(True), jax.core.eval_context(), np.errstate(invalid="ignore"):
-        expected = evaluate_eagerly(tapes(*known_arguments(tapes.circuit, inputs, weights)))
+        if tapes == Tapes(tapes.circuit):
+            wanted = expected(tapes.circuit)
+        else:
+            inputs = np.random.default_rng(0).uniform(0.1, 0.9, tapes.n_inputs)
+            wanted = evaluate_eagerly(tapes(*known_arguments(tapes.circuit, inputs, weights)))
         run = jax.jit(functools.partial(_run, tapes, program))
         actual = np.asarray(run(weights[None], inputs[None, None]))[0, 0]
-    return np.allclose(actual, expected, rtol=1e-9, atol=1e-9, equal_nan=True)
+    return np.allclose(actual, wanted, rtol=1e-9, atol=1e-9, equal_nan=True)
 
 
 def fits_a_loop(circuit: Circuit) -> bool:

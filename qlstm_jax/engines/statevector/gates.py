@@ -17,6 +17,7 @@ from jaxtyping import Array, Complex
 
 from qlstm_jax.circuits.dependence import Form, follow, forms_of, is_constant
 from qlstm_jax.circuits.late_pennylane import qml
+from qlstm_jax.circuits.values import in_numpy, tracers, with_values
 
 if TYPE_CHECKING:
     from pennylane.operation import Operator
@@ -68,7 +69,7 @@ def read(tapes: Tapes, n_inputs: int, weight_shape: tuple[int, ...]) -> Gates:
     def trace(inputs: Array, weights: Array) -> list[list[Array]]:
         tape = tapes(inputs, weights)
         seen.append((tape, operations := elementary(tape)))
-        return [_parameters(op) for op in operations] + [list(o.data) for o in _observables(tape)]
+        return [_parameters(op) for op in operations] + list(map(tracers, _observables(tape)))
 
     parameters = follow(trace, n_inputs, weight_shape)
     ((tape, operations),) = seen
@@ -89,10 +90,6 @@ def _observables(tape: QuantumScript) -> list[Operator]:
 def numbers(tape: QuantumScript) -> list[list[Array]]:
     """For each gate that `read` gives, the arrays whose elements are its ``numbers``."""
     return [_parameters(op) for op in elementary(tape)]
-
-
-def _is_traced(op: Operator) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(op.data))
 
 
 def _is_state(op: Operator) -> bool:
@@ -118,13 +115,14 @@ def _decomposed(operations: Iterable[Operator], trusted: set[Any] | None) -> Ite
         elif isinstance(op, qml.operation.StatePrepBase):
             raise Unsupported(f"{op.name} prepares a state that is not the circuit's first")
         else:
-            angles = _is_traced(op) and all(np.ndim(p) == 0 for p in op.data)
+            angles = (traced := tracers(op)) and all(np.ndim(p) == 0 for p in op.data)
             if op.has_matrix and len(op.wires) <= _MOST_WIRES and not angles:
                 yield op
                 continue
             parts = _decomposition(op)
-            kind = type(op), op.name, len(op.wires)
-            if trusted is not None and _is_traced(op) and kind not in trusted:
+            moving = tuple(isinstance(p, jax.core.Tracer) for p in op.data)
+            kind = type(op), op.name, len(op.wires), moving, len(traced)
+            if trusted is not None and traced and (kind not in trusted or hasattr(op, "operands")):
                 _check_angles(op)
                 trusted.add(kind)
             yield from _decomposed(parts, None)
@@ -148,21 +146,21 @@ def _check_angles(op: Operator) -> None:
 
     Their derivatives are singular at some values, where the gate's own are not.
     """
-    if any(np.ndim(p) for p in op.data):
+    if any(np.ndim(p) for p in (*op.data, *tracers(op))):
         raise Unsupported(f"{op.name} is made from an array that is not a constant")
 
     def parts(angles: Array, _: Array) -> list[list[Array]]:
-        fresh = qml.ops.functions.bind_new_parameters(op, list(angles))
+        fresh = with_values(op, angles)
         return [_parameters(part) for part in _decomposed(_decomposition(fresh), None)]
 
-    arrays = itertools.chain(*follow(parts, len(op.data), (0,)))
+    arrays = itertools.chain(*follow(parts, len(tracers(op)), (0,)))
     if any(form.slopes is None for array in arrays for form in forms_of(array).flat):
         raise Unsupported(f"the decomposition of {op.name} is not linear in its angles")
 
 
 def _parameters(op: Operator) -> list[Array]:
     if not _is_state(op):
-        return list(op.data)
+        return list(op.data) if axis(op) else tracers(op)
     amplitudes = jnp.asarray(op.state_vector()).reshape(-1)
     if jnp.iscomplexobj(amplitudes):
         return [jnp.stack([amplitudes.real, amplitudes.imag], axis=1)]
@@ -178,7 +176,7 @@ def _gate(op: Operator, parameters: list[np.ndarray]) -> Gate:
         return Gate(op.name, wires)
     if not all(map(is_constant, parameters)):
         raise Unsupported(f"{op.name} depends on the inputs or the weights, and is no rotation")
-    op = qml.ops.functions.bind_new_parameters(op, parameters) if parameters else op
+    op = in_numpy(with_values(op, parameters))
     with jax.enable_x64(True), jax.core.eval_context():
         if isinstance(op, qml.operation.Channel):
             if 2 * len(wires) > _MOST_WIRES:
@@ -193,13 +191,11 @@ def _gate(op: Operator, parameters: list[np.ndarray]) -> Gate:
 
 
 def pauli_words(observable: Operator, parameters: list[np.ndarray]) -> dict[Word, float]:
-    """An observable as a sum, given what `follow` found of its parameters."""
+    """An observable as a sum, given what `follow` found of its `tracers`."""
     if not all(map(is_constant, parameters)):
         varies = any(form.inputs for array in parameters for form in forms_of(array).flat)
         raise Unsupported(f"an observable depends on the {'inputs' if varies else 'weights'}")
-    observable = (
-        qml.ops.functions.bind_new_parameters(observable, parameters) if parameters else observable
-    )
+    observable = in_numpy(with_values(observable, parameters))
     if observable.pauli_rep is not None:
         terms = {tuple(word.items()): complex(c) for word, c in observable.pauli_rep.items()}
     elif observable.has_matrix and len(observable.wires) <= _MOST_WIRES:

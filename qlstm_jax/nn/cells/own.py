@@ -23,6 +23,7 @@ from jaxtyping import Array, Float
 from qlstm_jax import circuits
 from qlstm_jax.circuits import Circuit
 from qlstm_jax.circuits.circuit import with_copied_constants
+from qlstm_jax.circuits.fingerprint import CORRECTED, check_computed_rightly
 from qlstm_jax.circuits.fingerprint import fingerprint as circuit_fingerprint
 from qlstm_jax.circuits.user_file import Sought
 from qlstm_jax.engines.device import Backend
@@ -271,7 +272,8 @@ def fingerprint(make: Maker, trial: Trial, circuit: Circuit | None) -> dict[str,
             )
         values = _behaviour(cell, trial.in_features)
     held: dict[str, Any] = {path: bank.circuit for path, bank in banks(cell).items()}
-    outputs = {one: np.array(circuit_fingerprint(one)["values"], float) for one in {*held.values()}}
+    prints = {one: circuit_fingerprint(one) for one in {*held.values()}}
+    outputs = {one: np.array(found["values"], float) for one, found in prints.items()}
     values += [_summed(np.nan_to_num(outputs[one])) for one in held.values()]
     weights = nnx.to_flat_state(nnx.state(cell, nnx.Param))
     return {
@@ -281,7 +283,7 @@ def fingerprint(make: Maker, trial: Trial, circuit: Circuit | None) -> dict[str,
         "circuits": {path: one.n_inputs for path, one in held.items()},
         "values": _listed(np.concatenate(values)),
         "first": first,
-    }
+    } | ({CORRECTED: True} if any(CORRECTED in found for found in prints.values()) else {})
 
 
 def _moments(cell: nnx.Module) -> list[float | None]:
@@ -327,6 +329,7 @@ def same(cell: OwnCell | object, spec: str, recorded: dict, circuit: Circuit | N
                 "lacks the" if path not in now else "has another" if path in then else "has a new"
             )
             raise InputError(f"this cell {what} weight {path}; {remedy}")
+    check_computed_rightly(CORRECTED in own.fingerprint, recorded["name"], recorded)
     if not agree(own.fingerprint["values"], recorded["values"]):
         raise InputError(f"this cell gives other values than the run's cell did; {remedy}")
     return own
