@@ -1,6 +1,7 @@
 """The ``sequences`` task as scikit-learn estimators. They write no run folder and print nothing."""
 
 import numbers
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, NamedTuple, Self
@@ -16,12 +17,13 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from qlstm_jax import tasks
 from qlstm_jax.circuits import Circuit
 from qlstm_jax.console import quietly
+from qlstm_jax.data.wording import count, some
 from qlstm_jax.distributed.devices import computing
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn.cells.own import Maker, OwnCell
 from qlstm_jax.run import user_objects
 from qlstm_jax.run.fitting import Job
-from qlstm_jax.settings import Role, Settings
+from qlstm_jax.settings import SEED, Role, Settings
 from qlstm_jax.tasks.architecture import Architecture
 from qlstm_jax.training.weights import Checkpoint, Skeleton, from_host
 
@@ -44,6 +46,8 @@ class _Learned(NamedTuple):
     weights: Checkpoint
     tabular: bool
     """Whether X was a table of [samples, time], whose columns scikit-learn then checks."""
+    columns: list[Any] | None = None
+    """The labels of X's columns, or of each sequence's, if it had any."""
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -69,6 +73,7 @@ class _Estimator(BaseEstimator):
     engine: str = _USUAL.engine
     device: str = _USUAL.device
     random_state: int | np.random.RandomState | None = _USUAL.seed
+    time_axis: int | None = None
     settings: dict[str, Any] | None = None
 
     def __sklearn_tags__(self) -> Tags:
@@ -83,12 +88,15 @@ class _Estimator(BaseEstimator):
         """The keywords that ``qj.train`` would take for the same model."""
         own = {one.name: getattr(self, one.name) for one in fields(self)}
         more, seed = dict(own.pop("settings") or {}), own.pop("random_state")
+        del own["time_axis"]
         for name in more:
             if name in (*own, "seed", "labels", *_OF_RUNS):
                 argument = "random_state" if name == "seed" else name
                 remedy = f"give it as {argument}=" if name in (*own, "seed") else "leave it out"
                 raise InputError(f"an estimator's settings cannot hold {name}; {remedy}")
-        if not isinstance(seed, numbers.Integral):
+        if isinstance(seed, numbers.Integral) and not 0 <= int(seed) < 2**32:
+            raise InputError(f"random_state is {seed}, but it must be from 0 to {2**32 - 1}")
+        if not isinstance(seed, numbers.Integral) or not SEED.holds(seed):
             seed = check_random_state(seed).randint(2**31 - 1)
         plain = {name: x.item() if isinstance(x, np.generic) else x for name, x in own.items()}
         changed = {name: x for name, x in plain.items() if x != getattr(_USUAL, name)}
@@ -99,7 +107,11 @@ class _Estimator(BaseEstimator):
             delattr(self, name)
         settings, circuit, optimizer, cell = user_objects.separate(_TASK, None, None, self._given())
         tabular = _is_table(X)
-        inputs = self._table(X, reset=True) if tabular else _sequences(X)
+        given = [X] if tabular else self._sequences(X)
+        columns = next((list(one.columns) for one in given if isinstance(one, pd.DataFrame)), None)
+        inputs = self._table(X, reset=True) if tabular else _all_by_name(given, columns)
+        if not tabular and self.time_axis is None and columns is None:
+            _check_time_is_first(given)
         check_consistent_length(inputs, targets)
         # Scoring is scikit-learn's part, so one training sequence stands in for the test set.
         data = {"train": (inputs, targets), "test": (inputs[:1], targets[:1])}
@@ -115,16 +127,34 @@ class _Estimator(BaseEstimator):
         if not tabular:
             self.n_features_in_ = dataset.describe()["features"]
         self.history_ = job.trainer.progress.history
-        self._learned = _Learned(settings, circuit, cell, job.task.fitted, weights, tabular)
+        self._learned = _Learned(
+            settings, circuit, cell, job.task.fitted, weights, tabular, columns
+        )
 
     def _table(self, X: Sequences, reset: bool) -> np.ndarray:
         X = _unmasked(X)
         return validate_data(self, X, reset=reset, ensure_all_finite="allow-nan")
 
+    def _sequences(self, X: Any) -> list[Any]:
+        """A list, since the task takes a tuple for (X, y), and a DataFrame for a long table."""
+        if self.time_axis not in (None, 1, 2):
+            raise InputError(f"time_axis is {self.time_axis!r}, but it must be 1 or 2")
+        each = list(X if isinstance(X, list | tuple) else np.atleast_1d(np.asarray(_unmasked(X))))
+        if self.time_axis == 2:
+            return [one.T if hasattr(one, "T") else np.transpose(one) for one in each]
+        return each
+
     def _answers(self, X: Sequences) -> pd.DataFrame:
         check_is_fitted(self)
-        settings, circuit, cell, fitted, weights, tabular = self._learned
-        inputs = self._table(X, reset=False) if tabular and _is_table(X) else _sequences(X)
+        settings, circuit, cell, fitted, weights, tabular, columns = self._learned
+        if tabular and _is_table(X):
+            # scikit-learn checks the labels only if they are strings.
+            named = hasattr(self, "feature_names_in_")
+            inputs = self._table(X if named else _by_name(X, columns, "X"), reset=False)
+        elif columns and isinstance(X, pd.DataFrame):
+            raise InputError("X is one DataFrame, but fit had one for each sequence; pass a list")
+        else:
+            inputs = _all_by_name(self._sequences(X), None if tabular else columns)
         task = tasks.get(_TASK)(settings, fitted)
         with quietly(), computing(settings):
             blank = Architecture(task, circuit, cell=cell).blank
@@ -149,9 +179,32 @@ def _is_table(X: Any) -> bool:
     return len(shape) < 3 and not holds_arrays
 
 
-def _sequences(X: Any) -> Any:
-    """The task would take a tuple for (X, y), and a DataFrame for a long table."""
-    return list(X) if isinstance(X, list | tuple) else np.asarray(_unmasked(X))
+def _all_by_name(sequences: list[Any], columns: list[Any] | None) -> list[Any]:
+    return [_by_name(one, columns, f"X[{i}]") for i, one in enumerate(sequences)]
+
+
+def _by_name(given: Any, columns: list[Any] | None, name: str) -> Any:
+    """A DataFrame with its columns in this order. An array has no names to go by."""
+    if columns is None or not isinstance(given, pd.DataFrame) or list(given.columns) == columns:
+        return given
+    if not given.columns.is_unique or Counter(given.columns) != Counter(columns):
+        raise InputError(
+            f"{name} has the columns {some(map(repr, given.columns))}, but the model's are "
+            f"{some(map(repr, columns))}; give the same ones, in any order"
+        )
+    return given[columns]
+
+
+def _check_time_is_first(sequences: list[Any]) -> None:
+    try:
+        steps, features = np.max([np.shape(one) for one in sequences], axis=0)
+    except (TypeError, ValueError):  # they have no axis of features, or the task refuses them
+        return
+    if features > 4 * steps or steps == 1 < features:
+        raise InputError(
+            f"X would be read as {count(steps, 'step')} of {features:,} features; give time_axis=2 "
+            "if time is its last axis, as in aeon and sktime, or time_axis=1 if that is right"
+        )
 
 
 def _unmasked(X: Any) -> Any:
@@ -165,6 +218,9 @@ class QLSTMClassifier(ClassifierMixin, _Estimator):
     ``X`` is [samples, time, features], or [samples, time] for one feature, or a list of sequences
     of any lengths. The parameters are settings of the ``sequences`` task, with its defaults, and
     ``settings`` is a dict of any others. ``history_`` has a record for each epoch.
+
+    For [samples, features, time], as in aeon and sktime, give ``time_axis=2``. An array that looks
+    so is refused until ``time_axis`` is 1 or 2. DataFrames' columns go by their names.
 
     The inputs are standardised for you. NaN at a sequence's end is padding, and elsewhere a gap
     that is filled. After a fit on [samples, time], a later table must have the same columns.

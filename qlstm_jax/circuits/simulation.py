@@ -23,6 +23,7 @@ from qlstm_jax.circuits.values import in_numpy
 from qlstm_jax.errors import InputError
 
 if TYPE_CHECKING:
+    from pennylane.devices import Device
     from pennylane.tape import QuantumScript
 
 
@@ -31,7 +32,7 @@ def state_size(circuit: Circuit) -> int:
     return (4 if is_mixed(outline(circuit)) else 2) ** circuit.n_qubits
 
 
-def as_qnode(tape: QuantumScript, **options: Any) -> qml.QNode:
+def as_qnode(tape: QuantumScript, simulator: Device | None = None, **options: Any) -> qml.QNode:
     """A QNode that replays the tape on ``default.qubit``, or under noise on ``default.mixed``."""
 
     def replay() -> list[Any]:
@@ -39,7 +40,7 @@ def as_qnode(tape: QuantumScript, **options: Any) -> qml.QNode:
             qml.apply(operation)
         return [qml.apply(measurement) for measurement in tape.measurements]
 
-    return qml.QNode(replay, simulator_for(tape), **options)
+    return qml.QNode(replay, simulator or simulator_for(tape), **options)
 
 
 @contextlib.contextmanager
@@ -67,9 +68,9 @@ def simulate(tape: QuantumScript) -> Float[Array, " outputs"]:
     return jnp.hstack([jnp.real(value) for value in values])
 
 
-def evaluate_eagerly(tape: QuantumScript) -> list[float]:
+def evaluate_eagerly(tape: QuantumScript, simulator: Device | None = None) -> list[float]:
     """The expectation values of a tape whose parameters are known, in NumPy: nothing compiles."""
     with qml.QueuingManager.stop_recording():
         gates = [part for gate in tape.operations for part in as_trained(gate)]
     tape = in_numpy(qml.tape.QuantumScript(gates, tape.measurements))
-    return np.hstack(as_qnode(tape, diff_method=None)()).real.tolist()
+    return np.hstack(as_qnode(tape, simulator, diff_method=None)()).real.tolist()

@@ -37,9 +37,11 @@ def open_templates(operations: Iterable[Operator], noisy: bool) -> Iterator[Oper
         if (rotation := _as_rotation(op)) is not op:
             yield from open_templates([rotation], noisy)
             continue
+        if any(hasattr(p, "toarray") for p in op.data):
+            op = _dense(op)
         opened = (
             not op.has_matrix
-            or isinstance(op, qml.IQP)  # which holds its weights a second time, as an option
+            or _holds_iqp(op)
             or (isinstance(op, qml.ops.Adjoint) and op.num_params > 0)
             or (noisy and type(op).__module__.startswith("pennylane.templates"))
         )
@@ -51,6 +53,21 @@ def open_templates(operations: Iterable[Operator], noisy: bool) -> Iterator[Oper
             yield from open_templates(_quick_to_open(op).decomposition(), noisy)
         else:
             yield op
+
+
+def _holds_iqp(op: Operator) -> bool:
+    """That template keeps its weights as an option, where they cannot be followed."""
+    inner = (part for part in options(op) if isinstance(part, qml.operation.Operator))
+    return isinstance(op, qml.IQP) or any(map(_holds_iqp, inner))
+
+
+def _dense(op: Operator) -> Operator:
+    """JAX cannot hold SciPy's sparse matrices."""
+    if isinstance(op, qml.StatePrep):
+        return qml.StatePrep(op.data[0].toarray().ravel(), op.wires)
+    return qml.QubitUnitary(
+        op.matrix() if op.has_matrix else op.sparse_matrix().toarray(), op.wires
+    )
 
 
 def _as_rotation(op: Operator) -> Operator:

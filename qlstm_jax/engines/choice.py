@@ -79,8 +79,8 @@ def choose(circuit: Circuit, engine: str, work: Work) -> Choice:
         )
     if choice.name != "statevector" or not is_bare(circuit):
         reference.check_gates(circuit)
-    if _disagreement(circuit, choice.name, reference.DISAGREES in choice.reason):
-        refuse(engine, None if choice.name == "qnode" else reference.DISAGREES)
+    if reason := _disagreement(circuit, choice.name, reference.DISAGREES in choice.reason):
+        refuse(engine, None if choice.name == "qnode" else reason)
         raise reference.disagreement(circuit, _tried(circuit, "qnode"), reference.expected(circuit))
     return choice
 
@@ -155,7 +155,7 @@ def _reason_to_pass(circuit: Circuit, name: str, work: Work) -> str | None:
 
 
 def _disagreement(circuit: Circuit, name: str, doubted: bool) -> str | None:
-    """Whether an engine that has no objection gives other values than PennyLane, if in doubt."""
+    """Why an engine that has no objection fails its trial, which it has only if it is in doubt."""
     if is_preset(circuit) or name == "statevector":
         return None
     if ENGINES[name] is polynomial:  # whose coefficients come from `statevector`, if it can run
@@ -164,8 +164,13 @@ def _disagreement(circuit: Circuit, name: str, doubted: bool) -> str | None:
             return None
     if not doubted and all(map(is_plain, outline(circuit).operations)):
         return None
-    agrees = reference.agree(_tried(circuit, name), reference.expected(circuit))
-    return None if agrees else reference.DISAGREES
+    try:
+        values = _tried(circuit, name)
+    except InputError:
+        if name == "qnode":
+            raise
+        return "PennyLane cannot trace a gate as that engine needs it"
+    return None if reference.agree(values, reference.expected(circuit)) else reference.DISAGREES
 
 
 @functools.lru_cache(maxsize=256)

@@ -205,6 +205,9 @@ class QuantumLayer(Bank):
     ``weights`` is an ``nnx.Param`` of the circuit's ``weight_shape``. In a cell under `RNN`, it
     runs inside the fused loop. Elsewhere a kernel engine runs it as ``polynomial``.
 
+    Inputs that the circuit does not take, such as amplitudes whose norm is not 1, are refused.
+    Under ``jax.jit`` they give NaN.
+
     With ``shots``, each output is the mean of that many measurements, and ``gradient`` is
     ``"exact"`` or ``"parameter-shift"``. As with ``nnx.Dropout``, each call advances a random
     stream in the layer, unless the call is given ``rngs``: an ``nnx.Rngs`` or a JAX key.

@@ -1,14 +1,16 @@
 """A JAX function as a step of PyTorch's autograd. Tensors cross through DLPack, uncopied."""
 
 import functools
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 import torch
 from jax import Array
+from jax._src.xla_bridge import backends_are_initialized
 from torch import Tensor
 
 from qlstm_jax.backends import cuda_remedy, start_backends
@@ -18,6 +20,10 @@ from qlstm_jax.settings import Gradient
 
 _EXACT_SHAPES = 2
 _ALIGNMENT = 64
+_F = TypeVar("_F", bound=Callable[..., Any])
+_forked: list[bool] = []
+"""For each fork that led to this process, whether JAX had started its threads, which it lost."""
+os.register_at_fork(after_in_child=lambda: _forked.append(backends_are_initialized()))
 
 
 class Function:
@@ -29,9 +35,21 @@ class Function:
 
 def call(function: Function, *tensors: Tensor | None) -> tuple[Tensor, ...]:
     """``function`` on tensors, differentiable once. The first sets the device and the precision."""
-    if torch.compiler.is_compiling():  # it cannot follow what JAX does, and must leave it alone
-        return torch.compiler.disable(_call)(function, *tensors)
-    return _call(function, *tensors)
+    return uncompiled(_call)(function, *tensors)
+
+
+def uncompiled(function: _F) -> _F:
+    """The function, hidden from ``torch.compile``, which cannot follow what JAX does."""
+    return torch.compiler.disable(function) if torch.compiler.is_compiling() else function
+
+
+def refuse_tracing() -> None:
+    """A trace would hold JAX's results for one input as constants."""
+    if torch.jit.is_tracing() or torch.compiler.is_exporting():
+        raise InputError(
+            "qlstm_jax.torch computes in JAX, which torch.jit.trace, torch.export and ONNX cannot "
+            "record; save the module or its state_dict with torch.save, or use torch.compile"
+        )
 
 
 def _call(function: Function, *tensors: Any) -> tuple[Tensor, ...]:
@@ -142,6 +160,12 @@ def to_torch(array: Array) -> Tensor:
 @contextmanager
 def computing_as(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
     """Make JAX choose its engines for this device, and compute in this precision."""
+    if any(_forked):
+        raise InputError(
+            "this process was forked from one that had started JAX, which would hang here; start "
+            'it with "spawn", as by torch.multiprocessing.set_start_method("spawn") or a '
+            'DataLoader\'s multiprocessing_context="spawn"'
+        )
     if dtype not in (torch.float32, torch.float64):
         raise InputError(f"the weights are {dtype}; circuits need .float() or .double()")
     with jax.default_device(_device(device)), jax.enable_x64(dtype == torch.float64):

@@ -15,7 +15,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from qlstm_jax.circuits import Circuit
-from qlstm_jax.circuits.circuit import explained, trial_point
+from qlstm_jax.circuits.checks.domain import check_inputs
+from qlstm_jax.circuits.circuit import example_arguments, explained, is_preset
 from qlstm_jax.circuits.spellings import WeightsByName
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn import quantum
@@ -40,6 +41,13 @@ class _Evaluation(bridge.Function):
         return quantum.QuantumLayer(
             self.circuit, self.engine, shots=self.shots, gradient=self.gradient, rngs=nnx.Rngs(0)
         )
+
+    def explain(self, inputs: Tensor, weights: list[Tensor]) -> None:
+        """Refuse inputs that gave NaN because the circuit does not take them."""
+        joined = torch.cat([inputs.new_zeros(0), *map(torch.ravel, weights)])
+        with bridge.computing_as(inputs.device, inputs.dtype):
+            shaped = bridge.to_jax(joined).reshape(self.circuit.weight_shape)
+            check_inputs(self.circuit, bridge.to_jax(inputs), shaped)
 
     def __call__(self, *arrays: Any) -> tuple[Array, ...]:
         inputs, seed, *weights = arrays
@@ -113,6 +121,10 @@ class QuantumLayer(torch.nn.Module):
         )
 
     def forward(self, inputs: Tensor) -> Tensor:
+        bridge.refuse_tracing()
+        return bridge.uncompiled(self._forward)(inputs)
+
+    def _forward(self, inputs: Tensor) -> Tensor:
         if not isinstance(inputs, Tensor) or not inputs.is_floating_point() or not inputs.dim():
             raise InputError(
                 "inputs must be a tensor of floats, with the features on its last axis"
@@ -128,6 +140,8 @@ class QuantumLayer(torch.nn.Module):
             flat = torch.cat([flat, filler.expand(self._shapes.rounded(samples)[0] - samples, -1)])
         seed = bridge.shot_seed(evaluation.shots, flat.device)
         (outputs,) = bridge.call(evaluation, flat, seed, *weights)
+        if not is_preset(evaluation.circuit) and outputs[:samples].isnan().any():
+            evaluation.explain(flat, weights)
         outputs = outputs[:samples].reshape(*inputs.shape[:-1], outputs.shape[1]).to(inputs.dtype)
         if evaluation.returns is tuple and outputs.shape[-1] > 1:
             return outputs.movedim(-1, 0)[..., None]
@@ -141,17 +155,7 @@ class QuantumLayer(torch.nn.Module):
                     f"the circuit takes {circuit.n_inputs} features on the last axis, but the "
                     f"inputs have {width}"
                 )
-            circuit = replace(circuit, n_inputs=width)
-            with (
-                bridge.computing_as(torch.device("cpu"), torch.float64),
-                explained(circuit),
-                qml.queuing.AnnotatedQueue() as queue,
-            ):
-                returned = circuit.fn(*map(jnp.asarray, trial_point(circuit)))
-            wires = len(qml.tape.QuantumScript.from_queue(queue).wires)
-            returns = type(returned) if isinstance(returned, list | tuple) else None
-            sized = replace(circuit, n_qubits=wires)
-            self._by_width[width] = replace(self._given, circuit=sized, returns=returns)
+            self._by_width[width] = _sized(self._given, width)
         return self._by_width[width]
 
     def to_flax(self) -> quantum.QuantumLayer:
@@ -182,6 +186,22 @@ class QuantumLayer(torch.nn.Module):
         ).to(joined.dtype)
         torch.nn.utils.vector_to_parameters(joined.reshape(-1), module.parameters())
         return module
+
+
+def _sized(given: _Evaluation, width: int) -> _Evaluation:
+    """A QNode's evaluation on this many inputs, with its wires counted."""
+    circuit, found = replace(given.circuit, n_inputs=width), []
+
+    def trace(inputs: Array, weights: Array) -> None:
+        with qml.queuing.AnnotatedQueue() as queue:
+            returned = circuit.fn(inputs, weights)
+        wires = len(qml.tape.QuantumScript.from_queue(queue).wires)
+        returns = type(returned) if isinstance(returned, list | tuple) else None
+        found.append(replace(given, circuit=replace(circuit, n_qubits=wires), returns=returns))
+
+    with bridge.computing_as(torch.device("cpu"), torch.float64), explained(circuit):
+        jax.eval_shape(trace, *example_arguments(circuit))
+    return found[0]
 
 
 def _first(name: str, shape: tuple[int, ...], method: Any, span: tuple[float, float]) -> Tensor:

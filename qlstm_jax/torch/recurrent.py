@@ -97,16 +97,20 @@ def _weights(layer: recurrent.QLSTM) -> dict[str, Any]:
 
 
 class _Cell(torch.nn.Module):
-    """A Flax cell's weights, under the same names."""
+    """A Flax cell's weights, under the same names. Without ``bias``, the biases are fixed at 0."""
 
-    def __init__(self, shapes: dict[str, tuple[int, ...]]) -> None:
+    def __init__(self, shapes: dict[str, tuple[int, ...]], bias: bool) -> None:
         super().__init__()
         self.names = list(shapes)
         for name, shape in shapes.items():
             part, _, own = name.rpartition(".")
             if part and not hasattr(self, part):
                 self.add_module(part, torch.nn.Module())
-            self.get_submodule(part).register_parameter(own, torch.nn.Parameter(torch.empty(shape)))
+            holder, blank = self.get_submodule(part), torch.empty(shape)
+            if bias or not own.endswith("bias"):
+                holder.register_parameter(own, torch.nn.Parameter(blank))
+            else:
+                holder.register_buffer(own, blank, persistent=False)
 
     def weights(self) -> list[Tensor]:
         """Read as attributes, which pruning and ``functional_call`` replace."""
@@ -116,6 +120,9 @@ class _Cell(torch.nn.Module):
     def take(self, layer: recurrent.QLSTM) -> None:
         for ours, theirs in zip(self.weights(), _weights(layer).values(), strict=True):
             ours.copy_(torch.tensor(np.asarray(theirs.get_raw_value())))
+        for name, fixed in self.named_buffers():
+            if name in self.names:
+                fixed.zero_()
 
 
 class QLSTM(torch.nn.Module):
@@ -138,14 +145,20 @@ class QLSTM(torch.nn.Module):
     (torch.Size([2, 10, 8]), torch.Size([1, 2, 8]))
     """
 
+    bias, proj_size = True, 0
+
     def __init__(
         self,
         input_size: int,
         hidden_size: int,
         num_layers: int = 1,
+        bias: bool = True,
         batch_first: bool = False,
         dropout: float = 0.0,
         bidirectional: bool = False,
+        proj_size: int = 0,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
         *,
         circuit: Circuit | None = None,
         engine: str = "auto",
@@ -155,6 +168,14 @@ class QLSTM(torch.nn.Module):
     ) -> None:
         super().__init__()
         require_positive(input_size=input_size, hidden_size=hidden_size, num_layers=num_layers)
+        if bias not in (False, True) or isinstance(batch_first, float):
+            raise InputError(
+                f"bias={bias!r} and batch_first={batch_first!r} must be True or False; they come "
+                "after num_layers, as in nn.LSTM, so give dropout by name"
+            )
+        if proj_size:
+            raise InputError(f"proj_size={proj_size}: QLSTM has no projection; leave it out")
+        self.bias = bool(bias)
         self.input_size, self.hidden_size, self.num_layers = input_size, hidden_size, num_layers
         self.dropout = checked("dropout", dropout, float, PROBABILITY)
         self.batch_first, self.bidirectional = bool(batch_first), bool(bidirectional)
@@ -167,8 +188,10 @@ class QLSTM(torch.nn.Module):
         with bridge.computing_as(_CPU, torch.float32):
             blanks = [_weights(nnx.eval_shape(layer.flax)) for layer in self._layers]
         shapes = [{name: x.shape for name, x in blank.items()} for blank in blanks]
-        self.cells = torch.nn.ModuleList(_Cell(one) for one in shapes for _ in range(ways))
-        self.reset_parameters()
+        self.cells = torch.nn.ModuleList(
+            _Cell(one, self.bias) for one in shapes for _ in range(ways)
+        )
+        self.to(device=device, dtype=dtype).reset_parameters()
 
     def _each_cell(self) -> Iterator[tuple[_Layer, Any]]:
         for place, cell in enumerate(self.cells):
@@ -190,10 +213,11 @@ class QLSTM(torch.nn.Module):
             f"batch_first={self.batch_first}, dropout={self.dropout}, "
             f"bidirectional={self.bidirectional}, circuit={first.circuit.name} on "
             f"{first.circuit.n_qubits} qubits, engine={first.engine!r}, share={first.share!r}"
-        ) + f", shots={first.shots}" * bool(first.shots)
+        ) + (", bias=False" * (not self.bias) + f", shots={first.shots}" * bool(first.shots))
 
     def forward(self, input: Tensor | PackedSequence, hx: State | None = None) -> tuple[Any, State]:
         """The last layer's outputs, and every layer's final ``(h, c)``."""
+        bridge.refuse_tracing()
         if isinstance(input, PackedSequence):
             return self._packed(input, hx)
         x = self._inputs(input, (2, 3))
@@ -278,7 +302,7 @@ class QLSTM(torch.nn.Module):
     def to_flax(self) -> nnx.Module:
         """A copy as a ``qj.QLSTM``, inside ``nnx.Bidirectional`` and ``nnx.Sequential`` as needed.
 
-        It reads the same order of axes, and has no dropout.
+        It reads the same order of axes, and has no dropout. Biases that are off here start at 0.
         """
         time_major = not self.batch_first
         rnns: list[recurrent.QLSTM] = []

@@ -4,6 +4,7 @@ import pickle
 
 import jax
 import numpy as np
+import pandas as pd
 import pennylane as qml
 import pytest
 from sklearn.base import clone
@@ -85,7 +86,7 @@ def test_it_is_the_task_with_the_same_defaults(tmp_path):
     assert len(model.history_) == 10
     usual = tasks.resolve("sequences")
     for name, value in QLSTMRegressor().get_params().items():
-        assert name in ("random_state", "settings") or value == getattr(usual, name)
+        assert name in ("random_state", "time_axis", "settings") or value == getattr(usual, name)
 
 
 def test_every_form_of_x_gives_the_same_and_a_pickle_does_too():
@@ -103,9 +104,42 @@ def test_every_form_of_x_gives_the_same_and_a_pickle_does_too():
     assert (model.n_features_in_, list(model.predict(X[:2]))) == (1, ["up", "down"])
 
 
+def test_time_on_the_last_axis_is_refused_until_it_is_named():
+    first = np.stack([x[:5] for x in X])[..., None]
+    last = first.swapaxes(1, 2)
+    for form in (last, list(last), last.tolist()):
+        with pytest.raises(qj.InputError, match="1 step of 5 features; give time_axis=2"):
+            QLSTMClassifier(**SMALL).fit(form, Y)
+    np.testing.assert_array_equal(
+        QLSTMClassifier(time_axis=2, **SMALL).fit(last, Y).predict_proba(last),
+        QLSTMClassifier(**SMALL).fit(first, Y).predict_proba(first),
+    )
+
+
+def test_columns_go_by_their_names():
+    frames = [pd.DataFrame({"level": x, "step": np.arange(len(x))}) for x in X]
+    mixed = [frame.iloc[:, :: (-1) ** i] for i, frame in enumerate(frames)]
+    model = QLSTMClassifier(**SMALL).fit(frames, Y)
+    wanted = model.predict_proba([frame.to_numpy() for frame in frames])
+    np.testing.assert_array_equal(model.predict_proba(mixed[1:2]), model.predict_proba(frames[1:2]))
+    np.testing.assert_array_equal(clone(model).fit(mixed, Y).predict_proba(mixed), wanted)
+    with pytest.raises(qj.InputError, match=r"X\[0\] has the columns 'level', 'hour'"):
+        model.predict([frames[0].rename(columns={"step": "hour"})])
+    with pytest.raises(qj.InputError, match="pass a list"):
+        model.predict(frames[0])
+
+    table = pd.DataFrame([x[:5] for x in X])
+    model = QLSTMClassifier(random_state=2**32 - 1, **SMALL).fit(table, Y)
+    np.testing.assert_array_equal(
+        model.predict_proba(table.iloc[:, ::-1]), model.predict_proba(table)
+    )
+
+
 @pytest.mark.parametrize(
     ("parameters", "message"),
     [
+        ({"random_state": 2**32}, "from 0 to 4294967295"),
+        ({"time_axis": 0}, "must be 1 or 2"),
         ({"qubits": 0}, "qubits is 0"),
         ({"settings": {"epochs": 3}}, "give it as epochs="),
         ({"settings": {"nprocs": 2}}, "cannot hold nprocs; leave it out"),

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import multiprocessing
 import subprocess
 import sys
 
@@ -126,6 +127,36 @@ def test_it_trains_saves_and_copies_as_any_module_does(small):
     assert not torch.equal(small(x)[0], module(x)[0])
 
 
+def test_it_takes_the_arguments_of_lstm_in_their_order():
+    given = 2, 3, 2, True, False, 0.25, True, 0, "cpu", torch.float64
+    ours, theirs = QLSTM(*given), torch.nn.LSTM(*given)
+    for name in ("num_layers", "bias", "batch_first", "dropout", "bidirectional", "proj_size"):
+        assert getattr(ours, name) == getattr(theirs, name)
+    assert {weight.dtype for weight in ours.parameters()} == {torch.float64}
+
+
+def test_without_bias_it_is_the_module_whose_biases_are_zero(small):
+    module, x = QLSTM(2, 3, bias=False, batch_first=True), torch.randn(8, 6, 2)
+    zeros = {name: 0 * weight for name, weight in small.state_dict().items() if "bias" in name}
+    assert module.state_dict().keys() == small.state_dict().keys() - zeros.keys()
+    biased = copy.deepcopy(small)
+    biased.load_state_dict(module.state_dict() | zeros)
+    assert torch.equal(module(x)[0], biased(x)[0])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_is_refused_and_does_not_hang(small):
+    def work():
+        with pytest.raises(qj.InputError, match="spawn"):
+            small(torch.ones(1, 1, 2))
+
+    child = multiprocessing.get_context("fork").Process(target=work)
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+
+
 def test_pytorchs_seed_decides_the_first_weights():
     def first(seed):
         torch.manual_seed(seed)
@@ -223,6 +254,11 @@ def test_distributed_data_parallel_gives_the_whole_batchs_gradient(small, tmp_pa
         (lambda m: m.half()(torch.ones(4, 5, 2).half()), r"\.float\(\) or \.double\(\)"),
         (lambda m: m.to("meta")(torch.ones(4, 5, 2, device="meta")), "tensors on meta"),
         (lambda m: m(torch.ones(8, 6, 2))[0].sum().backward(create_graph=True), "first deriv"),
+        (lambda m: torch.jit.trace(m, torch.ones(8, 6, 2)), "cannot record"),
+        (lambda m: torch.jit.trace(QuantumLayer(BASIC), torch.ones(8, 2)), "cannot record"),
+        (lambda m: torch.export.export(m, (torch.ones(8, 6, 2),)), "cannot record"),
+        (lambda m: QLSTM(2, 3, proj_size=2), "no projection"),
+        (lambda m: QLSTM(2, 3, 2, True, 0.5), "give dropout by name"),
         (lambda m: QLSTM(2, 0), "hidden_size=0"),
         (lambda m: QLSTM(2, 3, dropout=2), "dropout is 2"),
         (lambda m: QLSTM(2, 3, share="all"), "share cannot be 'all'"),
@@ -236,7 +272,7 @@ def test_distributed_data_parallel_gives_the_whole_batchs_gradient(small, tmp_pa
         (lambda m: QuantumLayer(BASIC)(torch.ones(3)), "takes 2 features"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:Using backward")
+@pytest.mark.filterwarnings("ignore:Using backward", "ignore:.*torch.jit.trace")
 def test_misuse_gets_its_cause(small, misuse, message):
     with pytest.raises(qj.InputError, match=message):
         misuse(copy.deepcopy(small))
@@ -282,6 +318,24 @@ def test_the_quantum_layer_stands_in_for_torch_layer(qnode, shapes):
         assert_close(found, gradients([wanted], [x, *theirs.parameters()]))
     back = QuantumLayer.from_flax(ours.to_flax())
     assert_close(back.state_dict(), ours.state_dict(), rtol=0, atol=0)
+
+
+def test_a_quantum_layer_compiles_before_its_first_call():
+    layer, x = QuantumLayer(a_list, {"weights": 2}), torch.randn(3, 2)
+    assert_close(torch.compile(layer, backend="eager")(x), layer(x))
+
+
+def test_a_quantum_layer_takes_amplitudes_of_norm_1_and_no_others():
+    @qml.qnode(qml.device("default.qubit"))
+    def node(inputs, turn):
+        qml.AmplitudeEmbedding(inputs, wires=0)
+        qml.RY(turn, wires=0)
+        return [qml.expval(qml.Z(0))]
+
+    layer, x = QuantumLayer(node, {"turn": 1}), torch.tensor([[0.6, 0.8], [1, 0]])
+    assert_close(layer(x)[:, 0], (2 * x[:, 0].acos() + layer.turn).cos())
+    with pytest.raises(qj.InputError, match="norm 1, but the inputs of sample 1"):
+        layer(x + torch.tensor([[0], [1]]))
 
 
 def test_the_quantum_layer_starts_as_it_is_told():

@@ -163,8 +163,8 @@ OPERATIONS = MADE | {
     if _on_qubits(op)
 }
 
-# What a plain QNode runs in NumPy, but no engine takes. PennyLane fails on each under `jax.jit`.
-WRAPPED_REFUSALS = {}
+# What a plain QNode runs in NumPy, but no engine takes. PennyLane fails on each under `jax.grad`.
+WRAPPED_REFUSALS = {"ctrl": "pow"}
 
 # The engines that step aside, and for which operations. An engine must run all the rest.
 # Those that all four refuse run in NumPy, but not under JAX's transformations.
@@ -202,7 +202,6 @@ REFUSALS = {
             "vector Projector, measure, postselect, AllSinglesDoubles, GateFabric, "
             "ParticleConservingU1, ParticleConservingU2, Projector, UCCSD, kUpCCGSD"
         ),
-        "polynomial statevector unitary qnode": "SparseHamiltonian",
     },
     "observable": {
         "statevector": "ctrl of a phase, exp, GlobalPhase",

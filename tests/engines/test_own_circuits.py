@@ -227,11 +227,13 @@ def test_what_only_looks_linear_is_not_taken_for_it(angle):
 
 
 @pytest.mark.versions
-def test_a_structure_that_the_qnode_contradicts_is_dropped():
+@pytest.mark.parametrize("engine", ["auto", "polynomial", "statevector", "unitary", "qnode"])
+def test_a_function_that_the_qnode_contradicts_is_refused(engine):
     def encode(x, w):
         qml.RY(x[0] * (1.0 if isinstance(x, jax.core.Tracer) else 1.5), 0)
 
-    assert "QNode does not agree" in qj.choose_engine(circuit_with(encode)).reason
+    with pytest.raises(qj.InputError, match="QNode does not agree"):
+        qj.choose_engine(circuit_with(encode), engine)
 
 
 @pytest.mark.versions

@@ -164,12 +164,7 @@ def _fitted(circuit: Circuit, start: Domain) -> Domain:
     )
     inputs = start.inputs.copy()
     with jax.enable_x64(True), jax.core.eval_context():
-        bits = jax.jit(lambda x: jnp.hstack(_states(circuit, x, start.weights)[1]))
         norms = jax.jit(lambda x: jnp.hstack(_norms(circuit, x, start.weights)))
-        if whole:
-            inputs[whole] = 1 - np.arange(len(whole)) % 2
-            if len(whole) > 1 and not np.array_equal(bits(inputs), inputs[whole]):
-                inputs[whole] = 1  # as for spins, which are 1 and -1
 
         def misfit(moved: np.ndarray) -> np.ndarray:
             inputs[unit] = moved
@@ -178,4 +173,9 @@ def _fitted(circuit: Circuit, start: Domain) -> Domain:
         if unit:
             exact = dict.fromkeys(("ftol", "xtol", "gtol"), 1e-15)
             misfit(least_squares(misfit, inputs[unit], **exact).x)
+    inputs[whole] = 1 - np.arange(len(whole)) % 2
+    try:
+        record_known(circuit, inputs, start.weights)
+    except ValueError:
+        inputs[whole] = 1  # as for spins, which are 1 and -1
     return Domain(inputs, start.weights, bool(unit), tuple(whole))

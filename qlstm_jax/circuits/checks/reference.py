@@ -17,6 +17,7 @@ from qlstm_jax.circuits.circuit import (
     record,
 )
 from qlstm_jax.circuits.simulation import evaluate_eagerly
+from qlstm_jax.circuits.tapes import simulator_for
 from qlstm_jax.errors import InputError
 
 DISAGREES = "its QNode does not agree with that engine at a trial point"
@@ -35,7 +36,9 @@ def _values(circuit: Circuit, inputs: Any, weights: Any, plain: bool) -> list[fl
             circuit, *known_arguments(circuit, inputs, weights)
         )
         try:
-            return evaluate_eagerly(tape)
+            # A template may hold channels, which show only once it is opened.
+            opened = as_traced(circuit)(inputs, weights) if plain else tape
+            return evaluate_eagerly(tape, simulator_for(opened))
         except Exception as error:
             raise InputError(
                 f"PennyLane cannot run circuit {circuit.name} in a plain QNode "

@@ -13,13 +13,14 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from qlstm_jax.circuits import Circuit
+from qlstm_jax.circuits.checks.reference import check_gates
 from qlstm_jax.circuits.circuit import check_unchanged
 from qlstm_jax.engines import choice, features
 from qlstm_jax.engines.base import Bound, Dice, Engine, Shots, Work
 from qlstm_jax.engines.registry import ENGINES, FUSED
 from qlstm_jax.engines.shots.measurement import measurement
 from qlstm_jax.engines.shots.sampling import counts
-from qlstm_jax.engines.shots.shifts import angles, shifts
+from qlstm_jax.engines.shots.shifts import angles, check_shifts, shifts
 from qlstm_jax.engines.statevector.gates import Unsupported
 from qlstm_jax.errors import InputError
 
@@ -61,6 +62,8 @@ class Sampler:
             )
         try:
             self.running()
+            if self.shifted:
+                check_shifts(self.circuit)
         except Unsupported as reason:
             raise InputError(
                 f"circuit {self.circuit.name} has no parameter-shift rule: {reason}; "
@@ -94,6 +97,8 @@ class Sampler:
             shots=True,
         )
         name, reason = choice.choose(widest, engine, work)
+        if self.shifted:  # then the engine has seen only our own circuit
+            check_gates(self.circuit)
         return choice.Choice(name, "; ".join(filter(None, [reason, unfused, str(self)])))
 
     def __str__(self) -> str:

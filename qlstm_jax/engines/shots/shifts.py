@@ -14,9 +14,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from qlstm_jax.circuits import Circuit
-from qlstm_jax.circuits.circuit import outline, preset, record
+from qlstm_jax.circuits.checks import reference
+from qlstm_jax.circuits.checks.domain import domain
+from qlstm_jax.circuits.circuit import outline, preset, record, record_known
 from qlstm_jax.circuits.dependence import follow, forms_of, is_constant
 from qlstm_jax.circuits.late_pennylane import qml
+from qlstm_jax.circuits.simulation import evaluate_eagerly
+from qlstm_jax.circuits.tapes import is_plain
 from qlstm_jax.circuits.values import in_numpy, tracers, with_values
 from qlstm_jax.engines.statevector import gates
 
@@ -64,6 +68,20 @@ def shifts(circuit: Circuit) -> Shifts:
 
     free = preset(shifted, circuit.n_qubits, (1,), max(len(places), 1))
     return Shifts(free, tuple(places), of_inputs)
+
+
+@functools.lru_cache(maxsize=256)
+def check_shifts(circuit: Circuit) -> None:
+    """Raises `Unsupported` if a composite or a custom gate is not what it is decomposed into."""
+    if all(map(is_plain, outline(circuit).operations)):
+        return
+    inputs, weights = domain(circuit)[:2]
+    with jax.enable_x64(True), jax.core.eval_context():
+        turns = angles(circuit, weights[None], inputs[None, None])[0, 0]
+    operations = record_known(shifts(circuit).circuit, turns, [0.0]).operations
+    tape = record_known(circuit, inputs, weights).copy(operations=operations)
+    if not reference.agree(evaluate_eagerly(tape), reference.expected(circuit)):
+        raise gates.Unsupported("its QNode does not agree with its gates' decompositions")
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -137,7 +137,7 @@ def _decomposition(op: Operator) -> list[Operator]:
         return [turn(op.data[0] / 2, wire), flip, turn(-op.data[0] / 2, wire), flip]
     try:  # `has_decomposition` denies some that exist
         return op.decomposition()
-    except qml.exceptions.DecompositionUndefinedError:
+    except Exception:  # some need the values that JAX traces
         raise Unsupported(f"PennyLane cannot decompose {op.name} into smaller gates") from None
 
 
