@@ -147,6 +147,7 @@ class _Estimator(BaseEstimator):
     def _answers(self, X: Sequences) -> pd.DataFrame:
         check_is_fitted(self)
         settings, circuit, cell, fitted, weights, tabular, columns = self._learned
+        inputs: Any
         if tabular and _is_table(X):
             # scikit-learn checks the labels only if they are strings.
             named = hasattr(self, "feature_names_in_")

@@ -56,6 +56,7 @@ def test_it_holds_under_noise():
     np.testing.assert_allclose(ours[0], 0.8 * ours[1], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_it_holds_in_a_drawing_and_in_the_sampled_states():
     circuit = controlled(lambda: qml.QubitUnitary(jnp.asarray(FLIP), 1))
     assert "○" in export.draw(circuit, np.ones(1))

@@ -102,6 +102,8 @@ def test_a_qnode_that_does_more_than_its_function_is_refused(change, said):
         lambda x: qml.ctrl(qml.evolve(qml.Z(1), x), 0),
         lambda x: qml.ctrl(qml.adjoint(qml.evolve(0.5 * qml.Y(1), x)), 0, control_values=[0]),
         lambda x: qml.ctrl(qml.evolve(qml.I(1), x), 0),
+        lambda x: qml.pow(qml.evolve(0.7 * qml.X(0) @ qml.Y(1), x), 2),
+        lambda x: qml.prod(qml.evolve(0.7 * qml.X(0) @ qml.Y(1), x), qml.RX(0.2, 1)),
         lambda x: qml.evolve(1.5 * qml.Z(0) @ qml.Z(1) + qml.X(0), x),
     ],
 )

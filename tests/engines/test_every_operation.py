@@ -2,7 +2,7 @@
 
 An engine gives PennyLane's values and gradients, or it steps aside where `REFUSALS` says so. The
 fused loops take their circuits from `polynomial` and `statevector`, and make the same objections.
-So it is under `ctrl`, `adjoint`, `pow` and `prod`, where some engine takes all but `WRAPPED_REFUSALS`.
+So it is under `ctrl`, `adjoint`, `pow` and `prod`, and none takes `WRAPPED_REFUSALS`.
 """
 
 import functools
@@ -23,7 +23,7 @@ pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("ignore")]
 X, W = np.array([0.7, -1.1]), np.array([0.4, 1.0])
 IN_CI = {"Projector", "vector Projector", "shrinking QubitUnitary", "Hermitian", "real exp"}
 IN_CI |= {"postselect", "sum", "ctrl of a phase", "StatePrep", "BitFlip", "CRX"}
-WRAPPED_IN_CI = {"QubitUnitary", "evolve of a word"}
+WRAPPED_IN_CI = {"QubitUnitary"}
 
 
 def function(name, role):

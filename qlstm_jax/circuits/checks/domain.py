@@ -127,7 +127,7 @@ def _check_runnable(circuit: Circuit, at: Domain) -> None:
 
 def _states(circuit: Circuit, inputs: Any, weights: Any) -> tuple[list[Array], list[Array]]:
     """The amplitudes of each state that the circuit prepares, and the bits of each basis state."""
-    amplitudes, bits = [], []
+    amplitudes, bits = list[Any](), list[Any]()
 
     def note(op: Operator) -> None:
         if isinstance(op, qml.ops.SymbolicOp):
