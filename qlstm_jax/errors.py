@@ -35,6 +35,10 @@ class FolderTaken(InputError):
     """Somebody else is training in a run's folder, or has begun a run there."""
 
 
+class Miscomputed(InputError):
+    """A run was trained on other values than its circuit's."""
+
+
 class TrainingError(RuntimeError):
     """Training cannot go on. What the run folder held before is intact.
 

@@ -13,6 +13,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Int, UInt32
 
 from qlstm_jax.circuits import Circuit
+from qlstm_jax.circuits.checks.domain import check_inputs, require_any_inputs
 from qlstm_jax.engines import features
 from qlstm_jax.engines.base import Bound, Work
 from qlstm_jax.engines.choice import Choice, check_exact, choose, choose_classical
@@ -75,6 +76,8 @@ class Bank(nnx.Module):
         self.names = names
         self.use(engine)
         if isinstance(circuit, Circuit):
+            if not isinstance(self, QuantumLayer):
+                require_any_inputs(circuit)
             shape = (len(names), *circuit.weight_shape) if names else circuit.weight_shape
             low, high = circuit.weight_range
             key = rngs.params()
@@ -202,6 +205,9 @@ class QuantumLayer(Bank):
     ``weights`` is an ``nnx.Param`` of the circuit's ``weight_shape``. In a cell under `RNN`, it
     runs inside the fused loop. Elsewhere a kernel engine runs it as ``polynomial``.
 
+    Inputs that the circuit does not take, such as amplitudes whose norm is not 1, are refused.
+    Under ``jax.jit`` they give NaN.
+
     With ``shots``, each output is the mean of that many measurements, and ``gradient`` is
     ``"exact"`` or ``"parameter-shift"``. As with ``nnx.Dropout``, each call advances a random
     stream in the layer, unless the call is given ``rngs``: an ``nnx.Rngs`` or a JAX key.
@@ -229,7 +235,9 @@ class QuantumLayer(Bank):
         self, inputs: Float[Array, "... inputs"], *, rngs: Any = None
     ) -> Float[Array, "... outputs"]:
         inputs = as_features(self, inputs, self.circuit.n_inputs)
-        return self.run(inputs[None], rngs=rngs)[0]
+        outputs = self.run(inputs[None], rngs=rngs)[0]
+        fits = check_inputs(self.circuit, inputs, self.weights[...])  # type: ignore[arg-type]
+        return outputs if fits is None else outputs * jnp.where(fits, 1, jnp.nan)[..., None]
 
 
 def _key_of(rngs: Any) -> Array:
