@@ -4,7 +4,7 @@
 from . import circuits as circuits
 from .circuits import Circuit as Circuit, Noise as Noise
 from .errors import InputError as InputError, TrainingError as TrainingError
-from .keywords import train as train
+from .run.keywords import train as train
 from .nn.cells import ChenCell as ChenCell, QGRUCell as QGRUCell, QLSTMCell as QLSTMCell
 from .nn.quantum import QuantumLayer as QuantumLayer
 from .nn.recurrent import QGRU as QGRU, QLSTM as QLSTM, RNN as RNN, ChenQLSTM as ChenQLSTM

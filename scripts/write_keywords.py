@@ -1,4 +1,4 @@
-"""Write qlstm_jax/keywords.pyi, from which editors complete and check `train`'s settings.
+"""Write qlstm_jax/run/keywords.pyi, from which editors complete and check `train`'s settings.
 
 Run it after changing a setting.
 """
@@ -12,7 +12,7 @@ from typing import Any
 from qlstm_jax.settings import Declaration, Settings, declarations
 from qlstm_jax.tasks import TASKS
 
-STUB = Path(__file__).resolve().parent.parent / "qlstm_jax" / "keywords.pyi"
+STUB = Path(__file__).resolve().parent.parent / "qlstm_jax" / "run" / "keywords.pyi"
 
 HEAD = """\
 # Written by scripts/write_keywords.py from the settings. Do not edit.

@@ -12,8 +12,8 @@ PACKAGE = Path(__file__).parents[1] / "qlstm_jax"
 # A part may import those before it. Two that share a line know nothing of each other.
 ORDER = """
     messages
-    errors console cache drawing
-    backends settings
+    errors console drawing
+    settings
     circuits data
     engines
     diagnostics nn
@@ -23,7 +23,7 @@ ORDER = """
     distributed
     report
     run
-    keywords sklearn torch
+    sklearn torch
     __init__
     cli
     __main__

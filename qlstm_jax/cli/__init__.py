@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib.util import find_spec
 
-from qlstm_jax.cache import cache_folder
 from qlstm_jax.cli.flags import build_parser
 from qlstm_jax.console import say
+from qlstm_jax.data.cache import cache_folder
 from qlstm_jax.errors import InputError, TrainingError
 from qlstm_jax.messages import command_line
 from qlstm_jax.storage.folder import to_json

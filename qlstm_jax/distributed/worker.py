@@ -31,8 +31,8 @@ def join(team: Team, rank: int) -> Callable[[], object]:
     from jax._src import distributed, xla_bridge
     from jax._src.lib import _jax
 
-    from qlstm_jax.backends import start_backends
     from qlstm_jax.distributed.agreement import share
+    from qlstm_jax.engines.backends import start_backends
     from qlstm_jax.training.mesh import DeviceMesh
 
     host, _, port = team.coordinator.rpartition(":")

@@ -47,7 +47,7 @@ class Engine(Protocol):
         """The circuit's outputs."""
 
 
-class Dice(NamedTuple):
+class ShotKeys(NamedTuple):
     """All that each sample's shots depend on. No generator's state passes from draw to draw."""
 
     keys: UInt32[Array, "batch 2"]
@@ -71,34 +71,38 @@ class Shots(NamedTuple):
 class Bound:
     """Copies of a circuit with their weights fixed. Slicing it picks some of the copies.
 
-    With ``dice`` it is measured with shots, and a copy that is called twice draws the same ones.
+    With ``shot_keys`` it is measured with shots, and a copy that is called twice draws the same.
     """
 
     evaluate: Callable[..., Array] = field(metadata={"static": True})
     prepared: Any
-    dice: Dice | None = None
+    shot_keys: ShotKeys | None = None
 
     def __call__(
         self, inputs: Float[Array, "copies batch inputs"]
     ) -> Float[Array, "copies batch outputs"]:
-        dice = [self.dice] if self.dice else []
-        return self.evaluate(self.prepared, inputs, *dice).astype(inputs.dtype)
+        shot_keys = [self.shot_keys] if self.shot_keys else []
+        return self.evaluate(self.prepared, inputs, *shot_keys).astype(inputs.dtype)
 
     def __getitem__(self, copies: slice | Int[np.ndarray, " some"]) -> "Bound":
-        dice = self.dice and self.dice._replace(copies=self.dice.copies[copies])
-        return Bound(self.evaluate, jax.tree.map(lambda array: array[copies], self.prepared), dice)
+        shot_keys = self.shot_keys and self.shot_keys._replace(copies=self.shot_keys.copies[copies])
+        return Bound(
+            self.evaluate, jax.tree.map(lambda array: array[copies], self.prepared), shot_keys
+        )
 
     def drawing(self, keys: UInt32[Array, "batch 2"] | None, copies: int) -> "Bound":
         """With each sequence's key for its shots, if it has any."""
         if keys is None:
             return self
-        return replace(self, dice=Dice(keys, jnp.zeros(len(keys), jnp.int32), jnp.arange(copies)))
+        return replace(
+            self, shot_keys=ShotKeys(keys, jnp.zeros(len(keys), jnp.int32), jnp.arange(copies))
+        )
 
     def at(self, places: Array | int = 0, owners: Array | None = None) -> "Bound":
         """For samples at these places in these sequences; by default, one in each sequence."""
-        if self.dice is None:
+        if self.shot_keys is None:
             return self
-        keys = self.dice.keys
+        keys = self.shot_keys.keys
         keys = keys if owners is None else keys.at[owners.reshape(-1)].get(mode="clip")
         places = jnp.broadcast_to(jnp.ravel(places), len(keys))
-        return replace(self, dice=Dice(keys, places, self.dice.copies))
+        return replace(self, shot_keys=ShotKeys(keys, places, self.shot_keys.copies))

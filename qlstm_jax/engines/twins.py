@@ -138,8 +138,8 @@ def _differentiate(primals: Sequence[Any], tangents: Sequence[Any], *, pair: _Pa
         return jax.vjp(_of_some(function, arrays, moving), *(arrays[i] for i in moving))
 
     def keep(*arrays: Array) -> list[Array]:
-        results, pull = vjp(pair.kernel, arrays)
-        kept, structure = jax.tree.flatten(pull)
+        results, pullback = vjp(pair.kernel, arrays)
+        kept, structure = jax.tree.flatten(pullback)
         structures.append(structure)
         return [*results, *kept]
 
@@ -155,10 +155,10 @@ def _differentiate(primals: Sequence[Any], tangents: Sequence[Any], *, pair: _Pa
     results = _call.bind(*primals, pair=keeping)
     known = count + len(results) - outputs
 
-    def pull(*arrays: Array) -> Sequence[Array]:
+    def pullback(*arrays: Array) -> Sequence[Array]:
         return jax.tree.unflatten(structures[0], arrays[count:known])(list(arrays[known:]))
 
-    def twin_pull(*arrays: Array) -> Sequence[Array]:
+    def twin_pullback(*arrays: Array) -> Sequence[Array]:
         return vjp(pair.twin, arrays[:count])[1](list(arrays[known:]))
 
     def twin_push(*arrays: Array) -> Sequence[Array]:
@@ -166,7 +166,9 @@ def _differentiate(primals: Sequence[Any], tangents: Sequence[Any], *, pair: _Pa
         return jax.jvp(function, [arrays[i] for i in moving], list(arrays[known:]))[1]
 
     types_out = [aval.to_tangent_aval() for aval in pair.results]
-    linear = _Linear(known, twin_push, _Pair(pair.platform, pull, twin_pull, types_out, False))
+    linear = _Linear(
+        known, twin_push, _Pair(pair.platform, pullback, twin_pullback, types_out, False)
+    )
     operands = [*primals, *results[outputs:], *(tangents[i] for i in moving)]
     return results[:outputs], _linear.bind(*operands, linear=linear)
 
@@ -180,29 +182,31 @@ class _Linear:
     known: int
     """How many operands come before the tangents."""
     push: Flat
-    pull: _Pair
+    pullback: _Pair
 
     def __repr__(self) -> str:
-        return repr(self.pull)
+        return repr(self.pullback)
 
 
 # The derivative, as a linear map. Only its transpose is the kernel's; all else is the twin's.
 _linear = Primitive("twinned_derivative")
 _linear.multiple_results = True
-_linear.def_abstract_eval(lambda *_, linear: linear.pull.results)
+_linear.def_abstract_eval(lambda *_, linear: linear.pullback.results)
 _linear.def_impl(lambda *arrays, linear: linear.push(*arrays))
 mlir.register_lowering(_linear, mlir.lower_fun(lambda *arrays, linear: linear.push(*arrays)))
 ad.primitive_jvps[_linear] = lambda primals, tangents, linear: _push(linear.push, primals, tangents)
 batching.primitive_batchers[_linear] = lambda arrays, axes, linear: (
     jax.vmap(linear.push, tuple(axes))(*arrays),
-    [0] * len(linear.pull.results),
+    [0] * len(linear.pullback.results),
 )
 
 
 def _transpose(cotangents: Sequence[Any], *arrays: Any, linear: _Linear) -> list[Array | None]:
-    known, tangents, pull = arrays[: linear.known], arrays[linear.known :], linear.pull
+    known, tangents, pullback = arrays[: linear.known], arrays[linear.known :], linear.pullback
     given = [*known, *map(ad.instantiate_zeros, cotangents)]
-    pulled = zip(tangents, _bind(pull.platform, pull.kernel, pull.twin, given), strict=True)
+    pulled = zip(
+        tangents, _bind(pullback.platform, pullback.kernel, pullback.twin, given), strict=True
+    )
     return [None] * len(known) + [d if ad.is_undefined_primal(t) else None for t, d in pulled]
 
 

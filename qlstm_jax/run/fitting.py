@@ -208,7 +208,7 @@ class Job:
 
     def _baselines(self) -> dict[str, Figures]:
         """Runs that differ only in their model or its training share these."""
-        kept = self.settings.having(Role.EXAM | Role.READ)
+        kept = self.settings.having(Role.SCORING | Role.READ)
         ours = declarations(Settings).keys() - {*kept, "batch_size", "precision"}
         settings = {name: x for name, x in asdict(self.settings).items() if name not in ours}
         text = json.dumps([self._data_digest, settings, self.task.fitted])

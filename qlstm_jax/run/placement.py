@@ -13,10 +13,10 @@ import jax.numpy as jnp
 import optax
 from flax import nnx
 
-from qlstm_jax.cache import cached_file
 from qlstm_jax.circuits import Circuit
 from qlstm_jax.circuits.fingerprint import fingerprint
 from qlstm_jax.console import say
+from qlstm_jax.data.cache import cached_file
 from qlstm_jax.distributed import processes
 from qlstm_jax.distributed.devices import computing
 from qlstm_jax.engines.choice import Choice

@@ -43,7 +43,7 @@ class Role(enum.Flag):
     """It is a part of the update rule, which the user's own optimiser replaces."""
     CIRCUIT = enum.auto()
     """It means nothing to a cell that has no circuits."""
-    EXAM = enum.auto()
+    SCORING = enum.auto()
     """It decides what is tested or what counts as right, so compared runs must agree on it."""
     UNIT = enum.auto()
     """It changes the unit of the loss."""

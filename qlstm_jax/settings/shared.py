@@ -178,11 +178,13 @@ class Settings:
     )
 
     split_seed: int = setting(
-        42, "seeds the split into training, validation and test", SEED, Role.EXAM
+        42, "seeds the split into training, validation and test", SEED, Role.SCORING
     )
-    val_fraction: float = setting(0.15, "share of the data kept for validation", SHARE, Role.EXAM)
+    val_fraction: float = setting(
+        0.15, "share of the data kept for validation", SHARE, Role.SCORING
+    )
     test_fraction: float = setting(
-        0.15, "share of the data kept for the test", SOME_SHARE, Role.EXAM
+        0.15, "share of the data kept for the test", SOME_SHARE, Role.SCORING
     )
     encoding: str | None = setting(
         None, "the file's text encoding, if not the one detected", roles=Role.READ
@@ -202,12 +204,6 @@ class Settings:
         POSITIVE,
         Role.READ,
         older=None,
-    )
-    reader_version: int = setting(
-        2,
-        "the rules for reading data; 1 keeps the labels and dates of release 0.1.0's runs",
-        Check(lambda x: x in (1, 2), "1 or 2"),
-        older=1,
     )
 
     def __post_init__(self) -> None:
@@ -255,7 +251,7 @@ class Settings:
 
     def examined(self) -> list[str]:
         """The names of the settings that decide what this run is tested on."""
-        return self.having(Role.EXAM)
+        return self.having(Role.SCORING)
 
     def recorded(self) -> "Settings":
         """These settings, without the ones that hold for one command only."""
@@ -295,9 +291,9 @@ class GeneratingSettings(Settings):
     qubits: int = 4
 
     embedding_size: int = setting(32, "width of the tokens' learned vectors", POSITIVE)
-    vocab_size: int = setting(30_000, "the most tokens in a vocabulary", POSITIVE, Role.EXAM)
+    vocab_size: int = setting(30_000, "the most tokens in a vocabulary", POSITIVE, Role.SCORING)
     min_count: int = setting(
-        1, "occurrences that a token needs to enter a vocabulary", POSITIVE, Role.EXAM
+        1, "occurrences that a token needs to enter a vocabulary", POSITIVE, Role.SCORING
     )
 
     def sequence_shape(self) -> tuple[int, int]:

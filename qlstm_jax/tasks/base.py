@@ -101,16 +101,20 @@ class Task(Objective, Generic[S, D]):
         graph, state = nnx.split(model)
         weights, structure = jax.tree.flatten(state)
 
-        def predict(weights: list[jax.Array], dice: Any, arrays: tuple[object, ...]) -> jax.Array:
+        def predict(
+            weights: list[jax.Array], shot_keys: Any, arrays: tuple[object, ...]
+        ) -> jax.Array:
             model = nnx.merge(graph, jax.tree.unflatten(structure, weights))
             if self.settings.sampled:
-                seed_shots(model, run_key(dice[0], dice[1], "prediction"), differentiated=False)
+                seed_shots(
+                    model, run_key(shot_keys[0], shot_keys[1], "prediction"), differentiated=False
+                )
             return function(model, *arrays, **static)
 
         name = function.__module__, function.__qualname__, static
         program = Program(predict, self.identity and self.identity.also(facts=name))
-        dice = (np.array([self.settings.seed, call], np.uint32) for call in itertools.count())
-        return lambda *arrays: program(weights, next(dice), arrays)
+        shot_keys = (np.array([self.settings.seed, call], np.uint32) for call in itertools.count())
+        return lambda *arrays: program(weights, next(shot_keys), arrays)
 
     def prediction_batches(self, ids: np.ndarray) -> Int[np.ndarray, "batches size"]:
         """These examples in batches, filled with -1. Each size compiles anew, so there are few."""

@@ -13,7 +13,7 @@ from jax import Array
 from jax._src.xla_bridge import backends_are_initialized
 from torch import Tensor
 
-from qlstm_jax.backends import cuda_remedy, start_backends
+from qlstm_jax.engines.backends import cuda_remedy, start_backends
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn.shots import M, give_shots, seed_shots
 from qlstm_jax.settings import Gradient

@@ -143,7 +143,7 @@ class ResidentTrainer(Trainer):
         self, params: Arrays, fixed: Arrays, val: Part, seed: Array, step: Array
     ) -> tuple[Array, Part]:
         def one_batch(batch: tuple[Part, Array]) -> Any:
-            parts = self.evaluate.with_dice(*batch, seed, step)
+            parts = self.evaluate.with_shot_keys(*batch, seed, step)
             return self.evaluate.program.function(params, fixed, None, parts)[0]
 
         losses, weights, outputs = jax.lax.map(one_batch, (val, self._val_ids))

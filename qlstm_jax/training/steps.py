@@ -19,7 +19,7 @@ from qlstm_jax.training.bundle import Bundle, for_transfer, opened
 from qlstm_jax.training.mesh import DIVIDED, WHOLE, DeviceMesh, Tree
 from qlstm_jax.training.weights import Arrays, Skeleton
 
-_DICE = "dice of the shots"
+_DICE = "shot_keys of the shots"
 
 
 class State(NamedTuple):
@@ -162,7 +162,7 @@ class Evaluator:
         takes, gives = (WHOLE, WHOLE, DIVIDED, DIVIDED), (WHOLE, DIVIDED)
         self.program = Program(mesh.on_each(self._evaluate, takes, gives), identity)
 
-    def with_dice(self, parts: Part, ids: Any, seed: Any, step: Any) -> Part:
+    def with_shot_keys(self, parts: Part, ids: Any, seed: Any, step: Any) -> Part:
         """The parts, with all that their shots depend on, if they have any."""
         each = np.ones(len(ids), np.int32)
         return parts | {_DICE: (seed * each, step * each, ids)} if self.sampled else parts
@@ -209,7 +209,7 @@ class Evaluator:
         for ids in examples.batches(min(slots.rows, len(examples)), None):
             between_batches()
             layouts.append(slots.pad(ids))
-            parts = self.with_dice(examples.collate(layouts[-1]), layouts[-1], self.seed, step)
+            parts = self.with_shot_keys(examples.collate(layouts[-1]), layouts[-1], self.seed, step)
             result, carry = self.program(
                 params, fixed, carry, self.mesh.divide(for_transfer(parts))
             )

@@ -27,7 +27,7 @@ class SummingSettings(Settings):
     hidden_size: int = 4
     learning_rate: float = 0.05
 
-    terms: int = setting(2, "how many of a row's numbers count", POSITIVE, Role.EXAM)
+    terms: int = setting(2, "how many of a row's numbers count", POSITIVE, Role.SCORING)
 
 
 KIND = TaskKind(

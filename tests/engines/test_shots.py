@@ -12,7 +12,7 @@ from scipy import stats
 import qlstm_jax as qj
 from qlstm_jax.circuits.circuit import record_known
 from qlstm_jax.engines import cpu
-from qlstm_jax.engines.base import Dice
+from qlstm_jax.engines.base import ShotKeys
 from qlstm_jax.engines.shots import executions, measurement, sampling
 from qlstm_jax.nn.layout import Layout
 from qlstm_jax.nn.pooling import AttentionGate
@@ -72,8 +72,10 @@ def test_means_and_covariances_are_pennylanes(shots, noise):
 def test_counts_are_multinomial_even_if_outcomes_are_rare(shots):
     chances = np.array([0.6, 0, 1e-5, 0.04, 0.3, 0.002, 0, 0.05799], np.float32)
     size = 40_000
-    dice = Dice(np.full((size, 2), 7, np.uint32), np.arange(size), np.arange(1))
-    drawn = quickly(lambda *a: sampling.counts(shots, *a), np.tile(chances, (1, size, 1)), dice)[0]
+    shot_keys = ShotKeys(np.full((size, 2), 7, np.uint32), np.arange(size), np.arange(1))
+    drawn = quickly(
+        lambda *a: sampling.counts(shots, *a), np.tile(chances, (1, size, 1)), shot_keys
+    )[0]
     assert (drawn.sum(axis=1) == shots).all()
     assert (drawn[:, chances == 0] == 0).all()
     for column, p in zip(drawn.T, chances.astype(float), strict=True):

@@ -52,9 +52,9 @@ def test_every_preset_is_valid_and_every_setting_explained(task):
 
 def test_a_role_gathers_the_settings_of_one_task():
     exam = {"val_fraction", "test_fraction"}
-    assert set(resolve("classify").having(Role.EXAM)) == exam | {"limit", "split_seed"}
-    assert exam | {"horizon"} <= set(resolve("forecast").having(Role.EXAM))
-    assert "split_seed" not in resolve("forecast").having(Role.EXAM)
+    assert set(resolve("classify").having(Role.SCORING)) == exam | {"limit", "split_seed"}
+    assert exam | {"horizon"} <= set(resolve("forecast").having(Role.SCORING))
+    assert "split_seed" not in resolve("forecast").having(Role.SCORING)
     assert resolve("lm").having(Role.PLAN | Role.PLACE) == [
         "epochs",
         "patience",

@@ -100,7 +100,7 @@ class Sheet:
             width = max(map(len, self.rows), default=0)
             self.rows = [row + [""] * (width - len(row)) if row[1:] else row for row in self.rows]
         self._begin(settings.header_line)
-        if settings.reader_version > 1 and not self.every_row:
+        if not self.every_row:
             self._leave_other_blocks(settings, wanted)
         header, pattern = "first" if settings.header_line else settings.header, self.pattern
         if self.every_row and pattern.width == 1:

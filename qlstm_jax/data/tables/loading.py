@@ -94,7 +94,6 @@ def read_table(
     lengths = np.fromiter(map(len, cells), int, len(cells))
     cell = f"{table.where(int(lengths.argmax()) % len(table))}: a cell"
     limits.check(cell, lengths.max(), limits.CELL_CHARACTERS, "characters", "shorten it")
-    table.old_rules = settings.reader_version == 1
     table.wanted = {setting: x for setting, x in given.items() if isinstance(x, str)}
     return table
 

@@ -13,7 +13,7 @@ _NAMES = """
     copy neg abs sign floor sqrt rsqrt exp expm1 log log1p sin cos tan asin acos atan tanh logistic
     erf erfc add sub mul div max min pow lt le eq ne tanh_slope logistic_slope select mul_add
     mul_tanh_slope mul_logistic_slope
-    constant weights load store turn dots combine biased outer total circuit pull
+    constant weights load store turn dots combine biased outer total circuit circuit_gradient
 """
 _OPS = {name: number for number, name in enumerate(_NAMES.split())}
 _NONE = -1
@@ -166,7 +166,7 @@ class _Listing:
             self._add(op, wide, self._row(bias) if bias else _NONE, *fields)
         elif op == "total":
             self._add(op, wide, 0, args[0], self._row(one.data), 0, one.args[0].size)
-        elif op in ("circuit", "pull"):
+        elif op in ("circuit", "circuit_gradient"):
             self._add(op, False, self._result(one), args[-1], *one.data)
         else:
             self._add(op, wide, self._result(one), *(args * 3)[:3], size)

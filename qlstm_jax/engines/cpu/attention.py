@@ -22,30 +22,32 @@ def attend(
 ) -> Float[Array, "batch width"]:
     """See `FusedLoop.attend`."""
     where = spans.starts.astype(jnp.int32), spans.lengths.astype(jnp.int32)
-    count, dice = shot_operands(shots)
+    count, shot_keys = shot_operands(shots)
     options = Options(ATTENTION, instruction_set(), (Form(codes, shots=count),))
-    return _attend(options, states, where, gate, dice)
+    return _attend(options, states, where, gate, shot_keys)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _attend(options: Options, states: Array, spans: Any, gate: Gate, dice: list[Array]) -> Array:
-    return _attend_and_keep(options, states, spans, gate, dice)[0]
+def _attend(
+    options: Options, states: Array, spans: Any, gate: Gate, shot_keys: list[Array]
+) -> Array:
+    return _attend_and_keep(options, states, spans, gate, shot_keys)[0]
 
 
 def _attend_and_keep(
-    options: Options, states: Array, spans: Any, gate: Gate, dice: list[Array]
+    options: Options, states: Array, spans: Any, gate: Gate, shot_keys: list[Array]
 ) -> Any:
     shapes = [(len(spans[0]), states.shape[1]), spans[0].shape]
-    pooled, normaliser = call(options, shapes, states, spans, gate, dice)
-    return pooled, ((states, spans, gate, pooled, normaliser), dice)
+    pooled, normaliser = call(options, shapes, states, spans, gate, shot_keys)
+    return pooled, ((states, spans, gate, pooled, normaliser), shot_keys)
 
 
 def _attend_back(options: Options, both: Any, dpooled: Array) -> Any:
-    kept, dice = both
+    kept, shot_keys = both
     states, _, gate, *_ = kept
-    shapes = [array.shape for array in (states, *gate, *dice[1:])]
-    dstates, *rest = call(options, shapes, kept, dpooled, dice, backward=True, in_place=True)
-    return dstates, None, Gate(*rest[:3]), [None, rest[3]] if dice else []
+    shapes = [array.shape for array in (states, *gate, *shot_keys[1:])]
+    dstates, *rest = call(options, shapes, kept, dpooled, shot_keys, backward=True, in_place=True)
+    return dstates, None, Gate(*rest[:3]), [None, rest[3]] if shot_keys else []
 
 
 _attend.defvjp(_attend_and_keep, _attend_back)

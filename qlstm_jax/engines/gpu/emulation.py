@@ -13,7 +13,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from qlstm_jax.cache import cached_file
+from qlstm_jax.data.cache import cached_file
 
 HOST = Path(__file__).with_name("host")
 _EXPORTS = "QLSTM_EXPORT(qlstm_forward, Forward)\nQLSTM_EXPORT(qlstm_backward, Backward)\n"

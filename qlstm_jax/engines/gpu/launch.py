@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from qlstm_jax.cache import cached_file
+from qlstm_jax.data.cache import cached_file
 from qlstm_jax.engines import hardware
 from qlstm_jax.engines.fused import Spans, first_order
 from qlstm_jax.engines.gpu import emulation

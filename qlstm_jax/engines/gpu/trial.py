@@ -19,8 +19,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from qlstm_jax.cache import cached_file
 from qlstm_jax.console import say
+from qlstm_jax.data.cache import cached_file
 from qlstm_jax.engines import features, hardware
 from qlstm_jax.engines.features import Codes, Operands
 from qlstm_jax.engines.fused import Gate, Spans
@@ -103,9 +103,9 @@ def _run(function: Callable[..., Any], given: tuple[Any, ...]) -> tuple[Any, flo
 
     @jax.jit
     def both(*given: Any) -> Any:
-        results, pull = jax.vjp(function, *given)
+        results, pullback = jax.vjp(function, *given)
         waves = jax.tree.map(lambda r: jnp.cos(jnp.arange(r.size)).reshape(r.shape), results)
-        return results, pull(waves)
+        return results, pullback(waves)
 
     results = jax.device_get(both(*given))
     return results, seconds(lambda: jax.block_until_ready(both(*given)))

@@ -232,9 +232,11 @@ class _Writer:
             )
 
     def _circuit(self, one: Node) -> None:
-        pull, given = one.op == "pull", self._whole(one.args[-1])
-        for quartet in _quartets(one.args[0] if pull else one):
+        backward, given = one.op == "circuit_gradient", self._whole(one.args[-1])
+        for quartet in _quartets(one.args[0] if backward else one):
             number, skipped = self._quartets.index(quartet), quartet.first - one.data[1]
-            circuits = f"back{number}, circuits{number}" if pull else f"circuits{number}"
-            function = f"q{number}::{'Pull' if pull else 'Run'}Calls<{skipped}, {quartet.calls}>"
+            circuits = f"back{number}, circuits{number}" if backward else f"circuits{number}"
+            function = (
+                f"q{number}::{'Backward' if backward else 'Run'}Calls<{skipped}, {quartet.calls}>"
+            )
             self._lines.append(f"{function}({circuits}, {given}, {self._names[one]});")

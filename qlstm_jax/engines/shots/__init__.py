@@ -16,7 +16,7 @@ from qlstm_jax.circuits import Circuit
 from qlstm_jax.circuits.checks.reference import check_gates
 from qlstm_jax.circuits.circuit import check_unchanged
 from qlstm_jax.engines import choice, features
-from qlstm_jax.engines.base import Bound, Dice, Engine, Shots, Work
+from qlstm_jax.engines.base import Bound, Engine, ShotKeys, Shots, Work
 from qlstm_jax.engines.registry import ENGINES, FUSED
 from qlstm_jax.engines.shots.measurement import measurement
 from qlstm_jax.engines.shots.sampling import counts
@@ -105,7 +105,7 @@ class Sampler:
         return f"{self.shots:,} shot{'s' * (self.shots > 1)}"
 
     def bind(self, name: str, weights: Float[Array, "copies ..."]) -> Bound:
-        """The circuits at these weights, on this engine. The caller gives them their dice."""
+        """The circuits at these weights, on this engine. The caller gives them their keys."""
         engine = ENGINES[name]
         if not self.shifted:
             prepared = [engine.prepare(circuit, weights) for circuit in self.running()]
@@ -113,20 +113,24 @@ class Sampler:
         unused = jnp.zeros((len(weights), 1), weights.dtype)
         prepared = [engine.prepare(circuit, unused) for circuit in self.running()]
 
-        def evaluate(both: Any, inputs: Array, dice: Dice) -> Array:
+        def evaluate(both: Any, inputs: Array, shot_keys: ShotKeys) -> Array:
             turns = angles(self.circuit, both[0], inputs)
-            return _by_shifts(functools.partial(self._estimate, engine), both[1], turns, dice)
+            return _by_shifts(functools.partial(self._estimate, engine), both[1], turns, shot_keys)
 
         return Bound(evaluate, (weights, prepared))
 
     def _estimate(
-        self, engine: Engine, prepared: Any, inputs: Float[Array, "copies batch inputs"], dice: Dice
+        self,
+        engine: Engine,
+        prepared: Any,
+        inputs: Float[Array, "copies batch inputs"],
+        shot_keys: ShotKeys,
     ) -> Float[Array, "copies batch outputs"]:
         total = jnp.zeros((), inputs.dtype)
         each = zip(self.running(), prepared, measurement(self.circuit).values, strict=True)
         for basis, (circuit, ready, values) in enumerate(each):
             chances = engine.evaluate(circuit, ready, inputs).astype(inputs.dtype)
-            own = dice._replace(keys=dice.keys + np.array([basis, 0], np.uint32))
+            own = shot_keys._replace(keys=shot_keys.keys + np.array([basis, 0], np.uint32))
             drawn = counts(self.shots, chances, own)
             total += jnp.matmul(drawn, values.astype(drawn.dtype), precision="highest")
         return total / self.shots
@@ -134,27 +138,29 @@ class Sampler:
     def operands(self, bound: Bound, dtype: Any) -> features.Operands:
         """As `features.operands`, if it is not `unfused`."""
         (circuit,), (values,) = self.running(), measurement(self.circuit).values
-        assert bound.dice is not None
+        assert bound.shot_keys is not None
         given = features.operands(circuit, replace(bound, prepared=bound.prepared[0]), dtype)
-        shots = Shots(self.shots, bound.dice.keys, jnp.asarray(values, dtype))
+        shots = Shots(self.shots, bound.shot_keys.keys, jnp.asarray(values, dtype))
         return given._replace(form=given.form._replace(shots=self.shots), shots=shots)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _by_shifts(estimate: Any, prepared: Any, turns: Array, dice: Dice) -> Array:
-    return estimate(prepared, turns, dice)
+def _by_shifts(estimate: Any, prepared: Any, turns: Array, shot_keys: ShotKeys) -> Array:
+    return estimate(prepared, turns, shot_keys)
 
 
 @_by_shifts.defjvp
 def _shift(estimate: Any, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    prepared, turns, dice = primals
+    prepared, turns, shot_keys = primals
     copies, batch, count = turns.shape
     moves = (np.pi / 2 * np.concatenate([np.eye(count), -np.eye(count)])).astype(turns.dtype)
     # Each shifted circuit has shots of its own.
     others = np.arange(1, 2 * count + 1, dtype=np.uint32)[:, None] * np.array([0, 1], np.uint32)
-    keys = (dice.keys[:, None] + others).reshape(-1, 2)
+    keys = (shot_keys.keys[:, None] + others).reshape(-1, 2)
     moved = (turns[:, :, None] + moves).reshape(copies, -1, count)
-    values = estimate(prepared, moved, Dice(keys, dice.places.repeat(2 * count), dice.copies))
+    values = estimate(
+        prepared, moved, ShotKeys(keys, shot_keys.places.repeat(2 * count), shot_keys.copies)
+    )
     up, down = jnp.split(values.reshape(copies, batch, 2 * count, values.shape[-1]), 2, axis=2)
     change = ((up - down) / 2 * tangents[1][..., None]).sum(axis=2)
-    return _by_shifts(estimate, prepared, turns, dice), change
+    return _by_shifts(estimate, prepared, turns, shot_keys), change

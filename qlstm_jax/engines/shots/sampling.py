@@ -2,7 +2,7 @@
 
 The shots are divided between the two values of the first wire, each part between those of the
 second, and so on. Each division is binomial, so the counts are multinomial, with every correlation
-between the wires. ``cpu/native/lanes/binomial.h`` draws the same counts from the same dice.
+between the wires. ``cpu/native/lanes/binomial.h`` draws the same counts from the same shot_keys.
 """
 
 import functools
@@ -13,7 +13,7 @@ import numpy as np
 from jax.extend.random import threefry2x32_p
 from jaxtyping import Array, ArrayLike, Float, UInt32
 
-from qlstm_jax.engines.base import Dice
+from qlstm_jax.engines.base import ShotKeys
 
 GAUSSIAN_FROM = 10
 """A division is exact unless its rarer side expects at least this many shots."""
@@ -29,7 +29,7 @@ def hashed(keys: UInt32[Array, "... 2"], first: ArrayLike, second: ArrayLike) ->
 
 @functools.partial(jax.jit, static_argnums=0)
 def counts(
-    shots: int, probabilities: Float[Array, "copies batch outcomes"], dice: Dice
+    shots: int, probabilities: Float[Array, "copies batch outcomes"], shot_keys: ShotKeys
 ) -> Float[Array, "copies batch outcomes"]:
     """Whole numbers that add up to ``shots``, with the derivative of ``shots * probabilities``."""
     copies, batch, size = probabilities.shape
@@ -38,8 +38,8 @@ def counts(
     levels = [jnp.maximum(fixed, 0).swapaxes(1, 2)]
     while levels[0].shape[1] > 2:
         levels.insert(0, levels[0][:, ::2] + levels[0][:, 1::2])
-    numbers = dice.copies[:, None] * size + np.arange(1, size)
-    words = hashed(dice.keys, dice.places, numbers[..., None])
+    numbers = shot_keys.copies[:, None] * size + np.arange(1, size)
+    words = hashed(shot_keys.keys, shot_keys.places, numbers[..., None])
     uniforms = [((word >> 9).astype(fixed.dtype) + 0.5) * 2.0**-23 for word in words]
     drawn = jnp.full((copies, 1, batch), shots, fixed.dtype)
     for sums in levels:

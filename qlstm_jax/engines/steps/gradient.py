@@ -6,7 +6,7 @@ rest again. It has these further ops:
 | op | its arguments | what it does |
 |---|---|---|
 | ``logistic_slope``, ``tanh_slope`` | a gradient, and the function's value | passes through it |
-| ``pull`` | a ``circuit``, and its outputs' gradient | gives its inputs', and adds to its own |
+| ``circuit_gradient`` | a ``circuit``, and a gradient | passes through it, and adds to its own |
 | ``outer`` | two vectors | adds their product to the gradient of the matrix in its data |
 | ``total`` | a vector | adds it to the gradient of the weights in its data |
 """
@@ -241,7 +241,9 @@ def _pull(nodes: list[Node], again: dict[Node, Node], sums: _Sums) -> list[Node]
         elif one.op == "gather":
             sums.scatter(one, g)
         elif one.op == "circuit":
-            effects.append(graph.node("pull", (again[one], g), args[0].size, False, one.data))
+            effects.append(
+                graph.node("circuit_gradient", (again[one], g), args[0].size, False, one.data)
+            )
             sums.add(one.args[0], effects[-1])
         elif one.op == "linear":
             matrix, vector, *offset = one.args

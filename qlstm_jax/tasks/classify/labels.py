@@ -19,15 +19,13 @@ def identity(cell: str, settings: ClassifySettings) -> str:
     """What the spellings of one class share: all but case, surrounding space and a final '.0'."""
     if settings.exact_labels:
         return cell if cell.strip() else ""
-    if settings.reader_version == 1:
-        return simplified(cell)
     label = unicodedata.normalize("NFC", _AROUND.sub("", cell)).lower()
     return whole[1] if (whole := _WHOLE.fullmatch(label)) else label
 
 
 def name(shared: str, spellings: Counter[str], settings: ClassifySettings) -> str:
     """The commonest spelling. In a tie the plainest wins, so the order of rows plays no part."""
-    if settings.exact_labels or settings.reader_version == 1:
+    if settings.exact_labels:
         return shared
     trimmed = Counter[str]()
     for cell, times in spellings.items():

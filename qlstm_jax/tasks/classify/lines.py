@@ -28,12 +28,7 @@ def read_lines(
     """
     asked = settings.separator in ("space", " ")
     lines = delimited.sample(text)
-    if (
-        settings.reader_version == 1
-        or settings.header_line
-        or not lines
-        or (settings.separator and not asked)
-    ):
+    if settings.header_line or not lines or (settings.separator and not asked):
         return None
     marked = all(map(_MARKED.search, lines)) and not re.match(r"__label__[^ ]*[,;][^ ]", lines[0])
     starts = [line.split(maxsplit=1)[0] for line in lines]

@@ -80,7 +80,7 @@ class ClassifySettings(Settings):
         older=(),
     )
     limit: int | None = setting(
-        None, "use only this many rows, sampled across classes", POSITIVE, Role.EXAM
+        None, "use only this many rows, sampled across classes", POSITIVE, Role.SCORING
     )
     max_length: int = setting(512, "the most tokens read from one text", POSITIVE)
     embeddings: str = setting("learned", "word vectors: learned, a gensim name, or a file")

@@ -151,16 +151,21 @@ class ForecastSettings(DatedSettings):
         POSITIVE,
         older=None,
     )
-    horizon: int = setting(1, "future steps that it predicts", POSITIVE, Role.EXAM)
-    lead: int = setting(1, "the first future step that it predicts", POSITIVE, Role.EXAM, older=1)
+    horizon: int = setting(1, "future steps that it predicts", POSITIVE, Role.SCORING)
+    lead: int = setting(
+        1, "the first future step that it predicts", POSITIVE, Role.SCORING, older=1
+    )
     split_by: Literal["rows", "windows"] = setting(
-        "rows", "what the validation and test shares are shares of", roles=Role.EXAM, older="rows"
+        "rows",
+        "what the validation and test shares are shares of",
+        roles=Role.SCORING,
+        older="rows",
     )
     split: tuple[str, ...] = setting(
         (),
         "A,B or A,B,C: the rows or dates at which validation begins, the test begins and the test "
         "ends, in place of the shares",
-        roles=Role.EXAM,
+        roles=Role.SCORING,
         older=(),
     )
     loss: Literal["mse", "mae"] = setting(

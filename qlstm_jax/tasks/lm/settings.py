@@ -18,7 +18,7 @@ class LMSettings(GeneratingSettings):
         None, "the column of texts, if the data is a table", roles=Role.READ
     )
     limit: int | None = setting(
-        None, "use only this many characters, from the start", POSITIVE, Role.EXAM
+        None, "use only this many characters, from the start", POSITIVE, Role.SCORING
     )
     chunk_length: int = setting(32, "characters that a gradient reaches back through", POSITIVE)
 

@@ -23,16 +23,16 @@ class Seq2SeqSettings(GeneratingSettings):
         None, "the column of targets, if not the one detected", roles=Role.READ
     )
     limit: int | None = setting(
-        None, "use only this many rows, sampled at random", POSITIVE, Role.EXAM
+        None, "use only this many rows, sampled at random", POSITIVE, Role.SCORING
     )
     source_tokens: Literal["characters", "words"] = setting(
-        "characters", "how sources are cut", roles=Role.EXAM
+        "characters", "how sources are cut", roles=Role.SCORING
     )
     target_tokens: Literal["characters", "words"] = setting(
-        "characters", "how targets are cut", roles=Role.EXAM
+        "characters", "how targets are cut", roles=Role.SCORING
     )
     max_length: int = setting(
-        200, "pairs with more tokens on a side are left out", POSITIVE, Role.EXAM
+        200, "pairs with more tokens on a side are left out", POSITIVE, Role.SCORING
     )
     teacher_forcing: float = setting(
         0.9, "the share of true tokens fed to the decoder falls from 1 to this", PROBABILITY

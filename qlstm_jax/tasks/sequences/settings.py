@@ -44,7 +44,7 @@ class SequencesSettings(DatedSettings):
         (), "the columns that the model reads, if not all that hold numbers", roles=Role.READ
     )
     labels: Literal["auto", "classes", "numbers"] = setting(
-        "auto", "whether the labels are classes, or numbers to predict", roles=Role.EXAM
+        "auto", "whether the labels are classes, or numbers to predict", roles=Role.SCORING
     )
     min_validation: int = setting(
         100,

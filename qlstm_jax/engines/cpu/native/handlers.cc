@@ -245,14 +245,14 @@ class Call {
 
   static void CheckCircuits(const step::Code& code, const std::vector<Bank>& banks) {
     for (const step::Instruction& i : code.each) {
-      if (i.op != step::kCircuit && i.op != step::kPull) continue;
+      if (i.op != step::kCircuit && i.op != step::kCircuitGradient) continue;
       Require(i.b >= 0 && size_t(i.b) < banks.size(), step::kMalformed);
       const Bank& bank = banks[i.b];
-      const bool pull = i.op == step::kPull;
+      const bool backward = i.op == step::kCircuitGradient;
       Require(i.c >= 0 && i.n > 0 && int64_t{i.c} + i.n <= bank.copies,
               "coefficients must have a shape with a copy for each call");
-      code.Narrow(pull ? i.out : i.a, int64_t{i.n} * bank.inputs);
-      code.Narrow(pull ? i.a : i.out, int64_t{i.n} * bank.outputs);
+      code.Narrow(backward ? i.out : i.a, int64_t{i.n} * bank.inputs);
+      code.Narrow(backward ? i.a : i.out, int64_t{i.n} * bank.outputs);
     }
   }
 

@@ -30,7 +30,7 @@ enum Op : int32_t {
   kOuter,     // adds narrow a[k] × c to row b + k's gradient; if wide, c to row `out`'s, or -1
   kTotal,     // adds a to the gradient of the weights from b
   kCircuit,   // out = bank b's n copies from copy c, on a
-  kPull,      // out = the gradient of their inputs, where a is that of their outputs
+  kCircuitGradient,      // out = the gradient of their inputs, where a is that of their outputs
 };
 
 // Narrow weights have rows of m. A wide kCombine or kBiased then applies op m, as kCopy or kTanh.
@@ -133,7 +133,7 @@ inline double Check(Code& code, const Instruction& i) {
       code.Weights(i.wide, i.b, 1, i.n);
       return code.Value(i.wide, i.a, i.n), 1;
     case kCircuit:
-    case kPull: return Require(!i.wide, kMalformed), 0;  // the caller knows the banks
+    case kCircuitGradient: return Require(!i.wide, kMalformed), 0;  // the caller knows the banks
     default:
       Require(i.op >= 0 && i.op < kConstant, kMalformed);
       for (int32_t place : {i.out, i.a, i.b, i.c}) code.Value(i.wide, place, i.n);

@@ -103,7 +103,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) qlstm_backward(const Back
       const bool real = first + Group() < span.length;
       const float alpha = real ? __expf(circuits.results[0].value - normaliser) : 0.0f;
       const float dscore[kSlots] = {alpha * adder.Sum(terms)};
-      dbias += back.Pull(circuits, dscore, da);
+      dbias += back.Backward(circuits, dscore, da);
       FOR(t, kGroups) {
         const float weight = From(alpha, 8 * t);
         FOR_UNITS(u) {

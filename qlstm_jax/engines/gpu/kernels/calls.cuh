@@ -9,12 +9,12 @@ QLSTM_INLINE void RunCalls(Ran& circuits, const Narrow<N>& inputs, Narrow<M>& ou
 }
 
 template <int First, int Count, typename Ran, int N, int M>
-QLSTM_INLINE void PullCalls(CircuitsBack& back, const Ran& circuits, const Narrow<M>& doutputs,
+QLSTM_INLINE void BackwardCalls(CircuitsBack& back, const Ran& circuits, const Narrow<M>& doutputs,
                             Narrow<N>& dinputs) {
   float seeds[kSlots], results[kGroups][kInputs];
   FOR(slot, kSlots) {
     seeds[slot] = Entry<First * kOutputs, (First + Count) * kOutputs>(doutputs, Column(slot));
   }
-  back.Pull(circuits, seeds, results);
+  back.Backward(circuits, seeds, results);
   FOR(g, Count) FOR(i, kInputs) dinputs[(First + g) * kInputs + i] = results[g][i];
 }

@@ -171,7 +171,7 @@ class CircuitsBack {
   // From the gradient of each lane's outputs in the latest Run, to that of every angle in every
   // lane. Returns that of the lane's own item.
   template <typename Ran>
-  QLSTM_INLINE float Pull(const Ran& circuits, const float (&doutputs)[kSlots],
+  QLSTM_INLINE float Backward(const Ran& circuits, const float (&doutputs)[kSlots],
                           float (&dangles)[kGroups][kInputs]) {
     float own[kInputs] = {}, item = 0.0f;
     FOR(slot, kSlots) {

@@ -13,7 +13,7 @@ class Attention : Tiles {
       : Tiles(p.hidden),
         p_(p),
         inputs_(p.bank.inputs),
-        circuit_(MakeCircuits(p.bank, kLanes, backward, dice_)),
+        circuit_(MakeCircuits(p.bank, kLanes, backward, shot_keys_)),
         map_((inputs_ + 1) * chunks_),
         h_(kLanes * chunks_),
         pooled_(chunks_),
@@ -66,7 +66,7 @@ class Attention : Tiles {
         const Vec share = static_cast<Sampled&>(*circuit_).Counts()[k] / Real(p_.bank.shots.count);
         dvalues_[k] += LaneNumbers() < rows ? share * dscore : Vec{};
       }
-      circuit_->Pull(0, 1, &dscore, rows, da_);
+      circuit_->Backward(0, 1, &dscore, rows, da_);
       for (int k = 0; k < inputs_; ++k) dbias_[k] += da_[k];
       AddOuter(da_, inputs_, h_, rows, dmap_);
       Combine(da_, inputs_ + 1, map_, rows, h_);
@@ -84,7 +84,7 @@ class Attention : Tiles {
   Vec Scores(int64_t sequence, int64_t first, int rows) {
     const int64_t row = p_.starts[sequence] + first;
     for (int t = 0; p_.bank.shots.count && t < rows; ++t) {
-      dice_.Set(t, p_.bank.shots.keys + 2 * sequence, first + t);
+      shot_keys_.Set(t, p_.bank.shots.keys + 2 * sequence, first + t);
     }
     LoadRows(Reals(p_.h) + row * hidden_, rows, h_);
     // The next rows arrive while these are worked on.
@@ -105,7 +105,7 @@ class Attention : Tiles {
 
   const Gate& p_;
   const int inputs_;
-  Dice dice_ = {};
+  ShotKeys shot_keys_ = {};
   const std::unique_ptr<Circuits> circuit_;
   Vecs map_, h_, pooled_, a_, dmap_, dbias_, da_, dvalues_;
 };

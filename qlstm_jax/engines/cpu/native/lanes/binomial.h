@@ -4,7 +4,7 @@ typedef uint32_t Words __attribute__((vector_size(4 * kLanes)));
 
 // What each lane's draws depend on: its sequence's key, and its place in that sequence. Nothing is
 // carried from one draw to the next, so the way back draws the same counts again.
-struct alignas(64) Dice {
+struct alignas(64) ShotKeys {
   Words key[2], place;
 
   void Set(int lane, const int32_t* sequence_key, int64_t at) {
@@ -15,10 +15,11 @@ struct alignas(64) Dice {
 };
 
 // Two uniform numbers inside (0, 1), by Threefry-2x32 with 20 rounds, as JAX has it.
-QLSTM_INLINE void Uniforms(const Dice& dice, uint32_t draw, Vec (&u)[2]) {
+QLSTM_INLINE void Uniforms(const ShotKeys& shot_keys, uint32_t draw, Vec (&u)[2]) {
   constexpr int kTurns[2][4] = {{13, 15, 26, 6}, {17, 29, 16, 24}};
-  const Words keys[3] = {dice.key[0], dice.key[1], dice.key[0] ^ dice.key[1] ^ 0x1BD11BDA};
-  Words x[2] = {dice.place + keys[0], draw + keys[1]};
+  const Words* key = shot_keys.key;
+  const Words keys[3] = {key[0], key[1], key[0] ^ key[1] ^ 0x1BD11BDA};
+  Words x[2] = {shot_keys.place + keys[0], draw + keys[1]};
 #pragma GCC unroll 5
   for (uint32_t round = 0; round < 5; ++round) {
 #pragma GCC unroll 4
@@ -66,9 +67,9 @@ QLSTM_INLINE Vec Expansion(Vec n, Vec p, Vec z) {
 
 // How many of n shots go to the left, where the two sides' probabilities are in this proportion.
 __attribute__((noinline)) inline void Divide(const Vec& n, const Vec& left, const Vec& right,
-                                             const Dice& dice, uint32_t draw, Vec& lefts) {
+                                             const ShotKeys& shot_keys, uint32_t draw, Vec& lefts) {
   Vec u[2], rarer = {};
-  Uniforms(dice, draw, u);
+  Uniforms(shot_keys, draw, u);
   const Bits turned = right < left;
   const Vec total = left + right, p = total > 0 ? (turned ? right : left) / total : Vec{};
   const Bits many = n * p >= kGaussianFrom;

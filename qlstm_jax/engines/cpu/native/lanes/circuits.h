@@ -9,8 +9,8 @@ class Circuits {
   virtual ~Circuits() {}
   virtual void Evaluate(int first, int count, const Vec* inputs, int active, Vec* outputs) = 0;
   // The way back through these copies' latest Evaluate.
-  virtual void Pull(int first, int count, const Vec* doutputs, int active, Vec* dinputs) = 0;
-  // The gradient of the bank's numbers, summed over every Pull. Call it once.
+  virtual void Backward(int first, int count, const Vec* doutputs, int active, Vec* dinputs) = 0;
+  // The gradient of the bank's numbers, summed over every Backward. Call it once.
   virtual std::vector<double> Collect() = 0;
 };
 
@@ -33,13 +33,13 @@ class Polynomials final : public Circuits {
     }
   }
 
-  void Pull(int first, int count, const Vec* doutputs, int active, Vec* dinputs) override {
+  void Backward(int first, int count, const Vec* doutputs, int active, Vec* dinputs) override {
     const Bits real = LaneNumbers() < active;
     const int m = M ? M : bank_.outputs;
     for (int k = 0; k < count; ++k) {
       Vec seeds[kMaxOutputs];
       for (int o = 0; o < m; ++o) seeds[o] = real ? doutputs[k * m + o] : Vec{};
-      copies_[first + k]->Pull(seeds, dinputs + k * bank_.inputs, scratch_);
+      copies_[first + k]->Backward(seeds, dinputs + k * bank_.inputs, scratch_);
     }
   }
 
@@ -86,7 +86,7 @@ class StateVectors final : public Circuits {
     }
   }
 
-  void Pull(int first, int count, const Vec* doutputs, int active, Vec* dinputs) override {
+  void Backward(int first, int count, const Vec* doutputs, int active, Vec* dinputs) override {
     const Bits sample = LaneNumbers() & (width_ - 1);
     const int n = bank_.inputs, m = bank_.outputs;
     for (int k = 0; k < count; k += abreast_) {
@@ -99,7 +99,7 @@ class StateVectors final : public Circuits {
         for (int o = 0; o < m; ++o) packed[o] = own ? Pick(seeds[o], sample) : packed[o];
       }
       StateVector& state = *packs_[first + k].state;
-      state.Pull(packed);
+      state.Backward(packed);
       Unpack(state.registers.gradients() + p_.first_input, copies, n, dinputs + k * n);
     }
   }
@@ -109,7 +109,7 @@ class StateVectors final : public Circuits {
     for (int64_t first = 0; first < bank_.copies; ++first) {
       const Pack& pack = packs_[first];
       if (!pack.state) continue;
-      pack.state->registers.PullFixed();
+      pack.state->registers.BackwardFixed();
       const Vec* gradients = pack.state->registers.gradients();
       for (int c = 0; c < pack.copies; ++c) {
         for (int64_t k = 0; k < bank_.each; ++k) {
@@ -195,7 +195,7 @@ inline void Simulate(const Samples& p, const Share& share, Gradients* gradients)
       }
     }
     if (!gradients) continue;
-    circuits->Pull(0, copies, outputs, active, inputs);
+    circuits->Backward(0, copies, outputs, active, inputs);
     for (int c = 0; c < copies; ++c) {
       for (int s = 0; s < active; ++s) {
         StoreLane(inputs + c * n, s, n, Reals(p.dinputs) + row(c, s) * n);

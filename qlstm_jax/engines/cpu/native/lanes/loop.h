@@ -17,10 +17,10 @@ class TimeLoop : Tiles {
         narrow_weights_(Reals(p.weights) + code_.rows * hidden_),
         dwide_(p.backward * code_.rows * chunks_),
         dnarrow_(p.backward * code_.narrow_weights),
-        dice_(p.banks.size()) {
+        shot_keys_(p.banks.size()) {
     LoadRows(Reals(p.weights), code_.rows, wide_weights_);
     for (size_t k = 0; k < p.banks.size(); ++k) {
-      circuits_.push_back(MakeCircuits(p.banks[k], width, p.backward, dice_[k]));
+      circuits_.push_back(MakeCircuits(p.banks[k], width, p.backward, shot_keys_[k]));
     }
     for (const step::Instruction& i : code_.once) Fill(i);
     for (const step::Instruction& i : code_.each) {
@@ -97,10 +97,10 @@ class TimeLoop : Tiles {
       rows_[s] = p_.Row(sequences_[s], step);
       soon_[s] = p_.Row(sequences_[s], std::clamp<int64_t>(step + ahead, 0, Length(s) - 1));
     }
-    for (size_t k = 0; k < dice_.size(); ++k) {
+    for (size_t k = 0; k < shot_keys_.size(); ++k) {
       const Shots& shots = p_.banks[k].shots;
       for (int s = 0; shots.count && s < active_; ++s) {
-        dice_[k].Set(s, shots.keys + 2 * sequences_[s], rows_[s] - p_.starts[sequences_[s]]);
+        shot_keys_[k].Set(s, shots.keys + 2 * sequences_[s], rows_[s] - p_.starts[sequences_[s]]);
       }
     }
     // The group's rows are too many streams for the processor to fetch ahead by itself. Asking for
@@ -179,7 +179,8 @@ class TimeLoop : Tiles {
         for (int k = 0; k < i.n; ++k) dnarrow_[i.b + k] += real ? v[i.a + k] : Vec{};
         return;
       case step::kCircuit: return circuits_[i.b]->Evaluate(i.c, i.n, v + i.a, active_, v + i.out);
-      case step::kPull: return circuits_[i.b]->Pull(i.c, i.n, v + i.a, active_, v + i.out);
+      case step::kCircuitGradient:
+        return circuits_[i.b]->Backward(i.c, i.n, v + i.a, active_, v + i.out);
       default: return Elementwise(i.op, i.n, v + i.out, v + i.a, v + i.b, v + i.c);
     }
   }
@@ -259,7 +260,7 @@ class TimeLoop : Tiles {
   Vecs tiles_, narrow_, wide_weights_;
   const Real* const narrow_weights_;
   Vecs dwide_, dnarrow_;
-  std::vector<Dice> dice_;
+  std::vector<ShotKeys> shot_keys_;
   std::vector<std::unique_ptr<Circuits>> circuits_;
   std::vector<const Instruction*> moves_;
   const int64_t* sequences_ = nullptr;

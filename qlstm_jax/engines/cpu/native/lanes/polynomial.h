@@ -77,7 +77,7 @@ class Polynomial {
   }
 
   // The way back through the latest Evaluate. dm is scratch space.
-  void Pull(const Vec* de, Vec* dangles, Vec* dm) {
+  void Backward(const Vec* de, Vec* dangles, Vec* dm) {
     Vec* dcoefficients = dcoefficients_;
     const int outputs = M ? M : p_.outputs;
     const Vec* m = monomials_;
@@ -112,7 +112,7 @@ class Polynomial {
     }
   }
 
-  // The coefficients' gradient, summed over every Pull.
+  // The coefficients' gradient, summed over every Backward.
   void Collect(double* total) const {
     for (int64_t k = 0; k < p_.each; ++k) total[k] = Total(dcoefficients_[k]);
   }

@@ -70,8 +70,8 @@ class Registers {
   void ClearVarying() {
     std::memset(gradients_ + p_.first_input, 0, (p_.registers - p_.first_input) * sizeof(Vec));
   }
-  void PullVarying() { Pull(p_.varying, slopes_ + 2 * p_.fixed.size()); }
-  void PullFixed() { Pull(p_.fixed, slopes_); }
+  void BackwardVarying() { Backward(p_.varying, slopes_ + 2 * p_.fixed.size()); }
+  void BackwardFixed() { Backward(p_.fixed, slopes_); }
 
   void Kron(const Instruction& i, Complex* out) {
     const Complex *a = Amplitudes(values_ + i.a), *b = Amplitudes(values_ + i.b);
@@ -84,7 +84,7 @@ class Registers {
     }
   }
 
-  void PullKron(const Instruction& i, const Complex* dout) {
+  void BackwardKron(const Instruction& i, const Complex* dout) {
     const Complex *a = Amplitudes(values_ + i.a), *b = Amplitudes(values_ + i.b);
     Complex *da = Amplitudes(gradients_ + i.a), *db = Amplitudes(gradients_ + i.b);
     for (int j = 0, n = i.n; j < i.m; ++j) {
@@ -124,7 +124,7 @@ class Registers {
     }
   }
 
-  void Pull(const std::vector<Instruction>& section, const Vec* slopes) {
+  void Backward(const std::vector<Instruction>& section, const Vec* slopes) {
     Vec *values = values_, *d = gradients_;
     for (int64_t k = section.size() - 1; k >= 0; --k) {
       const Instruction& i = section[k];
@@ -136,7 +136,7 @@ class Registers {
         Add(GateAt(d + i.a), Turn(dout, Inverse(GateAt(values + i.b))));
         Add(GateAt(d + i.b), Turn(Inverse(GateAt(values + i.a)), dout));
       } else if (i.op == kKron) {
-        PullKron(i, Amplitudes(d + i.out));
+        BackwardKron(i, Amplitudes(d + i.out));
       } else {
         d[i.a] += slopes[2 * k] * d[i.out];
         if (i.op >= kAdd && i.op <= kMin) d[i.b] += slopes[2 * k + 1] * d[i.out];

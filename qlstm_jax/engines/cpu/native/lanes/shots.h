@@ -7,12 +7,12 @@
 
 class Sampled final : public Circuits {
  public:
-  Sampled(const Bank& bank, int width, bool backward, const Dice& dice)
+  Sampled(const Bank& bank, int width, bool backward, const ShotKeys& shot_keys)
       : bank_(bank),
         exact_(bank.Exact()),
         outcomes_(exact_.outputs),
         inside_(MakeExact(exact_, width, backward)),
-        dice_(dice),
+        shot_keys_(shot_keys),
         leaves_(bank.copies * outcomes_),
         sums_(2 * outcomes_),
         counts_(2 * outcomes_) {}
@@ -33,7 +33,8 @@ class Sampled final : public Circuits {
       for (int64_t i = 1; i < size; ++i) {
         counts[2 * i] = Vec{};
         if (Any(counts[i] > 0)) {
-          Divide(counts[i], sums[2 * i], sums[2 * i + 1], dice_, (first + k) * size + i, counts[2 * i]);
+          Divide(counts[i], sums[2 * i], sums[2 * i + 1], shot_keys_, (first + k) * size + i,
+                 counts[2 * i]);
         }
         counts[2 * i + 1] = counts[i] - counts[2 * i];
       }
@@ -45,7 +46,7 @@ class Sampled final : public Circuits {
     }
   }
 
-  void Pull(int first, int count, const Vec* doutputs, int active, Vec* dinputs) override {
+  void Backward(int first, int count, const Vec* doutputs, int active, Vec* dinputs) override {
     const int64_t m = bank_.outputs;
     const Real* values = Reals(bank_.shots.values);
     Vec* dchance = leaves_;
@@ -56,7 +57,7 @@ class Sampled final : public Circuits {
         *dchance++ = sum;
       }
     }
-    inside_->Pull(first, count, leaves_, active, dinputs);
+    inside_->Backward(first, count, leaves_, active, dinputs);
   }
 
   std::vector<double> Collect() override { return inside_->Collect(); }
@@ -69,13 +70,13 @@ class Sampled final : public Circuits {
   const Bank exact_;
   const int64_t outcomes_;
   const std::unique_ptr<Circuits> inside_;
-  const Dice& dice_;
+  const ShotKeys& shot_keys_;
   Vecs leaves_, sums_, counts_;
 };
 
-// The caller keeps `dice` up to date, if the bank has shots.
+// The caller keeps `shot_keys` up to date, if the bank has shots.
 inline std::unique_ptr<Circuits> MakeCircuits(const Bank& bank, int width, bool backward,
-                                              const Dice& dice) {
+                                              const ShotKeys& shot_keys) {
   if (!bank.shots.count) return MakeExact(bank, width, backward);
-  return std::unique_ptr<Circuits>(new Sampled(bank, width, backward, dice));
+  return std::unique_ptr<Circuits>(new Sampled(bank, width, backward, shot_keys));
 }

@@ -50,10 +50,11 @@ class StateVector {
   }
 
   // The way back through the latest Evaluate, into the registers' gradients.
-  void Pull(const Vec* doutputs) {
+  void Backward(const Vec* doutputs) {
     Complex *psi = Amplitudes(states_) + p_.kept * p_.size(), *lambda = Amplitudes(workspace_.lambda);
     registers.ClearVarying();
-    p_.by_outcome.moves ? PullOutcomes(psi, doutputs, lambda) : PullMeasure(psi, doutputs, lambda);
+    p_.by_outcome.moves ? BackwardOutcomes(psi, doutputs, lambda)
+                        : BackwardMeasure(psi, doutputs, lambda);
     for (auto step = p_.steps.rbegin(); step != p_.steps.rend(); ++step) {
       if (step->kind == Step::kGate) {
         switch (step->axis) {
@@ -69,8 +70,8 @@ class StateVector {
         if (step->kind == Step::kUnitary) Multiply(step->adjoint, step->places, psi);
       }
     }
-    registers.PullKron(p_.start, lambda);
-    registers.PullVarying();
+    registers.BackwardKron(p_.start, lambda);
+    registers.BackwardVarying();
   }
 
  private:
@@ -169,7 +170,7 @@ class StateVector {
     }
   }
 
-  void PullOutcomes(const Complex* psi, const Vec* doutputs, Complex* lambda) const {
+  void BackwardOutcomes(const Complex* psi, const Vec* doutputs, Complex* lambda) const {
     const int each = (1 << p_.by_outcome.bits) / p_.outputs;
     if (p_.mixed) std::memset(lambda, 0, p_.size() * sizeof(Complex));
     for (Walk at(p_.by_outcome); at; ++doutputs) {
@@ -204,9 +205,9 @@ class StateVector {
     }
   }
 
-  void PullMeasure(const Complex* psi, const Vec* doutputs, Complex* lambda) {
+  void BackwardMeasure(const Complex* psi, const Vec* doutputs, Complex* lambda) {
     if (p_.any_wire) {
-      PullWires(psi, doutputs, lambda);
+      BackwardWires(psi, doutputs, lambda);
     } else {
       std::memset(lambda, 0, p_.size() * sizeof(Complex));
     }
@@ -228,7 +229,7 @@ class StateVector {
   }
 
   // λ = 2 Σ_w d⟨Z_w⟩ Z_w ψ, with the sums built by doubling.
-  void PullWires(const Complex* psi, const Vec* doutputs, Complex* lambda) {
+  void BackwardWires(const Complex* psi, const Vec* doutputs, Complex* lambda) {
     Vec *tree = workspace_.tree, *by_wire = workspace_.by_wire;
     for (int wire = 0; wire < p_.bits; ++wire) by_wire[wire] = Vec{};
     for (const Term& term : p_.terms) {

@@ -116,8 +116,6 @@ class _Shared(TypedDict, total=False):
     """whether the file names its columns (default: 'auto')"""
     header_line: int | None
     """the line of column names, from 1, if not the one detected (default: None)"""
-    reader_version: int
-    """the rules for reading data; 1 keeps the labels and dates of release 0.1.0's runs (default: 2)"""
 
 class _Classify(_Shared, total=False):
     min_batches: int
@@ -329,18 +327,17 @@ def train(task: Never, data: _Data, *, out=..., preset=..., config=..., callback
     dropout=..., engine=..., precision=..., device=..., checkpoint_every=..., accumulate=...,
     nprocs=..., coordinator=..., processes=..., process_id=..., profile=..., tensorboard=...,
     split_seed=..., val_fraction=..., test_fraction=..., encoding=..., separator=..., sheet=...,
-    header=..., header_line=..., reader_version=..., min_batches=..., text_column=...,
-    label_column=..., keep_na=..., missing=..., exact_labels=..., widen=..., limit=...,
-    max_length=..., embeddings=..., embedding_size=..., word_pairs=..., weigh_words=...,
-    word_dropout=..., tune_embeddings=..., vocab_size=..., min_count=..., pooling=...,
-    attention_qubits=..., bidirectional=..., date_column=..., date_format=..., date_order=...,
-    decimal=..., target=..., features=..., known=..., calendar=..., series_column=..., series=...,
-    series_in_rows=..., repeated=..., window=..., patch=..., season=..., horizon=..., lead=...,
-    split_by=..., split=..., loss=..., intervals=..., residual=..., independent=..., blend=...,
-    init=..., scaling=..., shuffle=..., chunk_length=..., source_column=..., target_column=...,
-    source_tokens=..., target_tokens=..., teacher_forcing=..., matching=..., test_data=...,
-    id_column=..., group_column=..., labels=..., min_validation=..., jitter=..., stretch=...,
-    label_smoothing=...) -> Run:
+    header=..., header_line=..., min_batches=..., text_column=..., label_column=..., keep_na=...,
+    missing=..., exact_labels=..., widen=..., limit=..., max_length=..., embeddings=...,
+    embedding_size=..., word_pairs=..., weigh_words=..., word_dropout=..., tune_embeddings=...,
+    vocab_size=..., min_count=..., pooling=..., attention_qubits=..., bidirectional=...,
+    date_column=..., date_format=..., date_order=..., decimal=..., target=..., features=...,
+    known=..., calendar=..., series_column=..., series=..., series_in_rows=..., repeated=...,
+    window=..., patch=..., season=..., horizon=..., lead=..., split_by=..., split=..., loss=...,
+    intervals=..., residual=..., independent=..., blend=..., init=..., scaling=..., shuffle=...,
+    chunk_length=..., source_column=..., target_column=..., source_tokens=..., target_tokens=...,
+    teacher_forcing=..., matching=..., test_data=..., id_column=..., group_column=..., labels=...,
+    min_validation=..., jitter=..., stretch=..., label_smoothing=...) -> Run:
     """No call matches this. It lists the names for Jedi, which does not read ``Unpack``."""
 
 @overload
