@@ -10,9 +10,17 @@ import subprocess
 import sys
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
-import browser
-import gpu_image
-from environment import LAZILY, OTHER_VENVS, PINNED, ROOT, VENV, has_nvidia_card, install, python_of
+from installing import browser, gpu_image
+from installing.environment import (
+    LAZILY,
+    OTHER_VENVS,
+    PINNED,
+    ROOT,
+    VENV,
+    has_nvidia_card,
+    install,
+    python_of,
+)
 
 EXTRAS = ("demo", "dev", "notebook", "tensorboard")
 USUAL, QUICK, VERSIONS = "not slow", "not slow and not heavy", "not slow and versions"

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from environment import PYTHON, cuda_extra, install
+from installing.environment import PYTHON, cuda_extra, install
 
 if __name__ == "__main__":
     cuda = cuda_extra()

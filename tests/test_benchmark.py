@@ -9,9 +9,8 @@ from pathlib import Path
 
 import jax
 import numpy as np
-import plain_jax
 import pytest
-from bench import peers, simulators, startup, workload
+from bench import peers, plain_jax, simulators, startup, workload
 from flax import nnx
 
 import qlstm_jax as qj

@@ -82,8 +82,8 @@ def test_training_knows_tasks_by_their_protocol_alone(imports):
 
 
 def test_no_module_imports_itself_through_others(trees):
-    on_loading = {name: set(imported(tree.body)) for name, tree in trees.items()}
-    graphlib.TopologicalSorter(on_loading).prepare()  # raises CycleError, which lists the cycle
+    needs = {name: set(imported(ast.walk(tree))) - {name} for name, tree in trees.items()}
+    graphlib.TopologicalSorter(needs).prepare()  # raises CycleError, which lists the cycle
 
 
 def test_data_and_settings_import_no_jax(imports):

@@ -6,9 +6,8 @@ import tomllib
 from importlib import metadata
 
 import check
-import environment
-import gpu_image
 import pytest
+from installing import environment, gpu_image
 from packaging.requirements import Requirement
 
 from qlstm_jax import cli

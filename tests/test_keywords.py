@@ -8,7 +8,7 @@ import sys
 
 import jedi
 import pytest
-import write_keywords
+from generate import write_keywords
 
 import qlstm_jax as qj
 from qlstm_jax.settings import declarations
@@ -23,7 +23,7 @@ OWN = [
 
 def test_the_stub_is_current():
     written = write_keywords.STUB.read_text(encoding="utf-8")
-    assert written == write_keywords.stub(), "run: python scripts/write_keywords.py"
+    assert written == write_keywords.stub(), "run: python scripts/generate/write_keywords.py"
 
 
 @pytest.mark.parametrize("task", TASKS)

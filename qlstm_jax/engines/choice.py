@@ -42,7 +42,7 @@ from qlstm_jax.errors import InputError, suggest
 # in a fused loop and in JAX, and finding the coefficients this much besides the probes.
 _FUSED_COEFFICIENT, _JAX_COEFFICIENT, _PREPARING = 2, 30, 150_000
 # What a vector of samples costs in JAX, around the gates, where only the polynomial can be fused.
-_UNFUSED, _LANES = 3000, 16
+_AROUND_GATES, _LANES = 3000, 16
 # Where `statevector` cannot run: preparing costs one simulation for each probe or basis state, and
 # must serve this many samples.
 _SAMPLES_PER_PROBE = 2
@@ -50,6 +50,9 @@ _SAMPLES_PER_PROBE = 2
 _MOST_TERMS, _MOST_FUSED_TERMS = 256, 1024
 # A dense matrix costs 4ⁿ a sample against the simulator's 2ⁿ a gate.
 _MOST_UNITARY_QUBITS = 10
+
+UNFUSED = "; the time loop is a scan, as "
+"""In a reason, this comes before what keeps a cell's step from the kernels."""
 
 
 class Choice(NamedTuple):
@@ -60,6 +63,19 @@ class Choice(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.name}: {self.reason}"
+
+    def notice(self) -> str:
+        """What training says: the name, and of the reason only what the user could mend."""
+        missing = (
+            loop.unavailable() for loop in FUSED.values() if loop.platform() == hardware.platform()
+        )
+        if why := next((why for why in missing if why and why in self.reason), None):
+            return f"{self.name}, which is slower, because {why}"
+        if why := self.reason.partition(UNFUSED)[2]:
+            return f"{self.name}; the cell runs unfused, which is slower, because {why}"
+        if "; not " in self.reason and self.name not in (*FUSED, "statevector"):
+            return f"{self.name}, which is slower than a kernel; `qlstm doctor` says why"
+        return self.name
 
 
 def choose(circuit: Circuit, engine: str, work: Work) -> Choice:
@@ -200,7 +216,7 @@ def _dearer_than_gates(circuit: Circuit, name: str, work: Work) -> str | None:
     coefficient = _FUSED_COEFFICIENT if name in FUSED else _JAX_COEFFICIENT
     each = terms * (circuit.n_outputs + 1) * coefficient
     fused_alone = name in FUSED and not fused_loop("statevector", circuit, work.part)
-    rival = gates + _UNFUSED * fused_alone
+    rival = gates + _AROUND_GATES * fused_alone
     if each >= rival:
         return f"{terms:,} terms cost more than the circuit's gates"
     # Lanes that a small batch leaves empty hold other copies of a state vector, but no polynomial.

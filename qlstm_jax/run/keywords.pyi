@@ -1,4 +1,4 @@
-# Written by scripts/write_keywords.py from the settings. Do not edit.
+# Written by scripts/generate/write_keywords.py from the settings. Do not edit.
 # This is `run.train` as editors and type checkers see it.
 # fmt: off
 # ruff: noqa: ANN001, E501, RUF100

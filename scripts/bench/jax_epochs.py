@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import plain_jax
 from flax import nnx
 
 import qlstm_jax as qj
+from bench import plain_jax
 from bench.measuring import Row, Unavailable, clock, peak_gb, steady
 from bench.workload import Reference, Workload, places
 from qlstm_jax.engines import cpu

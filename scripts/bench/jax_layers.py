@@ -7,10 +7,10 @@ from typing import Any
 
 import jax
 import numpy as np
-import plain_jax
 from flax import nnx
 
 import qlstm_jax as qj
+from bench import plain_jax
 from bench.jax_epochs import footprint, ours, plain
 from bench.measuring import Row, clock, steady
 from bench.own_cells import Normalised, Peephole

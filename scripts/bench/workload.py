@@ -93,7 +93,8 @@ def prepare(reference: Reference) -> Workload:
 
 def arrays_of(job: "Job") -> Workload:
     from flax import nnx
-    from plain_jax import weights_of
+
+    from bench.plain_jax import weights_of
 
     trainer: Any = job.trainer
     train, longest = trainer.examples, trainer.settings.max_length

@@ -201,5 +201,5 @@ def test_workers_die_with_their_parent():
 def test_two_hosts_lose_a_worker_and_the_run_resumes(flags):
     if sys.platform != "linux" or os.geteuid():
         pytest.skip("making network namespaces needs root on Linux")
-    script = Path(__file__).parents[2] / "scripts" / "two_hosts.py"
+    script = Path(__file__).parents[2] / "scripts/stress/two_hosts.py"
     subprocess.run([sys.executable, script, *flags.split()], check=True)

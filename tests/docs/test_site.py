@@ -86,7 +86,7 @@ def test_a_broken_link_in_the_readme_fails_the_build(tmp_path, link, builds):
     (tmp_path / "docs").mkdir()
     (tmp_path / "docs/a.md").write_text("# A\n\n[Home](../README.md)")
     (tmp_path / "README.md").write_text(f"[Link]({link})")
-    shutil.copy(ROOT / "scripts/manual/rendering.py", tmp_path)
+    shutil.copy(ROOT / "scripts/generate/rendering.py", tmp_path)
     shutil.copy(ROOT / "mkdocs.yml", tmp_path / "real.yml")
     own = "INHERIT: real.yml\nnav: [index.md, a.md]\nhooks: [rendering.py]\nplugins: []\n"
     (tmp_path / "mkdocs.yml").write_text(own)
@@ -103,7 +103,7 @@ def test_the_flags_and_files_that_a_page_names_exist(page):
     text = page.read_text(encoding="utf-8")
     paths = re.findall(r"(?<![\w/])(?:qlstm_jax|tests|scripts)/[\w./-]*\w", text)
     assert [path for path in paths if not (ROOT / path).exists()] == []
-    scripts = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("scripts/*.py"))
+    scripts = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("scripts/**/*.py"))
     known = flags_of(cli.build_parser()) | set(re.findall(r'"(--[\w-]+)"', scripts))
     known |= {"--signal", "--strict"}  # SLURM's and MkDocs's
     prose = re.sub(r"```.*?```", "", text, flags=re.DOTALL)

@@ -196,7 +196,7 @@ def test_an_instruction_set_that_is_not_there_is_refused(monkeypatch):
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("g++"), reason="needs Linux, g++")
 @pytest.mark.slow
 def test_clean_under_the_sanitizers():
-    script = Path(__file__).parents[2] / "scripts" / "sanitize_kernel.py"
+    script = Path(__file__).parents[2] / "scripts/stress/sanitize_kernel.py"
     done = subprocess.run([sys.executable, script, "--cases", "6"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("ran clean") == len(cpu.instruction_sets())

@@ -7,8 +7,8 @@ import shutil
 from contextlib import nullcontext
 from pathlib import Path
 
-import browser
 import pytest
+from installing import browser
 
 import qlstm_jax as qj
 from qlstm_jax.drawing.canvas import Picture

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 import pennylane as qml
 import pytest
-import store_runs
 from flax import nnx
+from generate import store_runs
 
 import qlstm_jax as qj
 from qlstm_jax import cli, messages, tasks

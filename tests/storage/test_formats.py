@@ -1,7 +1,7 @@
 """Runs that earlier releases wrote still open, predict and resume.
 
 If one of these fails, the change would break a user's run: fix the code, not the stored runs.
-Only for a format that is not yet released: python scripts/store_runs.py --force
+Only for a format that is not yet released: python scripts/generate/store_runs.py --force
 """
 
 import json
@@ -10,7 +10,7 @@ import sys
 from dataclasses import asdict, dataclass, replace
 
 import pytest
-import store_runs
+from generate import store_runs
 
 import qlstm_jax as qj
 from qlstm_jax.settings import Role, declarations
@@ -33,7 +33,7 @@ def read(path):
 
 def test_the_present_format_has_a_run_of_every_task():
     found = {path.name for path in STORED if read(path / "run/run.json")["format"] == FORMAT}
-    assert found == set(TASKS), "run: python scripts/store_runs.py"
+    assert found == set(TASKS), "run: python scripts/generate/store_runs.py"
 
 
 @each_run

@@ -12,7 +12,7 @@ from flax import nnx
 from jaxtyping import Array
 
 from qlstm_jax.engines.base import Bound, Work
-from qlstm_jax.engines.choice import Choice, choose_classical, refuse
+from qlstm_jax.engines.choice import UNFUSED, Choice, choose_classical, refuse
 from qlstm_jax.engines.registry import FUSED, FusedLoop
 from qlstm_jax.engines.steps import samples
 from qlstm_jax.engines.steps.program import compile_step
@@ -198,7 +198,7 @@ def choose(
     choices = [bank.choose(work) for bank, work in each] or [
         Choice("none", "the cell is classical")
     ]
-    scan = f"; the time loop is a scan, as {why}" if why else ""
+    scan = UNFUSED + why if why else ""
     return [Choice(name, reason + scan) for name, reason in choices], None
 
 

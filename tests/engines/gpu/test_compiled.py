@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from compile_gpu import launches
+from stress.compile_gpu import launches
 
 SCRIPTS = Path(__file__).parents[3] / "scripts"
 
@@ -19,7 +19,7 @@ def script(name, *flags):
 
 @pytest.fixture(scope="module")
 def compiled():
-    return json.loads(script("compile_gpu.py", "--json", "--lengths", "32", "512"))
+    return json.loads(script("stress/compile_gpu.py", "--json", "--lengths", "32", "512"))
 
 
 @pytest.mark.heavy

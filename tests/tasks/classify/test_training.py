@@ -3,8 +3,8 @@
 import jax
 import numpy as np
 import pandas as pd
-import plain_jax
 import pytest
+from bench import plain_jax
 from flax import nnx
 from reference import QUICKLY
 from scipy import sparse

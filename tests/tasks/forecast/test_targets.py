@@ -161,8 +161,8 @@ def test_linear_maps_start_as_pytorchs_do():
 
 @pytest.mark.heavy
 def test_the_pytorch_loop_that_is_timed_is_the_same_model():
-    import time_studies
     import torch
+    from results import time_studies
 
     task, splits = prepare("mackey-glass", "fellner")
     ours, theirs = Architecture(task, None).first(0), time_studies.TorchQLSTM()

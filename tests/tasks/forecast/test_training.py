@@ -277,7 +277,7 @@ def test_the_chen_preset_splits_and_scales_as_published():
 @pytest.fixture
 def compare(tmp_path, capsys):
     """Run the comparison script; return what it printed, and all its results so far."""
-    main = runpy.run_path(Path(__file__).parents[3] / "scripts" / "compare_series.py")["main"]
+    main = runpy.run_path(Path(__file__).parents[3] / "scripts/results/compare_series.py")["main"]
     results = tmp_path / "results.jsonl"
 
     def run(flags):

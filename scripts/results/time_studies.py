@@ -1,6 +1,6 @@
 """Time what a study spends: a tiny epoch against PyTorch's, and whole commands against imports.
 
-    python scripts/time_studies.py airline-passengers.csv
+    python scripts/results/time_studies.py airline-passengers.csv
 
 It takes about two minutes on two quiet cores, and needs the bench extra.
 """

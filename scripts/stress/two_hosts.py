@@ -1,6 +1,6 @@
 """Train across two network namespaces, lose a worker, and resume in one process.
 
-    sudo python scripts/two_hosts.py [--victim 0|1] [--fault kill|unplug]
+    sudo python scripts/stress/two_hosts.py [--victim 0|1] [--fault kill|unplug]
 
 The namespaces, and the virtual cable between them, are made here and removed again. They have no
 route to any other network. Needs Linux, root and iproute2.

@@ -1,6 +1,6 @@
 """Test accuracy on data sets of the UCR and UEA archives, on their own splits, over three seeds.
 
-    python scripts/compare_sequences.py FOLDER ItalyPowerDemand JapaneseVowels
+    python scripts/results/compare_sequences.py FOLDER ItalyPowerDemand JapaneseVowels
 
 FOLDER holds NAME_TRAIN.ts and NAME_TEST.ts, at any depth. The `aeon` package has a few small sets.
 """

@@ -19,7 +19,7 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 ARCHITECTURES = (75, 80, 90)
 # The reference and default classifiers' kernels, the language model's, and the other cells':
 # each one's layer or the attention, its qubits, and its width.

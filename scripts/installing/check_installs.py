@@ -1,6 +1,6 @@
 """Build the last commit, install it in clean environments, and train a tiny run in each.
 
-    python scripts/check_installs.py python3.11 python3.15
+    python scripts/installing/check_installs.py python3.11 python3.15
 
 Needs git and a C++ compiler. It installs with uv where that is on the PATH, which is much faster.
 """

@@ -12,10 +12,10 @@ from typing import Any
 from qlstm_jax.settings import Declaration, Settings, declarations
 from qlstm_jax.tasks import TASKS
 
-STUB = Path(__file__).resolve().parent.parent / "qlstm_jax" / "run" / "keywords.pyi"
+STUB = Path(__file__).resolve().parents[2] / "qlstm_jax" / "run" / "keywords.pyi"
 
 HEAD = """\
-# Written by scripts/write_keywords.py from the settings. Do not edit.
+# Written by scripts/generate/write_keywords.py from the settings. Do not edit.
 # This is `run.train` as editors and type checkers see it.
 # fmt: off
 # ruff: noqa: ANN001, E501, RUF100

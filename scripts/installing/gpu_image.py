@@ -10,7 +10,15 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from environment import LAZILY, OTHER_VENVS, create, install, output_of, pip_install, python_of
+from installing.environment import (
+    LAZILY,
+    OTHER_VENVS,
+    create,
+    install,
+    output_of,
+    pip_install,
+    python_of,
+)
 
 VENV = OTHER_VENVS / "gpu-image"
 PREINSTALLED = {"jax": "0.11.2", "jaxlib": "0.11.2", "pandas": "2.2.3"}

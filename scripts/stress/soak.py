@@ -1,6 +1,6 @@
 """Kill training at random moments, resume it, and compare the result with an uninterrupted run's.
 
-    python scripts/soak.py [--kills 30] [--seed 0]
+    python scripts/stress/soak.py [--kills 30] [--seed 0]
 
 Each trial starts `qlstm train` on a tiny made-up data set, sends SIGKILL at a random moment after
 the run folder appears, and runs `qlstm resume` in a new process. Every other kill waits for a save

@@ -9,16 +9,19 @@ import argparse
 import statistics
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 import jax
 import optax
 import torch
-from bench.measuring import clock
-from bench.torch_loop import LoopQLSTM
 from flax import nnx
 
 import qlstm_jax as qj
 from qlstm_jax.torch import QLSTM
+
+sys.path.append(str(Path(__file__).parents[1]))
+from bench.measuring import clock
+from bench.torch_loop import LoopQLSTM
 
 Step = Callable[[], object]
 

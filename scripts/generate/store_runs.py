@@ -20,7 +20,7 @@ import pandas as pd
 import qlstm_jax as qj
 from qlstm_jax.storage.folder import FORMAT
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 FORMATS = ROOT / "tests" / "formats"
 EPOCHS = 4
 

@@ -23,7 +23,7 @@ import qlstm_jax as qj
 from qlstm_jax.engines import cpu, features, library, statevector
 from qlstm_jax.engines.fused import Gate, Spans
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[2] / "tests"))
 from cells import FEATURES, random_cell, with_engine
 
 
