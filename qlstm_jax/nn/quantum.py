@@ -124,7 +124,7 @@ class Bank(nnx.Module):
                 "this layer was made without shots, so it has no random stream to draw them from; "
                 "make one with shots=, and copy the weights by nnx.update(new, nnx.state(old))"
             )
-        keys = [self.stream()] if rngs is None else [self.stream.key[...], _key_of(rngs)]
+        keys = [self.stream()] if rngs is None else [self.stream.key[...], key_of(rngs)]
         words = functools.reduce(jnp.add, (jax.random.bits(key, (2,), jnp.uint32) for key in keys))
         examples = jnp.zeros(1, jnp.int32) if self.examples is None else self.examples
         owners, parts = np.divmod(np.arange(len(lengths)), -(-len(lengths) // len(examples)) or 1)
@@ -240,7 +240,8 @@ class QuantumLayer(Bank):
         return outputs if fits is None else outputs * jnp.where(fits, 1, jnp.nan)[..., None]
 
 
-def _key_of(rngs: Any) -> Array:
+def key_of(rngs: Any) -> Array:
+    """A key for shots, from what a call was given as ``rngs``."""
     if isinstance(rngs, nnx.Rngs) and ("shots" in rngs or "default" in rngs):
         return rngs.shots()
     if isinstance(rngs, nnx.RngStream):

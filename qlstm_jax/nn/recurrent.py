@@ -17,8 +17,8 @@ from qlstm_jax.errors import InputError
 from qlstm_jax.nn import loop
 from qlstm_jax.nn.cells import Cell, ChenCell, QGRUCell, QLSTMCell
 from qlstm_jax.nn.layout import Layout
-from qlstm_jax.nn.loop.scan import Inputs, keep
-from qlstm_jax.nn.loop.step import check_cell
+from qlstm_jax.nn.loop.scan import Inputs, drawing_from, keep
+from qlstm_jax.nn.loop.step import call, check_cell
 from qlstm_jax.nn.quantum import as_features
 from qlstm_jax.settings import Gradient, Share
 
@@ -31,8 +31,9 @@ class RNN(nnx.Module):
 
     Outputs past a sequence's length are zero, and its final carry is the one at its last real step.
     Under ``jit``, where they cannot be checked, lengths are clipped to the time axis. Every
-    derivative exists, but the kernels' speed is for the first in reverse mode. With ``state_axes``
-    or ``broadcast_rngs``, ``nnx.RNN`` itself runs the loop.
+    derivative exists, but the kernels' speed is for the first in reverse mode. Your own cell is
+    fused only for inputs with one batch axis. With ``state_axes`` or ``broadcast_rngs``,
+    ``nnx.RNN`` itself runs the loop.
 
     >>> import jax.numpy as jnp
     >>> from flax import nnx
@@ -116,22 +117,21 @@ class RNN(nnx.Module):
             raise InputError(f"the inputs have shape {x.shape}; give [batch, time, features]")
         x = jnp.moveaxis(x, 0, axis) if time_major else x
         leading, time, features = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-        x = x.reshape(batch := math.prod(leading), time, *features)
+        x = x.reshape(math.prod(leading), time, *features)
         layout = Layout.padded(_lengths(seq_lengths, leading, time), time)
-        if seq_lengths is not None:
-            # Padding repeats a real input, or a NaN in it, or made of it, would reach the gradient.
-            spare = keep(layout.real[:, :1], x[:, :1], jnp.ones_like(x[:, :1]))
-            x = keep(layout.real, x, jax.lax.stop_gradient(spare))
-
-        def carry_like(shape: tuple[int, ...]) -> Any:
-            return jax.eval_shape(lambda: nnx.clone(self)._first_carry(shape, x, None))
-
         if initial_carry is None:
             first = self._first_carry((*leading, *features), x, rngs)
+        elif isinstance(self.cell, Cell):
+            first = _like(initial_carry, self._carry_shapes((*leading, *features), x))
         else:
-            first = _like(initial_carry, carry_like((*leading, *features)))
-        shaped = first if len(leading) == 1 else carry_like((batch, *features))
-        last, y = self._run(_reshaped(first, shaped), x, layout, reverse, rngs)
+            first = loop.widened(initial_carry, self.cell, x)
+        if return_carry and seq_lengths is not None:
+            self._require_batch_first(leading, x)
+        flat = _FlatBatch(self.cell, leading, first)
+        # Only of our own cells is it known that several batch axes mean the same as one.
+        cell = self.cell if len(leading) == 1 or isinstance(self.cell, Cell) else flat
+        reading = loop.Reading(cell, flat.flattened(first), reverse)
+        last, y = self._run(reading, x, layout, seq_lengths is not None, rngs)
 
         def laid_out(y: Array) -> Array:
             if reverse and not keep_order and time:
@@ -140,18 +140,59 @@ class RNN(nnx.Module):
             return jnp.moveaxis(y, axis, 0) if time_major else y
 
         y = jax.tree.map(laid_out, y)
-        return (_reshaped(last, first), y) if return_carry else y
+        return (flat.restored(last), y) if return_carry else y
 
-    def _run(self, first: Any, x: Array, layout: Layout, reverse: bool, rngs: Any) -> Any:
+    def _carry_shapes(self, shape: tuple[int, ...], x: Array) -> Any:
+        return jax.eval_shape(lambda: nnx.clone(self)._first_carry(shape, x, None))
+
+    def _require_batch_first(self, leading: tuple[int, ...], x: Array) -> None:
+        other = tuple(size + 1 for size in leading)
+        parts = jax.tree.leaves(self._carry_shapes((*other, *x.shape[2:]), x))
+        if any(part.shape[: len(other)] != other for part in parts):
+            raise InputError(
+                f"{type(self.cell).__name__}'s carry has a part whose first axis is not the batch, "
+                "so it has no value at each sequence's own end; in initialize_carry, start each "
+                "shape with *input_shape[:-1], or leave out return_carry or seq_lengths"
+            )
+
+    def _run(self, reading: loop.Reading, x: Array, layout: Layout, padded: bool, rngs: Any) -> Any:
         if self.state_axes is None and self.broadcast_rngs is None:
-            reading = loop.Reading(self.cell, first, reverse)
-            (last,), y = loop.run_cells([reading], Inputs(x), layout, unroll=self.unroll, rngs=rngs)
+            (last,), y = loop.run_cells(
+                [reading], Inputs(x), layout, unroll=self.unroll, rngs=rngs, raw_padding=padded
+            )
             return last, y
         options = {"state_axes": self.state_axes, "broadcast_rngs": self.broadcast_rngs}
-        flax = nnx.RNN(self.cell, return_carry=True, reverse=reverse, keep_order=True, **options)
-        last, y = flax(x, initial_carry=first, seq_lengths=layout.lengths)
+        with drawing_from(rngs, reading.cell) as cell:
+            flax = nnx.RNN(cell, reverse=reading.reverse, keep_order=True, **options)
+            lengths = layout.lengths if padded else None
+            last, y = flax(x, initial_carry=reading.first, seq_lengths=lengths, return_carry=True)
         zeros = jax.tree.map(jnp.zeros_like, y)
-        return keep(layout.lengths > 0, last, first), keep(layout.real, y, zeros)
+        return keep(layout.lengths > 0, last, reading.first), keep(layout.real, y, zeros)
+
+
+class _FlatBatch(nnx.Module):
+    """A cell that sees the caller's batch axes, however many, where the loop has exactly one."""
+
+    def __init__(self, cell: Any, leading: tuple[int, ...], carry: Any) -> None:
+        self.cell, self.leading = cell, leading
+        self.num_feature_axes = cell.num_feature_axes
+        self.shapes = tuple(part.shape for part in jax.tree.leaves(carry))
+
+    def flattened(self, tree: Any) -> Any:
+        def one(array: Array) -> Array:
+            if array.shape[: len(self.leading)] != self.leading:
+                return array
+            return array.reshape(math.prod(self.leading), *array.shape[len(self.leading) :])
+
+        return jax.tree.map(one, tree)
+
+    def restored(self, carry: Any) -> Any:
+        parts, structure = jax.tree.flatten(carry)
+        return jax.tree.unflatten(structure, map(jnp.reshape, parts, self.shapes))
+
+    def __call__(self, carry: Any, x: Array) -> Any:
+        x = x.reshape(*self.leading, *x.shape[1:])
+        return self.flattened(call(self.cell, self.restored(carry), x))
 
 
 class _Layer(RNN):
@@ -186,10 +227,6 @@ class _Layer(RNN):
             unroll=unroll,
             rngs=False,
         )
-
-
-def _reshaped(carry: Any, like: Any) -> Any:
-    return jax.tree.map(lambda array, other: array.reshape(other.shape), carry, like)
 
 
 def _lengths(seq_lengths: Any, leading: tuple[int, ...], time: int) -> Int[Array, " batch"]:

@@ -1,5 +1,7 @@
 """`qj.RNN` on a user's cell: what is not fused, what is refused, and what Flax's own layer has."""
 
+from collections import OrderedDict
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -43,6 +45,10 @@ UNFUSED = {
     "uses cumsum": lambda: cell_with(lambda m, h: jnp.cumsum(h, -1)),
     "uses sinh": lambda: cell_with(lambda m, h: jnp.sinh(h)),
     "uses custom_vjp_call": lambda: cell_with(lambda m, h: clipped_gradient(h)),
+    "uses clamp": lambda: cell_with(lambda m, h: jax.lax.clamp(0.0, 0 * h, 1.0) + h),
+    "step uses custom_vjp": lambda: cell_with(
+        lambda m, h: h * clipped_gradient(m["scale"][...]), scale=nnx.Param(jnp.ones(4))
+    ),
     "uses rev": lambda: cell_with(lambda m, h: h[::-1]),
     "mixes the samples of a batch in reduce_sum": lambda: cell_with(lambda m, h: h - h.mean(0)),
     "the size of the batch": lambda: cell_with(lambda m, h: h / len(h)),
@@ -65,10 +71,7 @@ def test_a_step_that_cannot_be_fused_is_a_scan_with_the_same_numbers(reason):
     assert reason in qj.RNN(cell).explain(11, 4).reason
     with pytest.raises(qj.InputError, match=f"cpu_kernel engine cannot run this: .*{reason}"):
         qj.RNN(with_engine(cell, "cpu_kernel"))(X)
-    if reason in ("uses rev", "mixes the samples of a batch in reduce_sum"):  # padding would mix in
-        assert_close(qj.RNN(cell)(X), nnx.RNN(cell)(X), "float32")
-    else:
-        assert_close(outcome(qj.RNN(cell)), by_flax(cell), "float32")
+    assert_close(outcome(qj.RNN(cell)), by_flax(cell), "float32")
 
 
 @pytest.mark.heavy
@@ -122,6 +125,59 @@ def test_a_carry_may_have_a_part_that_the_batch_shares():
 
     cell = Counting(lambda m, c, x: ({"h": c["h"] + c["t"] * x, "t": c["t"] + 1}, c["h"]), [])
     assert_close(qj.RNN(cell)(X, return_carry=True), nnx.RNN(cell)(X, return_carry=True), "float32")
+
+
+class Stacked(Plain):
+    """Its carry is [layers, batch, features], as in PyTorch, and a count of the steps."""
+
+    def initialize_carry(self, input_shape, rngs=None):
+        return jnp.zeros((4, *input_shape)), jnp.zeros(())
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_padding_and_a_carry_that_does_not_start_with_the_batch(reverse):
+    def step(m, carry, x):
+        h = jnp.roll(carry[0], 1, 0) + x / (carry[1] + 1)
+        return (h, carry[1] + 1), h[0]
+
+    cell, lengths = Stacked(step, []), np.array([3, 2, 4, 1])
+    how = {"seq_lengths": lengths, "reverse": reverse}
+    real = (np.arange(5) < lengths[:, None])[..., None]
+    assert_close(qj.RNN(cell)(X, **how), nnx.RNN(cell)(X, **how) * real, "float32")
+    with pytest.raises(qj.InputError, match="no value at each sequence's own end"):
+        qj.RNN(cell)(X, return_carry=True, **how)
+
+
+@pytest.mark.parametrize("x", [X[0], X.reshape(2, 2, 5, -1)])
+def test_a_cell_sees_the_batch_axes_that_its_caller_gave(x):
+    cell = Plain(lambda m, c, x: ((c[0] + x[0] * x,), c[0].cumsum(0)), [FEATURES])
+    assert_close(qj.RNN(cell)(x, return_carry=True), nnx.RNN(cell)(x, return_carry=True), "float32")
+
+
+def test_a_given_carry_keeps_its_own_names_and_sizes():
+    def step(m, carry, x):
+        return type(carry)(h=carry["h"] + x, c=carry["c"]), carry["h"] - carry["c"].sum(1)
+
+    given = {"initial_carry": OrderedDict(h=X[:, 0], c=X)}
+    cell = Plain(step, [FEATURES])
+    assert_close(qj.RNN(cell)(X, **given), nnx.RNN(cell)(X, **given), "float32")
+
+
+@pytest.mark.heavy
+def test_a_key_fixes_the_shots_of_a_scan_over_layers_that_vmap_made():
+    @nnx.split_rngs(splits=2)
+    @nnx.vmap
+    def two(rngs):
+        return qj.QuantumLayer(CHAIN, shots=7, rngs=rngs)
+
+    def step(m, carry, x):
+        return carry, nnx.vmap(lambda q: q(x[:, :2]), out_axes=1)(m["q"])
+
+    rnn = qj.RNN(Plain(step, [2], q=two(nnx.Rngs(0))))
+    draw = jax.jit(lambda seed: rnn(X, rngs=jax.random.key(seed)))
+    assert np.array_equal(draw(0), draw(0))
+    assert not np.array_equal(draw(0), draw(1))
+    assert not np.array_equal(rnn(X), rnn(X))
 
 
 def test_padding_is_never_a_value_at_which_the_step_is_undefined():

@@ -83,7 +83,6 @@ def _power(x: Node, y: int) -> Node:
 _COMPOSED: dict[str, Callable[..., Node]] = {
     "add_any": lambda a, b: a + b,
     "and": lambda a, b: a * b,
-    "clamp": lambda low, x, high: apply("min", apply("max", x, low), high),
     "convert_element_type": lambda x: x,
     "exp2": lambda x: apply("exp", x * math.log(2)),
     "ge": lambda a, b: apply("le", b, a),

@@ -128,6 +128,9 @@ def inline(traced: Any, inputs: Sequence[Value], derivatives: bool = True) -> li
             if eqn.effects or _holds_a_circuit(eqn):
                 what = "has a side effect" if eqn.effects else "runs a circuit"
                 raise Unfusable(f"the step {what} inside {eqn.primitive.name}")
+            # Its derivative need not be linear, so even on weights alone it cannot leave the loop.
+            if eqn.primitive.name == "custom_vjp_call":
+                raise Unfusable("the step uses custom_vjp_call")
             equation = Equation(eqn.primitive, eqn.params, given)
             # Each step draws its own shots, so every circuit stays in the loop.
             least = Reads.CARRY if eqn.primitive is circuit_p else Reads.NOTHING

@@ -81,17 +81,18 @@ def run_cells(
     engine: str = "auto",
     unroll: int | None = None,
     rngs: Any = None,
+    raw_padding: bool = False,
 ) -> tuple[list[Any], Any]:
     """The last carries, and the outputs side by side.
 
     With ``restarts``, the layout may be packed: each first carry is one sample's, from which every
     sequence starts, and the last carries are None. ``engine`` is for cells with no circuit.
+    With ``raw_padding``, the padded places may hold anything, even NaN.
     """
     cells, (rows, time) = [reading.cell for reading in readings], layout.owners.shape
     if any(nnx.graphdef(cell) != nnx.graphdef(cells[0]) for cell in cells[1:]):
-        apart = (
-            run_cells([one], inputs, layout, restarts, engine, unroll, rngs) for one in readings
-        )
+        options = restarts, engine, unroll, rngs, raw_padding
+        apart = (run_cells([one], inputs, layout, *options) for one in readings)
         return _together([(last, y) for (last,), y in apart])
 
     arrays = [*map(_weights, cells)], [reading.first for reading in readings], inputs, layout
@@ -108,11 +109,17 @@ def run_cells(
     ways = [scan.Way(reading.reverse, restarts, unroll, recompute) for reading in readings]
 
     if isinstance(traced, str):
-        each = zip(cells, firsts, ways, strict=True)
-        results = [scan.over_cell(cell, inputs, first, layout, way) for cell, first, way in each]
+        results = []
+        for cell, first, way in zip(cells, firsts, ways, strict=True):
+            with scan.drawing_from(rngs, cell) as drawing:
+                results.append(scan.over_cell(drawing, inputs, first, layout, way))
         for bank, choice in zip(banks(cells[0]).values(), choices, strict=False):
             bank.request.latest = choice
         return _together(results)
+
+    if raw_padding:  # repeat a real input, or a NaN in it, or made of it, would reach the gradient
+        spare = scan.keep(layout.real[:, :1], inputs.x[:, :1], jnp.ones_like(inputs.x[:, :1]))
+        inputs = Inputs(scan.keep(layout.real, inputs.x, jax.lax.stop_gradient(spare)))
 
     def twin(starts: list[scan.Start], inputs: Inputs, layout: Layout) -> Any:
         each = zip(starts, ways, strict=True)

@@ -2,19 +2,21 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from flax.nnx.nn.recurrent import flip_sequences
 from jaxtyping import Array
 
 from qlstm_jax.engines.base import Bound
 from qlstm_jax.engines.steps.tracing import Reads, Round, Value, for_each_sample
 from qlstm_jax.nn.layout import Layout
 from qlstm_jax.nn.loop.step import Traced, call, changes
-from qlstm_jax.nn.quantum import banks
+from qlstm_jax.nn.quantum import banks, key_of
 
 Advance = Callable[..., tuple[Any, Any]]
 """From the carry, the input, and what `Bound.at` takes, so that each step has its own shots."""
@@ -111,7 +113,10 @@ def over_step(
 def over_cell(
     cell: nnx.Module, inputs: Inputs, first: Any, layout: Layout, way: Way
 ) -> tuple[Any, Any]:
-    """The same by calling the cell, whose own state, such as a random key, goes along."""
+    """The same by calling the cell, whose own state, such as a random key, goes along.
+
+    The cell may mix the samples or count the steps, so it is given just what ``nnx.RNN`` gives it.
+    """
     x, first = inputs.laid_out(inputs.rows), way.for_each(first, len(layout.owners))
     graph, state = nnx.split(cell)
     weights, structure = jax.tree.flatten(state)
@@ -134,13 +139,55 @@ def over_cell(
         return carry, y, [jax.tree.leaves(nnx.state(copy))[k] for k in moving]
 
     jax.eval_shape(lambda: step(first, (), jnp.zeros((len(x), *x.shape[2:]), x.dtype)))
-    last, own, y = _scan(step, x, first, [weights[k] for k in moving], layout, way)
+    loop = _scan if way.restarts else _scan_as_flax
+    last, own, y = loop(step, x, first, [weights[k] for k in moving], layout, way)
     if moving:
         nnx.update(cell, jax.tree.unflatten(structure, merged(own)))
     for path, bank in banks(cell).items():
         if bank.meter:
             bank.keys(layout.lengths, runs[path] // len(x))
     return last, y
+
+
+@contextmanager
+def drawing_from(rngs: Any, cell: nnx.Module) -> Iterator[Any]:
+    """The cell; or if a call was given ``rngs``, a copy whose shots depend on them alone."""
+    if rngs is None or not any(bank.shots for bank in banks(cell).values()):
+        yield cell
+        return
+    copy, word = nnx.clone(cell), jax.random.bits(key_of(rngs), dtype=jnp.uint32)
+    for bank in banks(copy).values():
+        if bank.shots:
+            keys = bank.stream.key[...]  # several, if vmap made the layer
+            mixed = jax.vmap(jax.random.fold_in, (0, None))(keys.ravel(), word)
+            bank.stream = nnx.RngStream(mixed.reshape(keys.shape), tag="shots")
+    before = jax.tree.leaves(nnx.state(copy, nnx.Not("shots")))
+    yield copy
+    after = nnx.state(copy, nnx.Not("shots"))
+    if any(old is not new for old, new in zip(before, jax.tree.leaves(after), strict=True)):
+        nnx.update(cell, after)
+
+
+def _scan_as_flax(
+    step: Callable[..., Any], x: Array, first: Any, own: Any, layout: Layout, way: Way
+) -> tuple[Any, Any, Any]:
+    """Each row is read from its first or last real step, and then on through its padding."""
+
+    def in_order(tree: Any) -> Any:
+        if not (way.reverse and x.shape[1]):
+            return tree
+        return jax.tree.map(lambda array: flip_sequences(array, layout.lengths, 1, False), tree)
+
+    def advance(state: Any, now: tuple[Array, Array]) -> tuple[Any, Any]:
+        (carry, last, own), (x, real) = state, now
+        carry, y, own = step(carry, own, x)
+        y = keep(real, y, jax.tree.map(jnp.zeros_like, y))
+        return (carry, keep(real, carry, last), own), y
+
+    body = jax.checkpoint(advance, prevent_cse=False) if way.recompute else advance
+    steps = _swapped((in_order(x), layout.real))
+    (_, last, own), y = jax.lax.scan(body, (first, first, own), steps, unroll=way.unroll)
+    return last, own, in_order(_swapped(y))
 
 
 def _scan(

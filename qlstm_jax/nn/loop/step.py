@@ -148,6 +148,8 @@ def trace(cell: nnx.Module, weights: Sequence[Any], carry: Any, x: Array) -> Tra
             raise Unfusable("the cell has no carry")
         if any(part.shape[:1] != (len(x),) for part in parts):
             raise Unfusable("the carry has a part whose first axis is not the batch")
+        if any(bank.shots and bank.stream.key.shape for bank in banks(cell).values()):
+            raise Unfusable("layers that vmap made draw their shots from streams of their own")
         one, structure = traced(1)
         samples.check_apart(traced(samples.BATCH)[0], one)
     except Unfusable as reason:
