@@ -1,8 +1,8 @@
-"""Store a tiny run of each task in tests/formats/N, where N is the present format version.
+"""Store a tiny run of each task, and a study, in tests/formats/N, where N is the present format.
 
 tests/storage/test_formats.py opens them, predicts and resumes, so that no release loses a run.
-Run this once for each new format. Runs of a released format are never written again, so
-a task that comes later is stored with --add, in tests/formats/N-added.
+Run this once for each new format. Runs of a released format are never written again, so a task
+that comes later is stored beside them with --add.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from typing import Any
 import pandas as pd
 
 import qlstm_jax as qj
-from qlstm_jax.storage.folder import FORMAT
+from qlstm_jax.storage.migration import FORMAT
 
 ROOT = Path(__file__).resolve().parent.parent
 FORMATS = ROOT / "tests" / "formats"
@@ -68,6 +68,24 @@ CASES: dict[str, Any] = {
     "seq2seq": (reversals, TEXT | {"max_length": 6}, {"text": ["ab", "dca", "bbd"]}),
     "sequences": (ramps, SMALL | {"val_fraction": 0.2}, {"data": [[0, 1, 2], [0.5, -1, -2, -3]]}),
 }
+STUDY = {"vary": {"cell": ["qlstm", "lstm"]}, **CASES["forecast"][1]}
+
+
+def copy_run(run: Path, place: Path) -> None:
+    """Copy a run with its newest checkpoint alone."""
+    earlier = [path.name for path in sorted((run / "checkpoints").iterdir())[:-1]]
+    shutil.copytree(run, place, ignore=shutil.ignore_patterns(".lock", *earlier))
+
+
+def store_study(place: Path, scratch: Path) -> None:
+    """Write the data, and a finished study of one seed."""
+    frame = pd.DataFrame(series(random.Random(0)))
+    qj.study("forecast", frame, out=scratch, seeds=1, **STUDY)
+    for member in scratch.glob("*seed-0"):
+        copy_run(member, place / "study" / member.name)
+    for table in scratch.glob("table.*"):
+        shutil.copy(table, place / "study")
+    frame.to_csv(place / "data.csv", index=False, lineterminator="\n")
 
 
 def store(task: str, place: Path, scratch: Path) -> None:
@@ -76,8 +94,7 @@ def store(task: str, place: Path, scratch: Path) -> None:
     frame = pd.DataFrame(make(random.Random(0)))
     # A run records the path of a file, but nothing of a DataFrame except its digest.
     run = qj.train(task, frame, out=scratch, **settings)
-    older = [path.name for path in sorted((scratch / "checkpoints").iterdir())[:-1]]
-    shutil.copytree(scratch, place / "run", ignore=shutil.ignore_patterns(".lock", *older))
+    copy_run(scratch, place / "run")
     frame.to_csv(place / "data.csv", index=False, lineterminator="\n")
     answer = json.loads(run.predict(**question).to_json(orient="records", date_format="iso"))
     record = run.resume(EPOCHS + 1).history[-1]
@@ -91,7 +108,7 @@ def main() -> None:
     parser.add_argument("--force", action="store_true", help="replace an unreleased format's runs")
     parser.add_argument("--add", choices=CASES, help="store this task alone, beside the others")
     options = parser.parse_args()
-    target = FORMATS / f"{FORMAT}-added" / options.add if options.add else FORMATS / str(FORMAT)
+    target = FORMATS / str(FORMAT) / (options.add or "")
     if target.exists() and not options.force:
         sys.exit(
             f"{target} exists. If format {FORMAT} has been released, keep its runs and make the "
@@ -101,6 +118,8 @@ def main() -> None:
         work = Path(temporary).resolve()
         for task in [options.add] if options.add else CASES:
             store(task, work / "stored" / task, work / task)
+        if not options.add:
+            store_study(work / "stored" / "study", work / "study")
         files = [file for file in (work / "stored").rglob("*") if file.is_file()]
         for file in files:
             for private in (work.name, f"{ROOT}/", f"{sys.prefix}/"):

@@ -37,7 +37,7 @@ def cuda_remedy() -> str:
     }
     if not plugins:
         return (
-            'install the cuda extra (pip install ".[cuda]" in the checkout, or ".[cuda13]" for '
+            'install a CUDA extra (pip install ".[cuda12]" in the checkout, or ".[cuda13]" for '
             "CUDA 13) and check the driver"
         )
     if len(plugins) > 1:

@@ -15,6 +15,7 @@ from qlstm_jax.errors import InputError, suggest
 from qlstm_jax.run import user_objects
 from qlstm_jax.settings import Role, Settings, declarations
 from qlstm_jax.storage.folder import Record, RunFolder
+from qlstm_jax.storage.migration import FORMAT
 from qlstm_jax.training.interrupts import Interrupt
 
 if TYPE_CHECKING:
@@ -122,22 +123,33 @@ class Opened:
         if given is None and self.dataset is not None:
             return self.dataset
         source = self.training_source(given)
-        return read(self.record.task, source, settings, digest=self.record.data_digest)
+        return read(self.record.task, source, settings, same_as=self.record)
 
 
 def read(
-    task: str, source: Source, settings: Settings, training: bool = True, digest: str | None = None
+    task: str,
+    source: Source,
+    settings: Settings,
+    training: bool = True,
+    same_as: Record | None = None,
 ) -> Dataset:
-    """A task's data, with the reader's notices said. ``digest`` is that of a run's own data."""
+    """A task's data, with the reader's notices said. It must be that of the run ``same_as``."""
     dataset = tasks.load(task, source, settings, training=training)
-    dataset.notes.tell(dataset.digest, again=training and digest is None)
-    if digest not in (None, dataset.digest):
+    dataset.notes.tell(dataset.digest, again=training and same_as is None)
+    if same_as is None or same_as.data_digest == dataset.digest:
+        return dataset
+    name = tasks.locate(task, source) or "the one given"
+    if same_as.format < FORMAT:
         raise InputError(
-            f"the data has changed: {tasks.locate(task, source) or 'the one given'} does not hold "
-            "what this run trained on, or is now read differently (see any notices above); pass "
-            "the original with --data, or start a new run"
+            "the data has changed, or the earlier release that trained this run read it "
+            f"differently: {name} does not give what the run trained on (see any notices above, "
+            "and the changelog). The run still predicts and reports; to train on or test it, pass "
+            "the original with --data if it has changed, and otherwise start a new run"
         )
-    return dataset
+    raise InputError(
+        f"the data has changed: {name} does not hold what this run trained on, or is now read "
+        "differently (see any notices above); pass the original with --data, or start a new run"
+    )
 
 
 @contextmanager

@@ -44,6 +44,11 @@ class Plan:
     """Whether ``out`` holds the run already."""
 
     @property
+    def folder(self) -> RunFolder:
+        """The one that ``out`` names. Without ``out``, training claims a fresh one."""
+        return RunFolder(self.out or "")
+
+    @property
     def own(self) -> tuple["Circuit | None", "Optimizer | None", "OwnCell | None"]:
         """The user's own objects."""
         return self.circuit, self.optimizer, self.cell
@@ -79,9 +84,9 @@ class Plan:
             say(f"Wrote {short_path(reporting.write(opened, None, None)[0])} anew.")
         return opened
 
-    def dataset(self, digest: str | None = None) -> Dataset:
-        """The data, which must have this digest if one is given."""
-        return read(self.task, self.data, self.settings, digest=digest)
+    def dataset(self, earlier: Record | None = None) -> Dataset:
+        """The data. For an ``earlier`` run, it must be what that trained on."""
+        return read(self.task, self.data, self.settings, same_as=earlier)
 
     def job(self, dataset: Dataset, resumed: RunFolder | None = None) -> "Job":
         """The model and its trainer, new or from the last checkpoint."""
@@ -100,7 +105,7 @@ class Plan:
                 held.enter_context(folder.locked())
                 earlier = folder.read_record()
                 held.enter_context(user_objects.saying_how_to_resume(earlier, folder.path))
-            dataset = self.dataset(earlier.data_digest if earlier else None)
+            dataset = self.dataset(earlier)
             job = self.job(dataset, folder if earlier else None)
             record = self._record(job, dataset, earlier)
             del dataset  # the job keeps what it needs, as numbers
@@ -143,4 +148,4 @@ class Plan:
                     f"{getattr(settings, name)} has changed since this run began; restore it, or "
                     "start a new run"
                 )
-        return replace(earlier.with_settings(settings), data_path=location or earlier.data_path)
+        return earlier.resumed(settings, location)

@@ -6,7 +6,7 @@ import math
 import numbers
 import os
 from collections.abc import Callable, Collection
-from dataclasses import MISSING, field, fields
+from dataclasses import field, fields
 from typing import Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
 from qlstm_jax.errors import InputError, suggest
@@ -48,7 +48,7 @@ class Role(enum.Flag):
     UNIT = enum.auto()
     """It changes the unit of the loss."""
     DEFAULTS = enum.auto()
-    """It only chooses other settings' values, which a run records, so no comparison names it."""
+    """It lists the settings that data may choose. A run records those, so it is not compared."""
     TIMED = enum.auto()
     """It shapes the step that ``qlstm doctor`` times."""
 
@@ -61,17 +61,13 @@ def setting(
     *,
     choices: Collection[str] = (),
     others: Check | None = None,
-    older: object = MISSING,
 ) -> Any:
     """Declare a setting. Its annotation gives its type, and a ``Literal`` its ``choices``.
 
     ``others`` says what it takes beside its choices.
-
-    ``older`` is the value under which runs trained before the setting existed. Without it, a run
-    that lacks the setting is refused, and so are the tests' stored runs: it cannot be forgotten.
     """
-    metadata = {"help": help, "check": check, "roles": roles, "choices": choices, "older": older}
-    return field(default=default, metadata=metadata | {"others": others})
+    metadata = {"help": help, "check": check, "roles": roles, "choices": choices, "others": others}
+    return field(default=default, metadata=metadata)
 
 
 class Declaration(NamedTuple):
@@ -85,7 +81,6 @@ class Declaration(NamedTuple):
     default: Any = None
     help: str = ""
     roles: Role = Role.NONE
-    older: object = MISSING
     repeats: bool = False
     """Whether it also takes several strings, as a tuple or by giving its flag again."""
     others: Check | None = None

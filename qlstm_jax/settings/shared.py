@@ -71,7 +71,6 @@ class Settings:
         "stop once the validation loss over this many epochs is level with as many before; 0 never",
         Check(lambda x: x == 0 or 2 <= x <= 100_000, "0, or from 2 to 100,000"),
         Role.RESUME | Role.PLAN,
-        older=0,
     )
     averaging: float = setting(
         0.0,
@@ -104,7 +103,6 @@ class Settings:
         "none",
         "whether a cell's gates share the linear map before their circuits, or both maps",
         roles=Role.TIMED,
-        older="none",
     )
     freeze_circuits: bool = setting(
         False, "keep the circuits' weights at their first values", roles=Role.CIRCUIT
@@ -113,7 +111,6 @@ class Settings:
         True,
         "keep the circuits' gates on several wires; without them, a run is a control",
         roles=Role.CIRCUIT | Role.TIMED,
-        older=True,
     )
     depolarizing: float = setting(0.0, "probability of depolarising noise", PROBABILITY, _NOISE)
     amplitude_damping: float = setting(0.0, "probability of amplitude damping", PROBABILITY, _NOISE)
@@ -123,13 +120,11 @@ class Settings:
         "measurements of each circuit at each time step; with none, its values are exact",
         SHOTS,
         Role.CIRCUIT | Role.TIMED,
-        older=None,
     )
     gradient: Gradient = setting(  # noqa: RUF009
         "exact",
         "with shots: the exact gradient at the sampled values, or a device's, which is slower",
         roles=Role.CIRCUIT | Role.TIMED,
-        older="exact",
     )
     dropout: float = setting(0.0, "share of features zeroed in training", SHARE)
 
@@ -171,10 +166,7 @@ class Settings:
         roles=Role.LAUNCH | Role.LOG,
     )
     tensorboard: bool = setting(
-        False,
-        "write TensorBoard logs into the run folder",
-        roles=Role.RESUME | Role.LOG,
-        older=False,
+        False, "write TensorBoard logs into the run folder", roles=Role.RESUME | Role.LOG
     )
 
     split_seed: int = setting(
@@ -199,11 +191,7 @@ class Settings:
         "auto", "whether the file names its columns", roles=Role.READ
     )
     header_line: int | None = setting(
-        None,
-        "the line of column names, from 1, if not the one detected",
-        POSITIVE,
-        Role.READ,
-        older=None,
+        None, "the line of column names, from 1, if not the one detected", POSITIVE, Role.READ
     )
 
     def __post_init__(self) -> None:
@@ -268,7 +256,7 @@ class DatedSettings(Settings):
         roles=Role.READ,
     )
     date_format: str | None = setting(
-        None, "how dates are written, such as '%d.%m.%Y %H.%M'", roles=Role.READ, older=None
+        None, "how dates are written, such as '%d.%m.%Y %H.%M'", roles=Role.READ
     )
     date_order: Literal["auto", "dmy", "mdy", "ymd"] = setting(
         "auto", "the order of day, month and year in dates", roles=Role.READ
@@ -277,10 +265,7 @@ class DatedSettings(Settings):
         "auto", "the decimal mark in numbers", roles=Role.READ
     )
     missing: tuple[str, ...] = setting(
-        (),
-        "codes that stand for a gap, such as -999; none reads all as data",
-        roles=Role.READ,
-        older=(),
+        (), "codes that stand for a gap, such as -999; none reads all as data", roles=Role.READ
     )
 
 

@@ -43,10 +43,10 @@ from typing import Any
 from qlstm_jax.console import user_path
 from qlstm_jax.errors import FolderTaken, InputError, TrainingError
 from qlstm_jax.settings import CELLS, Role, Settings, cell_kind
+from qlstm_jax.storage.migration import FORMAT, migrated
 from qlstm_jax.tasks import restore
 from qlstm_jax.training.watching import Epoch
 
-FORMAT = 1
 _RESTORE = "restore it from a copy"
 _LOCK = ".lock"
 _FAILURE = "failure.json"
@@ -78,17 +78,25 @@ class Record:
     """The fingerprint of the user's own cell."""
     digests: dict[str, str] = field(default_factory=dict)
     """By setting, those of the user's own optimiser and of the files that gave first weights."""
+    format: int = FORMAT
+    """That of the file. The other fields have been migrated to the present one."""
 
     @property
     def classical(self) -> bool:
         """Whether the model has no circuit, be its cell a control or the user's own."""
         return cell_kind(self.settings.cell, self.cell).classical
 
-    def with_settings(self, settings: Settings) -> "Record":
-        """This record, after resuming with these settings."""
+    def resumed(self, settings: Settings, data_path: str | None) -> "Record":
+        """This record, after resuming with these settings, and with data that may have moved."""
         old, new = asdict(self.settings), asdict(settings)
         changed = {name: value for name, value in old.items() if value != new[name]}
-        return replace(self, settings=settings, began_with=changed | self.began_with)
+        return replace(
+            self,
+            settings=settings,
+            data_path=data_path or self.data_path,
+            began_with=changed | self.began_with,
+            format=FORMAT,
+        )
 
 
 def newest_first(directory: Path) -> list[Path]:
@@ -250,16 +258,13 @@ class RunFolder:
 
     def write_record(self, record: Record) -> None:
         """Write ``run.json``."""
-        content = {"format": FORMAT, **asdict(record), "versions": versions()}
+        content = asdict(record) | {"format": FORMAT, "versions": versions()}
         for name in record.settings.having(Role.LAUNCH):
             del content["settings"][name]
-        for name in ("cell", "digests"):  # so that releases which know no such key can open the run
-            if not content[name]:
-                del content[name]
         self._write("run.json", json.dumps(content, indent=2) + "\n")
 
     def read_record(self) -> Record:
-        """Read ``run.json``, refusing a format that this version does not know."""
+        """Read ``run.json``. An earlier format is migrated in memory, and a later one refused."""
         if not (self.path / "run.json").is_file():
             if not self.holds_a_run() and (inside := self.runs()):
                 raise InputError(
@@ -271,16 +276,17 @@ class RunFolder:
                 "or start a run with `qlstm train`"
             )
         content = self._read("run.json")
-        version = content.pop("format", None)
-        if isinstance(version, int) and version > FORMAT:
+        version = content.get("format")
+        if not isinstance(version, int) or version < 1:
+            raise self._damaged("run.json", "it gives no format version")
+        if version > FORMAT:
             raise InputError(
                 f"{self.path} has format version {version}, and this qlstm-jax reads up to "
                 f"{FORMAT}; upgrade qlstm-jax"
             )
-        if version != FORMAT:
-            raise self._damaged("run.json", "it gives no format version")
         content.pop("versions", None)
         try:
+            content = migrated(content)
             content["settings"] = restore(content["task"], content["settings"])
             if content["settings"].cell not in CELLS and not content.get("cell"):
                 raise ValueError("it lacks the fingerprint of its cell")

@@ -19,7 +19,6 @@ model depends on only a part of ``fitted``, give that part as `Task.shaping`.
 import os
 import pkgutil
 from collections.abc import Mapping
-from dataclasses import MISSING
 from typing import TYPE_CHECKING, Any
 
 from qlstm_jax.errors import InputError, suggest
@@ -93,14 +92,11 @@ def resolve(
 
 
 def restore(task: str, recorded: Mapping[str, Any]) -> Settings:
-    """The settings that a run recorded. One that it lacks means what its ``older`` says."""
-    values = dict(recorded)
+    """The settings that a run recorded. None may take its default, which releases can change."""
     for name, declared in declarations(TASKS[task].settings).items():
-        if name not in values and Role.LAUNCH not in declared.roles:
-            if declared.older is MISSING:
-                raise InputError(f"it lacks the setting {name}, which has no value for older runs")
-            values[name] = declared.older
-    return resolve(task, None, None, **values)
+        if name not in recorded and Role.LAUNCH not in declared.roles:
+            raise InputError(f"it lacks the setting {name}")
+    return resolve(task, None, None, **recorded)
 
 
 def _check_names(task: str, values: Mapping[str, Any], where: str) -> None:

@@ -51,6 +51,7 @@ RULES = {
     },
     ("folder", "The run folder"): {
         "Files": "storage/folder.py",
+        "Earlier formats": "storage/migration.py",
         "Speed and memory": "distributed/usage.py",
         "Checkpoints": "storage/checkpoints.py",
         "TensorBoard": "storage/tensorboard.py",

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif("jax.default_backend() != 'cpu'", reason="a GPU 
 @pytest.mark.parametrize(
     ("plugins", "remedy"),
     [
-        ({}, r"\.\[cuda\].*\.\[cuda13\]"),
+        ({}, r"\.\[cuda12\].*\.\[cuda13\]"),
         ({"cuda13": JAXLIB}, "CUDA 13 needs 580"),
         ({"cuda13": "0.9.0"}, rf"is 0.9.0, but jaxlib is {JAXLIB}.*\.\[cuda13\]"),
         ({"cuda12": JAXLIB, "cuda13": JAXLIB}, "they clash.*pip uninstall"),

@@ -141,7 +141,7 @@ def test_misuse_of_a_run_is_refused_and_changes_nothing(copy, use, message):
 @pytest.mark.parametrize(
     ("harm", "message"),
     [
-        (lambda path: edit_record(path, format=2, settings=7), "format version 2.*upgrade"),
+        (lambda path: edit_record(path, format=99, settings=7), "format version 99.*upgrade"),
         (lambda path: edit_record(path, format=None), "run.json is damaged"),
         (lambda path: edit_record(path, settings={"epochs": "x"}), "run.json is damaged"),
         (lambda path: (path / "run.json").write_text("{"), "run.json is damaged"),

@@ -14,7 +14,7 @@ from qlstm_jax.errors import InputError, TrainingError
 from qlstm_jax.report.comparison import Comparison, exports
 from qlstm_jax.report.saved_run import SavedRun
 from qlstm_jax.run.opened import importing
-from qlstm_jax.run.starting import remainder
+from qlstm_jax.run.starting import left_to_do
 from qlstm_jax.run.studies import grid, local, remote
 from qlstm_jax.run.studies.grid import Member
 from qlstm_jax.run.studies.progress import Progress
@@ -136,7 +136,7 @@ def _unfinished(members: list[Member]) -> list[Member]:
     for member in members:
         tensorboard.check_installed(member.settings)
         with quietly():
-            notes, rest = member.dataset().notes, remainder(member)
+            notes, rest = member.dataset().notes, left_to_do(member)
         say(*(note for note in notes if note not in said))
         said.update(notes)
         if rest is not None and not rest.resumes:

@@ -150,7 +150,7 @@ def _without_circuits(settings: Settings, cell: str) -> Settings:
     ignored = *settings.having(Role.CIRCUIT), *CELLS[cell].ignores
     changes: dict[str, Any] = {name: known[name].default for name in ignored}
     # The data has chosen its defaults for the model already, and must not choose them anew.
-    changes |= {name: known[name].older for name in settings.having(Role.DEFAULTS)}
+    changes |= dict.fromkeys(settings.having(Role.DEFAULTS), ())
     return replace(settings, cell=cell, **changes)
 
 

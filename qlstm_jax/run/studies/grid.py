@@ -22,11 +22,11 @@ from qlstm_jax.messages import on_command_line
 from qlstm_jax.report.comparison.seed_groups import own_name, unused
 from qlstm_jax.run import user_objects
 from qlstm_jax.run.plan import Plan
-from qlstm_jax.run.starting import remainder
+from qlstm_jax.run.starting import left_to_do
 from qlstm_jax.run.user_objects import plain
 from qlstm_jax.settings import CELLS, CIRCUITS, POSITIVE, SEED, Role, Settings
 from qlstm_jax.settings.declaring import checked
-from qlstm_jax.storage.folder import RunFolder
+from qlstm_jax.storage.folder import Record, RunFolder
 
 if TYPE_CHECKING:
     from qlstm_jax.run.fitting import Job
@@ -53,10 +53,6 @@ class Member(Plan):
     lockstep: "Lockstep | None" = None
 
     @property
-    def folder(self) -> RunFolder:
-        return RunFolder(self.out or "")
-
-    @property
     def name(self) -> str:
         return Path(self.out or "").name
 
@@ -66,9 +62,12 @@ class Member(Plan):
             f"choose another --out, and to replace it, delete {short_path(self.folder.path.parent)}"
         )
 
-    def dataset(self, digest: str | None = None) -> Dataset:
-        dataset = self.read(self.settings) if self.read else None
-        return dataset if dataset and digest in (None, dataset.digest) else super().dataset(digest)
+    def dataset(self, earlier: Record | None = None) -> Dataset:
+        if self.read is not None:
+            shared = self.read(self.settings)
+            if earlier is None or earlier.data_digest == shared.digest:
+                return shared
+        return super().dataset(earlier)
 
     def job(self, dataset: Dataset, resumed: RunFolder | None = None) -> "Job":
         job = super().job(dataset, resumed)
@@ -223,7 +222,7 @@ def _check_related(
         given |= {"cell": other.cell} if other.cell and "cell" not in varied else {}
         settings, circuit, _, cell = user_objects.separate(other.task, preset, config, given)
     with quietly():
-        remainder(replace(other, settings=settings, circuit=circuit, cell=cell), lacking)
+        left_to_do(replace(other, settings=settings, circuit=circuit, cell=cell), lacking)
 
 
 def _home(out: object) -> Path:

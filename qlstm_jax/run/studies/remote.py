@@ -14,7 +14,7 @@ import cloudpickle
 
 from qlstm_jax.console import quietly, say
 from qlstm_jax.errors import FolderTaken, InputError, Interrupted, ModelFailed, TrainingError
-from qlstm_jax.run.starting import remainder
+from qlstm_jax.run.starting import left_to_do
 from qlstm_jax.run.studies.grid import Member
 from qlstm_jax.run.studies.local import train_one, try_out
 from qlstm_jax.run.studies.progress import Progress
@@ -137,7 +137,7 @@ def _work(pickled: bytes, stop: _StopFile) -> str | None:
                 with member.folder.locked():  # before the data is read, at each look
                     pass
             with quietly():
-                rest = remainder(member)
+                rest = left_to_do(member)
             return None if rest is None else train_one(rest, stop)
         except FolderTaken:
             time.sleep(_LOOK_SECONDS)

@@ -67,17 +67,15 @@ class ClassifySettings(Settings):
         (),
         "labels that stand for no label, such as -1; none takes all for classes",
         roles=Role.READ,
-        older=("none",),
     )
     exact_labels: bool = setting(
-        False, "keep labels apart that differ only in case or surrounding space", older=False
+        False, "keep labels apart that differ only in case or surrounding space"
     )
     widen: tuple[str, ...] = setting(
         tuple(WIDER),
         f"the settings that change for over {MANY_CLASSES} classes, unless given",
         Check(lambda names: set(names) <= set(WIDER), f"among {', '.join(WIDER)}"),
         roles=Role.DEFAULTS,
-        older=(),
     )
     limit: int | None = setting(
         None, "use only this many rows, sampled across classes", POSITIVE, Role.SCORING

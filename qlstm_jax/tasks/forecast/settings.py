@@ -104,102 +104,88 @@ class ForecastSettings(DatedSettings):
         "decoupled decay of matrices, if not as chosen: up to 1 for a short series with a season",
         NOT_NEGATIVE,
         Role.UPDATE | Role.VALUE,
-        older=0.0,
     )
     target: str | tuple[str, ...] | None = setting(
         None, "the column to forecast, if not the one detected; repeatable, or all", roles=Role.READ
     )
     features: tuple[str, ...] = setting((), "other columns that the model reads", roles=Role.READ)
     known: tuple[str, ...] = setting(
-        (), "features whose future is known, such as holidays or prices", roles=Role.READ, older=()
+        (), "features whose future is known, such as holidays or prices", roles=Role.READ
     )
     calendar: bool = setting(
-        False, "read the hour, the weekday and the time of year as known features", older=False
+        False, "read the hour, the weekday and the time of year as known features"
     )
     series_column: str | None = setting(
         None,
         "in a long table of several series, the column that names them, several as a,b, or none",
         roles=Role.READ,
-        older=None,
     )
     series: str | None = setting(
-        None, "one series of that column to forecast alone", roles=Role.READ, older=None
+        None, "one series of that column to forecast alone", roles=Role.READ
     )
     series_in_rows: bool | None = setting(
         None,
         "whether time runs across the columns, with a series, or a year of one, in each row; "
         "with neither flag, a table that looks so is refused",
         roles=Role.READ,
-        older=False,
     )
     repeated: str | None = setting(
         None,
         "which value counts where a date comes again with others",
         roles=Role.READ,
         choices=("last", "mean"),
-        older="last",
     )
     window: int = setting(
-        0, "past rows that the model reads; 0 chooses them from the season", NOT_NEGATIVE, older=24
+        0, "past rows that the model reads; 0 chooses them from the season", NOT_NEGATIVE
     )
     patch: int = setting(
-        0, "rows that the cell reads at each of its steps; 0 chooses", NOT_NEGATIVE, older=1
+        0, "rows that the cell reads at each of its steps; 0 chooses", NOT_NEGATIVE
     )
     season: int | None = setting(
         None,
         "rows after which the pattern repeats, if not as the dates say; 1 for no season",
         POSITIVE,
-        older=None,
     )
     horizon: int = setting(1, "future steps that it predicts", POSITIVE, Role.SCORING)
-    lead: int = setting(
-        1, "the first future step that it predicts", POSITIVE, Role.SCORING, older=1
-    )
+    lead: int = setting(1, "the first future step that it predicts", POSITIVE, Role.SCORING)
     split_by: Literal["rows", "windows"] = setting(
-        "rows",
-        "what the validation and test shares are shares of",
-        roles=Role.SCORING,
-        older="rows",
+        "rows", "what the validation and test shares are shares of", roles=Role.SCORING
     )
     split: tuple[str, ...] = setting(
         (),
         "A,B or A,B,C: the rows or dates at which validation begins, the test begins and the test "
         "ends, in place of the shares",
         roles=Role.SCORING,
-        older=(),
     )
     loss: Literal["mse", "mae"] = setting(
-        "mse", "train on the squared or the absolute error", roles=Role.UNIT, older="mse"
+        "mse", "train on the squared or the absolute error", roles=Role.UNIT
     )
     intervals: tuple[str, ...] = setting(
         (),
         "levels of prediction intervals in per cent, such as 80,95",
         roles=Role.RESUME | Role.LOG,
-        older=(),
     )
     residual: Literal["none", "linear"] = setting(
-        "none", "with linear, the cell learns only what the linear baseline leaves", older="none"
+        "none", "with linear, the cell learns only what the linear baseline leaves"
     )
     independent: bool = setting(
-        False, "forecast each target from its own past, with one model for all", older=False
+        False, "forecast each target from its own past, with one model for all"
     )
     blend: int = setting(
         0,
         "train on random weighted sums of this many windows, which curbs overfitting; 0 for none",
         Check(lambda x: 0 <= x <= 16, "from 0 to 16"),
-        older=0,
     )
     init: Literal["default", "pytorch"] = setting(
-        "default", "pytorch draws the linear maps' first weights as PyTorch does", older="default"
+        "default", "pytorch draws the linear maps' first weights as PyTorch does"
     )
     scaling: Literal["auto", "changes", "window", "standard", "minmax", "zero-one"] = setting(
         "auto",
         "changes and window can follow a trend, and the others read levels on the training part's "
         "scale; auto chooses from the training part",
         roles=Role.UNIT,
-        older="changes",
     )
-    shuffle: bool = setting(True, "take the training windows in a new order each epoch", older=True)
+    shuffle: bool = setting(True, "take the training windows in a new order each epoch")
 
     def __post_init__(self) -> None:
         for name in ("split", "intervals"):

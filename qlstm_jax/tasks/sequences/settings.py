@@ -38,7 +38,6 @@ class SequencesSettings(DatedSettings):
         None,
         "the column, such as a subject, whose sequences stay in one split; none if there is none",
         roles=Role.READ,
-        older="none",
     )
     features: tuple[str, ...] = setting(
         (), "the columns that the model reads, if not all that hold numbers", roles=Role.READ

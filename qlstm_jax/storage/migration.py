@@ -1,0 +1,68 @@
+"""Every release opens the runs of every earlier one. ``run.json`` says which ``format`` a run has.
+
+An earlier format is brought up to date in memory, so opening a run writes nothing, and its folder
+may be read-only. Resuming writes the present format, which earlier releases refuse.
+
+| format | release | what changed |
+|---|---|---|
+| 1 | 0.1.0 | |
+| 2 | 0.2.0 | A run records every setting, and there is one set of rules for reading data. |
+"""
+
+from typing import Any
+
+FORMAT = 2
+
+# Settings were added while the format was 1, so such a run may lack any of these. Each value is
+# the one under which the run trained, which need not be today's default.
+_SHARED_IN_1 = {
+    "plateau": 0,
+    "share": "none",
+    "entangle": True,
+    "shots": None,
+    "gradient": "exact",
+    "tensorboard": False,
+    "header_line": None,
+}
+_BY_TASK_IN_1: dict[str, dict[str, Any]] = {
+    "classify": {"missing": ["none"], "exact_labels": False, "widen": []},
+    "sequences": {"date_format": None, "missing": [], "group_column": "none"},
+    "forecast": {
+        "date_format": None,
+        "missing": [],
+        "known": [],
+        "calendar": False,
+        "series_column": None,
+        "series": None,
+        "series_in_rows": False,
+        "repeated": "last",
+        "patch": 1,
+        "season": None,
+        "lead": 1,
+        "split_by": "rows",
+        "split": [],
+        "loss": "mse",
+        "intervals": [],
+        "residual": "none",
+        "independent": False,
+        "blend": 0,
+        "init": "default",
+    },
+}
+
+
+def _from_1_to_2(record: dict[str, Any]) -> dict[str, Any]:
+    settings = _SHARED_IN_1 | _BY_TASK_IN_1.get(record["task"], {}) | record["settings"]
+    settings.pop("reader_version", None)
+    return record | {"settings": settings}
+
+
+_STEPS = {1: _from_1_to_2}
+"""By format, the function that gives ``run.json`` the next one."""
+
+
+def migrated(record: dict[str, Any]) -> dict[str, Any]:
+    """The content of a ``run.json`` as the present format has it. ``format`` stays as it is."""
+    for version in range(record["format"], FORMAT):
+        record = _STEPS[version](record)
+    return record
