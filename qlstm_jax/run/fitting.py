@@ -36,7 +36,7 @@ from qlstm_jax.storage.folder import RunFolder
 from qlstm_jax.storage.recorder import Recorder
 from qlstm_jax.tasks.architecture import Architecture
 from qlstm_jax.tasks.base import Figures
-from qlstm_jax.training import optimizers, resident
+from qlstm_jax.training import optimizers
 from qlstm_jax.training.bill import bill
 from qlstm_jax.training.interrupts import Interrupt
 from qlstm_jax.training.lockstep import Lockstep
@@ -106,13 +106,12 @@ class Job:
                         "optimizer does not update as the one that this run trained with did; "
                         "pass that one, or start a new run"
                     )
-            self.resident = len(devices) == 1 and not any_size and resident.suits(*self.splits[:2])
-            self.trainer = (resident.ResidentTrainer if self.resident else Trainer)(
-                self.task, model, settings, self.splits, optimizer, devices, identity
+            self.trainer = Trainer(
+                self.task, model, settings, self.splits, optimizer, devices, identity, any_size
             )
             if checkpoint is not None:
                 self.trainer.restore(checkpoint)
-            program, arguments = self.trainer.next_call()
+            program, arguments = self.trainer.sample_call()
             self.engine, self.reason = program.trace(*arguments)
         self._data_digest = dataset.digest
 
@@ -124,8 +123,8 @@ class Job:
 
     def join(self, lockstep: Lockstep, place: int) -> None:
         """Take steps in one call with other models, if the data stays on the device."""
-        if isinstance(self.trainer, resident.ResidentTrainer):
-            self.trainer.seat = lockstep.seat(place, self.trainer.epochs)
+        if self.trainer.many_steps:
+            self.trainer.many_steps.join(lockstep, place)
 
     def circuit_fingerprint(self) -> dict[str, Any] | None:
         """What the run records of the user's own circuit."""
@@ -191,7 +190,7 @@ class Job:
     def compile(self) -> float:
         """Compile the step, and return the share of the device's memory that it needs."""
         with computing(self.settings):
-            program, arguments = self.trainer.next_call()
+            program, arguments = self.trainer.sample_call()
             program.check = self._check_fits
             return self._check_fits(program.compile(*arguments))
 
@@ -283,7 +282,9 @@ def fit_into(folder: RunFolder, trainer: Trainer, callback: Callback | None = No
     with Interrupt(lambda own: vote(own or watcher.interrupts())) as interrupt, closing(lines):
         if settings.profile and not trainer.finished:
             trace = jax.profiler.trace(folder.profile, create_perfetto_trace=True)
+            before = trainer.progress.step
             with trace if folder.writes else nullcontext():
-                steps = trainer.sample(PROFILED_STEPS)
+                trainer.train(PROFILED_STEPS)
+            steps = trainer.progress.step - before
             say(f"Wrote a trace of {steps} steps to {folder.profile}")
         fit(trainer, recorder.save, watcher, interrupt)

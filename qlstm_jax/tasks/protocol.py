@@ -1,6 +1,7 @@
 """All that the training loop knows of a task."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -13,8 +14,8 @@ Part = dict[str, Any]
 class Examples(Protocol):
     """One split of the data, as examples numbered from 0.
 
-    Set ``uniform = True`` where an example's arrays are the same in any batch, every epoch has as
-    many batches, and the task carries no state. A small split then stays on the device.
+    Add a method ``on_device() -> OnDevice | None`` where every batch has one shape, only the last
+    is short, and the task carries no state. Training then takes many steps in each compiled call.
     """
 
     def __len__(self) -> int: ...
@@ -30,6 +31,15 @@ class Examples(Protocol):
 
     def tokens(self, ids: Int[np.ndarray, " n"]) -> int:
         """How many real time steps these examples hold."""
+
+
+class OnDevice(NamedTuple):
+    """A split as arrays that stay on the device, and how a batch is cut from them there."""
+
+    arrays: dict[str, np.ndarray]
+    cut: Callable[[Part, Int[Array, "parts size"]], Part]
+    """``cut(arrays, ids)`` is ``collate(ids)`` under ``jit``. Runs on other data share the compiled
+    program, so whatever it needs of the data must be in ``arrays``."""
 
 
 class Draw(NamedTuple):

@@ -6,7 +6,6 @@ have made theirs, and then one ``vmap`` over the models serves them all.
 
 import threading
 from concurrent.futures import Future
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -16,31 +15,34 @@ from qlstm_jax.engines import hardware
 from qlstm_jax.nn.programs import Program
 
 Arguments = tuple[Any, ...]
-"""What `ResidentTrainer.epochs` takes. The last of them is a `Course`."""
+"""What `ManySteps.program` takes. The last of them is a `Plan`."""
 
 
 class Lockstep:
     """Room for ``width`` models. Each keeps its place, so the others never change its numbers."""
 
+    program: Program
+    """It takes a list of every place's arguments, and exists once a model has joined."""
+
     def __init__(self, width: int) -> None:
         self.width, self._lock = width, threading.Lock()
-        self._program: Program | None = None
-        self._setting: tuple[bool, jax.Device | None] = False, None
+        self._float64 = False
+        self._device: jax.Device | None = None
         self._present: set[int] = set()
         self._waiting: dict[int, tuple[Arguments, Future[Any]]] = {}
 
-    def seat(self, place: int, alone: Program) -> "Seat":
+    def join(self, place: int, alone: Program) -> None:
         """Take in a model, whose own program is ``alone``. The others wait until it leaves."""
 
         def together(models: list[Arguments]) -> list[Any]:
-            reached = jax.vmap(alone.function)(*jax.tree.map(lambda *xs: jnp.stack(xs), *models))
-            return [jax.tree.map(lambda x, i=i: x[i], reached) for i in range(len(models))]
+            stacked = jax.tree.map(lambda *xs: jnp.stack(xs), *models)
+            logs = jax.vmap(alone.function)(*stacked)
+            return [jax.tree.map(lambda x, i=i: x[i], logs) for i in range(len(models))]
 
         with self._lock:
             self._present.add(place)
-            if self._program is None:
-                self._program = Program(together, alone.identity, note=alone.note)
-            return Seat(self, place, self._program)
+            if not hasattr(self, "program"):
+                self.program = Program(together, alone.identity, note=alone.note)
 
     def leave(self, place: int) -> None:
         """Wait for this model no longer."""
@@ -53,38 +55,26 @@ class Lockstep:
         result: Future[Any] = Future()
         with self._lock:
             self._waiting[place] = arguments, result
-            self._setting = jax.config.values["jax_enable_x64"], hardware.default_device()
+            self._float64 = jax.config.values["jax_enable_x64"]
+            self._device = hardware.default_device()
             self._run_if_all_wait()
         return result.result()
 
     def _run_if_all_wait(self) -> None:
         if not self._waiting or self._waiting.keys() != self._present:
             return
-        assert self._program is not None
         waiting, self._waiting = self._waiting, {}
-        *others, course = next(iter(waiting.values()))[0]
-        models = [(*others, course.idle())] * self.width
+        *others, plan = next(iter(waiting.values()))[0]
+        models = [(*others, plan.idle())] * self.width
         for place, (arguments, _) in waiting.items():
             models[place] = arguments
         try:
-            # This may be the thread of a model that is leaving, and has left its setting.
-            with jax.enable_x64(self._setting[0]), jax.default_device(self._setting[1]):
-                results = jax.block_until_ready(self._program(models))
+            # This may be the thread of a model that is leaving, and has left its device and precision.
+            with jax.enable_x64(self._float64), jax.default_device(self._device):
+                results = jax.block_until_ready(self.program(models))
         except Exception as error:
             for _, result in waiting.values():
                 result.set_exception(error)
         else:
             for place, (_, result) in waiting.items():
                 result.set_result(results[place])
-
-
-@dataclass(frozen=True)
-class Seat:
-    """One model's place. ``program`` takes a list of every place's arguments."""
-
-    lockstep: Lockstep
-    place: int
-    program: Program
-
-    def __call__(self, *arguments: Any) -> Any:
-        return self.lockstep.call(self.place, arguments)

@@ -1,5 +1,6 @@
 """The one training loop."""
 
+import sys
 import time
 from collections.abc import Callable
 
@@ -23,20 +24,26 @@ def fit(
     is a callback. Others come every ``checkpoint_every`` steps, at the end, and at any early exit.
     """
     progress, every = trainer.progress, trainer.settings.checkpoint_every
-    due, unsaved = time.monotonic() + SAVE_SECONDS, None
+    due, unsaved, finished = time.monotonic() + SAVE_SECONDS, None, trainer.finished
+
+    def pause() -> bool:
+        tally = progress.tally
+        watcher.step(progress.epoch, progress.batch, len(trainer.batches), tally.loss, tally.weight)
+        return interrupt.requested()
+
     try:
-        while not trainer.finished:
-            told = progress.epoch
-            trainer.advance(watcher, interrupt)
-            unsaved, start = trainer.snapshot(), time.monotonic()
-            asked = (every and progress.step % every == 0) or (
-                watcher.callback and not progress.batch
-            )
-            if asked or start >= due or trainer.finished:
-                saving, unsaved = unsaved, None
-                save(saving)
+        while not finished:
+            steps = every - progress.step % every if every else sys.maxsize
+            record = trainer.end_epoch(interrupt.check) if trainer.train(steps, pause) else None
+            finished, start = trainer.finished, time.monotonic()
+            asked = (every and progress.step % every == 0) or (record and watcher.callback)
+            if asked or finished or start >= due:
+                checkpoint, unsaved = trainer.snapshot(), None
+                save(checkpoint)
                 due = start + max(SAVE_SECONDS, (time.monotonic() - start) / _SAVE_SHARE)
-            for record in progress.history[told:]:
+            elif not trainer.next_epoch_is_sound:
+                unsaved = trainer.snapshot()
+            if record:
                 watcher(dict(record))
             interrupt.check()
     except Interrupted:

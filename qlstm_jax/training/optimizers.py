@@ -11,33 +11,40 @@ as ``head.kernel``.
 
 import hashlib
 import math
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from qlstm_jax.settings import CUSTOM, Settings
 from qlstm_jax.training.weights import Arrays
 
 
-def build(
-    settings: Settings, limits: Float[Array, "2"] | None = None
-) -> optax.GradientTransformation:
-    """The update at a learning rate of 1.
+class Schedule(NamedTuple):
+    """The numbers that a step takes as arguments, so that new values need no new compilation."""
 
-    The step multiplies it by the rate, and gives the largest norm and the decay as ``limits``. All
-    three are its arguments, so new values need no new compilation.
-    """
-    own = settings.clip_norm, settings.weight_decay or 0.0  # None until the data has been seen
-    norm, decay = own if limits is None else limits
+    progress: Any
+    """The share of the planned steps that is done."""
+    learning_rate: Any
+    average_share: Any
+    """The new weights' share of the running mean."""
+    clip_norm: Any
+    weight_decay: Any
+
+
+def build(settings: Settings, schedule: Schedule | None = None) -> optax.GradientTransformation:
+    """The update at a learning rate of 1. The step multiplies it by the rate."""
+    given = settings if schedule is None else schedule
+    norm, decay = given.clip_norm, given.weight_decay
     return optax.chain(
         optax.clip_by_global_norm(norm) if settings.clip_norm else optax.identity(),
         optax.scale_by_adam()
         if settings.optimizer == "adam"
         else optax.scale_by_rms(decay=0.99, eps_in_sqrt=False),
-        optax.add_decayed_weights(decay, mask=_decayed),
+        optax.add_decayed_weights(0.0 if decay is None else decay, mask=_decayed),
         optax.scale(-1.0),
     )
 
@@ -49,16 +56,21 @@ def _decayed(params: Arrays) -> dict[str, bool]:
 
 def schedule(
     settings: Settings, epoch: int, first_step: int, batches: int
-) -> Float[np.ndarray, "batches 5"]:
-    """The numbers that each step of an epoch takes, as `Batch.schedule` lists them."""
+) -> Float[np.ndarray, "batches schedule"]:
+    """A `Schedule` for each step of an epoch, as the rows of an array."""
     index = np.arange(batches)
-    rows = np.empty((batches, 5), settings.precision)
-    rows[:, 0] = progress = (epoch + index / batches) / settings.epochs
-    rows[:, 1] = 1.0 if settings.optimizer == CUSTOM else settings.learning_rate
-    if settings.schedule == "cosine" and settings.optimizer != CUSTOM:
-        rows[:, 1] = settings.learning_rate * (1 + np.cos(np.pi * progress)) / 2
-    rows[:, 2] = 1 / np.minimum(max(settings.averaging * batches, 1), first_step + index + 1)
-    rows[:, 3:] = settings.clip_norm, settings.weight_decay
+    progress = (epoch + index / batches) / settings.epochs
+    rate: Any = settings.learning_rate
+    if settings.optimizer == CUSTOM:
+        rate = 1.0
+    elif settings.schedule == "cosine":
+        rate = rate * (1 + np.cos(np.pi * progress)) / 2
+    averaged_steps = np.minimum(max(settings.averaging * batches, 1), first_step + index + 1)
+    decay = settings.weight_decay or 0.0
+    columns = Schedule(progress, rate, 1 / averaged_steps, settings.clip_norm, decay)
+    rows = np.empty((batches, len(columns)), settings.precision)
+    for place, column in enumerate(columns):
+        rows[:, place] = column
     return rows
 
 

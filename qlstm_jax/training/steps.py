@@ -19,7 +19,8 @@ from qlstm_jax.training.bundle import Bundle, for_transfer, opened
 from qlstm_jax.training.mesh import DIVIDED, WHOLE, DeviceMesh, Tree
 from qlstm_jax.training.weights import Arrays, Skeleton
 
-_DICE = "shot_keys of the shots"
+_SHOT_SEEDS = "shot_seeds"
+"""Where a part holds the seed, the step and the ids, on which its shots depend."""
 
 
 class State(NamedTuple):
@@ -31,6 +32,11 @@ class State(NamedTuple):
     average: Arrays | None
     """The weights' running mean, if the settings ask for one."""
 
+    @property
+    def validated(self) -> Arrays:
+        """The weights that validation judges, and that may become the best."""
+        return self.average or self.params
+
 
 class Batch(NamedTuple):
     """What differs from step to step. Nothing here is baked into the program."""
@@ -38,9 +44,27 @@ class Batch(NamedTuple):
     parts: Part | Bundle
     ids: Int[np.ndarray, "parts size"]
     seed_and_step: UInt32[np.ndarray, "2"]
-    schedule: Float[np.ndarray, "5"]
-    """The share of the planned steps that is done, the learning rate, the new weights' share of
-    the running mean, the largest gradient norm and the weight decay."""
+    schedule: Float[np.ndarray, " schedule"]
+    """An `optimizers.Schedule` in one array, since each transfer to a GPU is slow."""
+
+
+class Taken(NamedTuple):
+    """One or more steps of an epoch, and the state after them."""
+
+    state: State
+    ids: Int[np.ndarray, "steps parts size"]
+    totals: Float[Array | np.ndarray, "*steps 2"]
+    """Each step's summed loss and summed weight."""
+    waited: float
+    """The seconds for which the device stood idle while the host prepared them."""
+
+
+class Scores(NamedTuple):
+    """What an evaluation gives for each example of a batch, laid out in parts."""
+
+    loss: Float[Array, "parts size"]
+    weight: Float[Array, "parts size"]
+    outputs: Part
 
 
 class Slots(NamedTuple):
@@ -78,21 +102,26 @@ def into_rows(tree: Tree, ids: Int[np.ndarray, "parts size"]) -> Tree:
     return jax.tree.map(lambda x: np.asarray(x).reshape(ids.size, *x.shape[2:])[order], tree)
 
 
+def in_order(scores: list[Scores], ids: Int[np.ndarray, "parts size"]) -> tuple[Part, float]:
+    """The outputs of all these batches in the examples' own order, and the mean loss."""
+    loss, weight, outputs = into_rows(jax.tree.map(lambda *xs: np.concatenate(xs), *scores), ids)
+    return outputs, float(loss.sum(dtype=np.float64) / weight.sum(dtype=np.float64))
+
+
 def training_step(
     objective: Objective,
     skeleton: Skeleton,
     settings: Settings,
-    own: optax.GradientTransformation | None,
+    own_optimizer: optax.GradientTransformation | None,
     mesh: DeviceMesh,
 ) -> Callable[[State, Arrays, Batch], tuple[State, Float[Array, "2"]]]:
     """``step(state, fixed, batch) -> (state, [summed loss, summed weight])``, on every device."""
 
     def step(state: State, fixed: Arrays, batch: Batch) -> tuple[State, Float[Array, "2"]]:
         seed, number = batch.seed_and_step
-        progress, rate, share = batch.schedule[:3]
-        optimizer = (
-            optimizers.build(settings, jnp.asarray(batch.schedule[3:])) if own is None else own
-        )
+        schedule, optimizer = optimizers.Schedule(*batch.schedule), own_optimizer
+        if optimizer is None:
+            optimizer = optimizers.build(settings, schedule)
         # Seeds are below 2**31, so the top bit parts this stream from the first weights' stream.
         key = jax.random.fold_in(jax.random.key(seed | np.uint32(2**31)), number)
 
@@ -101,7 +130,7 @@ def training_step(
             model = skeleton.merge(params, fixed)
             if settings.sampled:
                 seed_shots(model, run_key(seed, number, "training"), ids)
-            result = objective.forward(model, part, carry, Draw(keys, progress))
+            result = objective.forward(model, part, carry, Draw(keys, schedule.progress))
             loss = result.loss.sum()
             return loss, (jnp.array([loss, result.weight.sum()], float), result.carry)
 
@@ -113,16 +142,23 @@ def training_step(
         zeros = optax.tree.zeros_like(state.params), jnp.zeros(2)
         sums, carry = _over_parts(one_part, zeros, opened(batch.parts), batch.ids, state.carry)
         gradients, totals = mesh.total(sums)
-        weight = jnp.where(totals[1] > 0, totals[1], 1)
+        _, weight = totals
+        weight = jnp.where(weight > 0, weight, 1)
         gradients = jax.tree.map(lambda g: g / weight.astype(g.dtype), gradients)
         updates, moments = optimizer.update(gradients, state.optimizer, state.params)
-        params = optax.apply_updates(state.params, optax.tree.scale(rate, updates))
-        average: Any = state.average and optax.incremental_update(params, state.average, share)
+        params = optax.apply_updates(
+            state.params, optax.tree.scale(schedule.learning_rate, updates)
+        )
+        average: Any = state.average
+        if average is not None:
+            average = optax.incremental_update(params, average, schedule.average_share)
         return State(params, moments, carry, average), totals
 
-    state, batch = (WHOLE, WHOLE, DIVIDED, WHOLE), (DIVIDED, DIVIDED, WHOLE, WHOLE)
-    takes: Any = State._make(state), WHOLE, Batch._make(batch)
-    return mesh.on_each(step, takes, (takes[0], WHOLE))
+    whole: Any = WHOLE
+    divided: Any = DIVIDED
+    state = State(params=whole, optimizer=whole, carry=divided, average=whole)
+    batch = Batch(parts=divided, ids=divided, seed_and_step=whole, schedule=whole)
+    return mesh.on_each(step, takes=(state, whole, batch), gives=(state, whole))
 
 
 def _over_parts(function: Callable[..., tuple[Any, Any]], zeros: Any, *args: Any) -> Any:
@@ -162,37 +198,27 @@ class Evaluator:
         takes, gives = (WHOLE, WHOLE, DIVIDED, DIVIDED), (WHOLE, DIVIDED)
         self.program = Program(mesh.on_each(self._evaluate, takes, gives), identity)
 
-    def with_shot_keys(self, parts: Part, ids: Any, seed: Any, step: Any) -> Part:
+    def with_shot_seeds(self, parts: Part, ids: Any, seed: Any, step: Any) -> Part:
         """The parts, with all that their shots depend on, if they have any."""
         each = np.ones(len(ids), np.int32)
-        return parts | {_DICE: (seed * each, step * each, ids)} if self.sampled else parts
+        return parts | {_SHOT_SEEDS: (seed * each, step * each, ids)} if self.sampled else parts
 
     def _evaluate(
         self, params: Arrays, fixed: Arrays, carry: Any, parts: Part | Bundle
-    ) -> tuple[Any, Any]:
+    ) -> tuple[Scores, Any]:
         def one_part(part: Part, carry: Any) -> tuple[None, Any]:
             model = self.skeleton.merge(params, fixed)
             if self.sampled:
-                seed, step, ids = part[_DICE]
+                seed, step, ids = part[_SHOT_SEEDS]
                 seed_shots(model, run_key(seed, step, "evaluation"), ids, differentiated=False)
             return None, self.objective.forward(model, part, carry, None)
 
         _, result = _over_parts(one_part, None, opened(parts), carry)
-        return self.mesh.joined((result.loss, result.weight, result.outputs)), result.carry
+        return self.mesh.joined(Scores(result.loss, result.weight, result.outputs)), result.carry
 
-    def __call__(
-        self,
-        params: Arrays,
-        fixed: Arrays,
-        examples: Examples,
-        between_batches: Callable[[], None] = lambda: None,
-        step: int = 0,
-    ) -> dict[str, float]:
-        """``loss`` and the task's own figures. The weights are on every device already.
-
-        Validation gives its ``step``, so that each epoch has other shots.
-        """
-        return self.figures(examples, *self.outputs(params, fixed, examples, between_batches, step))
+    def __call__(self, params: Arrays, fixed: Arrays, examples: Examples) -> dict[str, float]:
+        """``loss`` and the task's own figures. The weights are on every device already."""
+        return self.figures(examples, *self.outputs(params, fixed, examples))
 
     def outputs(
         self,
@@ -202,24 +228,26 @@ class Evaluator:
         between_batches: Callable[[], None] = lambda: None,
         step: int = 0,
     ) -> tuple[Part, float]:
-        """The model's outputs in the examples' own order, and its loss."""
+        """The model's outputs in the examples' own order, and its loss.
+
+        Validation gives its ``step``, so that each epoch has other shots.
+        """
         model, slots = self.skeleton.merge(params, fixed), self.slots
         carry = slots.divide(self.objective.initial_carry(model, slots.rows))
         layouts, results = [], []
         for ids in examples.batches(min(slots.rows, len(examples)), None):
             between_batches()
             layouts.append(slots.pad(ids))
-            parts = self.with_shot_keys(examples.collate(layouts[-1]), layouts[-1], self.seed, step)
+            parts = self.with_shot_seeds(
+                examples.collate(layouts[-1]), layouts[-1], self.seed, step
+            )
             result, carry = self.program(
                 params, fixed, carry, self.mesh.divide(for_transfer(parts))
             )
             results.append(result)
             if len(results) > 1:  # fetch the batch before, while the device works on this one
                 results[-2] = jax.device_get(results[-2])
-
-        joined = jax.tree.map(lambda *xs: np.concatenate(xs), *results)
-        losses, weights, outputs = into_rows(joined, np.concatenate(layouts))
-        return outputs, float(losses.sum(dtype=np.float64) / weights.sum(dtype=np.float64))
+        return in_order(results, np.concatenate(layouts))
 
     def figures(self, examples: Examples, outputs: Part, loss: float) -> dict[str, Any]:
         """As a call gives them, from the outputs in the examples' own order."""

@@ -1,10 +1,11 @@
 """A model in training: its state, its place in the data, and its best weights so far."""
 
 import math
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import jax
@@ -18,44 +19,16 @@ from qlstm_jax.nn.programs import Identity, Program
 from qlstm_jax.nn.quantum import engine_report
 from qlstm_jax.settings import Settings
 from qlstm_jax.tasks.protocol import Examples, Objective
-from qlstm_jax.training import optimizers, stopping
+from qlstm_jax.training import many_steps, optimizers, stopping
 from qlstm_jax.training.bundle import for_transfer
-from qlstm_jax.training.interrupts import Interrupt
 from qlstm_jax.training.mesh import DeviceMesh
-from qlstm_jax.training.steps import (
-    Batch,
-    Evaluator,
-    Slots,
-    State,
-    into_rows,
-    training_step,
-)
-from qlstm_jax.training.watching import Epoch, Watcher
+from qlstm_jax.training.progress import Orders, Progress, Tally
+from qlstm_jax.training.steps import Batch, Evaluator, Slots, State, Taken, into_rows, training_step
+from qlstm_jax.training.watching import Epoch
 from qlstm_jax.training.weights import Arrays, Checkpoint, Skeleton, from_host, to_host
 
 STEPS_AHEAD = 4
 """How far the host may run ahead of the device: enough to keep it busy, yet quick to stop."""
-
-
-@dataclass
-class Tally:
-    """Sums over the part of the current epoch that is done."""
-
-    loss: float = 0.0
-    weight: float = 0.0
-    seconds: float = 0.0
-
-
-@dataclass
-class Progress:
-    """With the seed, this fixes the data order and the dropout: no random state is kept."""
-
-    epoch: int = 0
-    batch: int = 0
-    step: int = 0
-    best_epoch: int = 0
-    tally: Tally = field(default_factory=Tally)
-    history: list[Epoch] = field(default_factory=list)
 
 
 @dataclass
@@ -74,6 +47,9 @@ class Trainer:
     ``splits`` is (training, validation or None, test or None). ``train()`` runs an epoch and
     ``end_epoch()`` validates it. ``step.jitted`` is the jitted step, and takes ``arguments()``.
     Trainers of one ``identity`` share their compiled programs.
+
+    On one device, examples that can stay there are trained on by `many_steps.ManySteps`. That
+    compiles for the size of the data, which ``any_size`` forbids. Otherwise a call is one step.
     """
 
     def __init__(
@@ -85,6 +61,7 @@ class Trainer:
         optimizer: optax.GradientTransformation | None = None,
         devices: Sequence[jax.Device] = (),
         identity: Identity | None = None,
+        any_size: bool = False,
     ) -> None:
         self.objective, self.model, self.settings = objective, model, settings
         self.examples, self.val, self.test = splits
@@ -97,7 +74,7 @@ class Trainer:
         identity = identity and identity.also(facts=bool(settings.clip_norm))
         step = training_step(objective, self.skeleton, settings, optimizer, self.mesh)
         self.step = Program(step, identity, donate=(0,), note=lambda: engine_report(model))
-        self._order: tuple[int, list[np.ndarray], np.ndarray] = (-1, [], np.empty(0))
+        self._orders = Orders(self.examples, self.slots.rows, settings)
 
         def first_moments(params: Arrays) -> optax.OptState:
             return (optimizers.build(settings) if optimizer is None else optimizer).init(params)
@@ -107,6 +84,11 @@ class Trainer:
         moments = Program(first_moments, identity)(params)
         state = State(params, moments, self._first_carry, params if settings.averaging else None)
         self._like = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (state, fixed))
+        self.many_steps: many_steps.ManySteps | None = None
+        if self.mesh.count == 1 and not any_size and (data := many_steps.on_device(*splits[:2])):
+            self.many_steps = many_steps.ManySteps(
+                data, splits[:2], settings, self.slots, self.step, self.evaluate, state
+            )
         self.restore(Checkpoint(to_host(state), to_host(params), to_host(fixed), {}))
 
     def restore(self, checkpoint: Checkpoint) -> None:
@@ -119,20 +101,13 @@ class Trainer:
         self.progress = Progress(**checkpoint.progress)
         self.progress.tally = Tally(**checkpoint.progress.get("tally", {}))
         self.progress.history = list(self.progress.history)
-
-    def _epoch(self, epoch: int, first_step: int) -> tuple[list[np.ndarray], np.ndarray]:
-        """An epoch's batches of example numbers, and each one's `Batch.schedule`."""
-        if self._order[0] != epoch:
-            rng = np.random.default_rng([self.settings.seed, epoch])
-            batches = self.examples.batches(self.slots.rows, rng)
-            numbers = optimizers.schedule(self.settings, epoch, first_step, len(batches))
-            self._order = epoch, batches, numbers
-        return self._order[1:]
+        if self.many_steps:
+            self.many_steps.forget()
 
     @property
     def batches(self) -> list[np.ndarray]:
         """The example numbers of the current epoch's batches."""
-        return self._epoch(self.progress.epoch, self.progress.step - self.progress.batch)[0]
+        return self._orders(self.progress).batches
 
     @property
     def stopped_early(self) -> tuple[str, str] | None:
@@ -152,117 +127,129 @@ class Trainer:
         return self.progress.epoch >= self.settings.epochs or bool(self.stopped_early)
 
     @property
+    def next_epoch_is_sound(self) -> bool:
+        """Whether a call has trained it already, and found every loss and weight finite."""
+        return bool(self.many_steps and self.many_steps.epochs_ahead)
+
+    @property
     def compile_seconds(self) -> float:
         """Time spent tracing and compiling."""
-        return self.step.seconds + self.evaluate.program.seconds
+        seconds = self.step.seconds + self.evaluate.program.seconds
+        return seconds + (self.many_steps.program.seconds if self.many_steps else 0)
 
     def arguments(self) -> tuple[State, Arrays, Batch]:
         """What the next step takes."""
         return self.state, self.fixed, self._next_batch()[1]
 
-    def _next_batch(self) -> tuple[np.ndarray, Batch]:
-        """The layout, and the batch. Every process collates all of it, so the shapes agree."""
-        progress = self.progress
-        batches, schedule = self._epoch(progress.epoch, progress.step - progress.batch)
-        index = min(progress.batch, len(batches) - 1)
-        ids = self.slots.pad(batches[index])
-        counters = np.array([self.settings.seed, progress.step], np.uint32)
-        divided = self.mesh.divide((for_transfer(self.examples.collate(ids)), ids))
-        return ids, Batch(*divided, *self.mesh.copy((counters, schedule[index])))
-
-    def next_call(self) -> tuple[Program, tuple[object, ...]]:
-        """The program that `advance` runs, and arguments to trace and compile it with."""
+    def sample_call(self) -> tuple[Program, tuple[object, ...]]:
+        """The program that `train` runs, and arguments to trace and compile it with."""
+        if self.many_steps:
+            return self.many_steps.sample_call(self.state, self.fixed)
         return self.step, self.arguments()
 
-    def advance(self, watcher: Watcher, interrupt: Interrupt) -> None:
-        """Train to the epoch's end, to a step that must be saved, or to an interrupt."""
-        progress, every = self.progress, self.settings.checkpoint_every
+    def train(self, steps: int = sys.maxsize, pause: Callable[[], bool] = lambda: False) -> bool:
+        """Take up to so many steps, and return whether the epoch's last one is done.
 
-        def pause() -> bool:
-            loss, weight = progress.tally.loss, progress.tally.weight
-            watcher.step(progress.epoch, progress.batch, len(self.batches), loss, weight)
-            return interrupt.requested() or (every > 0 and progress.step % every == 0)
-
-        if self.train(pause):
-            self.end_epoch(interrupt.check)
-
-    def sample(self, steps: int) -> int:
-        """Take up to this many steps for a profiler to see, and return how many."""
-        first = self.progress.step
-        self.train(lambda: self.progress.step == first + steps)
-        return self.progress.step - first
-
-    def train(self, pause: Callable[[], bool] = lambda: False) -> bool:
-        """Take steps until the epoch ends (True) or ``pause``, asked after each, says to (False).
-
-        Losses are read a few steps late, so the next batch is collated while the device works.
+        ``pause`` is asked whether to stop after each call that takes less than a whole epoch.
+        Losses are read a few calls late, so the next batch is collated while the device works.
         """
-        progress, pending = self.progress, deque[Any]()
-        start = time.perf_counter() - self.step.seconds
-        while progress.batch < len(self.batches):
-            asked = time.perf_counter()
-            ids, batch = self._next_batch()
-            if not pending or pending[-1].is_ready():  # the device has run out of work
-                self.usage.waiting += time.perf_counter() - asked
-            self.state, totals = self.step(self.state, self.fixed, batch)
-            self.usage.examples += np.count_nonzero(ids.reshape(self.mesh.count, -1) >= 0, axis=1)
-            self.usage.tokens += self.examples.tokens(ids[ids >= 0])
-            progress.batch += 1
-            progress.step += 1
-            totals.copy_to_host_async()
-            pending.append(totals)
-            if len(pending) > STEPS_AHEAD:
-                self._count(pending)
-            if pause():
+        progress, batches = self.progress, len(self.batches)
+        start, last_step = self._clock(), progress.step + steps
+        unread = deque[tuple[int, Any]]()  # for each call, the steps before it and its totals
+        while progress.batch < batches and progress.step < last_step:
+            if self.many_steps:
+                most = last_step - progress.step
+                taken = self.many_steps.take(self.state, self.fixed, progress, self._orders, most)
+            else:
+                taken = self._one_step(unread[-1][1] if unread else None)
+            unread.append((progress.step, taken.totals))
+            self._move_on(taken)
+            if len(unread) > STEPS_AHEAD:
+                self._tally(*unread.popleft())
+            if len(taken.ids) < batches and pause():
                 break
-        while pending:
-            self._count(pending)
-        seconds = time.perf_counter() - self.step.seconds - start
+        while unread:
+            self._tally(*unread.popleft())
+        seconds = self._clock() - start
         progress.tally.seconds += seconds
         self.usage.seconds += seconds
-        return progress.batch == len(self.batches)
+        return progress.batch == batches
 
-    def _count(self, pending: deque[Any]) -> None:
-        loss, weight = pending.popleft().tolist()
-        self._tally(loss, weight, self.progress.step - len(pending))
+    def _clock(self) -> float:
+        """Seconds, without those spent on compiling or on epochs that are yet to be counted."""
+        ahead = self.many_steps.seconds_ahead if self.many_steps else 0
+        return time.perf_counter() - self.compile_seconds - ahead
 
-    def _tally(self, loss: float, weight: float, step: int) -> None:
-        if not math.isfinite(loss):
-            raise self._diverged(f"the loss is {loss} at step {step}")
-        self.progress.tally.loss += loss
-        self.progress.tally.weight += weight
+    def _next_batch(self) -> tuple[np.ndarray, Batch]:
+        """The layout, and the batch. Every process collates all of it, so the shapes agree."""
+        batches, schedule = self._orders(self.progress)
+        index = min(self.progress.batch, len(batches) - 1)
+        ids = self.slots.pad(batches[index])
+        seed_and_step = np.array([self.settings.seed, self.progress.step], np.uint32)
+        divided = self.mesh.divide((for_transfer(self.examples.collate(ids)), ids))
+        return ids, Batch(*divided, *self.mesh.copy((seed_and_step, schedule[index])))
 
-    def end_epoch(self, between_batches: Callable[[], None] = lambda: None) -> Epoch:
+    def _one_step(self, totals_before: jax.Array | None) -> Taken:
+        """Collate a batch and start its step, without waiting for it to end."""
+        start = time.perf_counter()
+        ids, batch = self._next_batch()
+        device_is_idle = totals_before is None or totals_before.is_ready()
+        waited = time.perf_counter() - start if device_is_idle else 0.0
+        state, totals = self.step(self.state, self.fixed, batch)
+        totals.copy_to_host_async()
+        return Taken(state, ids[None], totals, waited)
+
+    def _move_on(self, taken: Taken) -> None:
+        steps, real = len(taken.ids), taken.ids >= 0
+        self.state = taken.state
+        self.progress.batch += steps
+        self.progress.step += steps
+        self.usage.examples += real.reshape(steps, self.mesh.count, -1).sum(axis=(0, 2))
+        self.usage.tokens += self.examples.tokens(taken.ids[real])
+        self.usage.waiting += taken.waited
+
+    def _tally(self, steps_before: int, totals: Any) -> None:
+        """Add up one step after another, so that the sums do not depend on the calls."""
+        rows = totals.tolist() if self.many_steps else [totals.tolist()]
+        for step, (loss, weight) in enumerate(rows, steps_before + 1):
+            if not math.isfinite(loss):
+                raise self._diverged(f"the loss is {loss} at step {step}")
+            self.progress.tally.loss += loss
+            self.progress.tally.weight += weight
+
+    def end_epoch(self, between_calls: Callable[[], None] = lambda: None) -> Epoch:
         """Validate, keep the weights if they are the best so far, and return the epoch's record."""
-        params, figures = self.state.average or self.state.params, None
-        if self.val is not None:
-            figures = self.evaluate(
-                params, self.fixed, self.val, between_batches, self.progress.step
-            )
-        improved = figures is None or figures["loss"] < self.lowest_loss
-        record = self._record(figures, improved)
-        if improved:
-            self.best = to_host(params)
-        self.state = self.state._replace(carry=self.slots.divide(self._first_carry))
-        return record
-
-    def _record(self, figures: dict[str, float] | None, improved: bool) -> Epoch:
-        progress, others = self.progress, dict(figures or {})
-        val_loss = others.pop("loss", None)
+        progress, figures = self.progress, self._validate(between_calls)
+        val_loss = figures.pop("loss", None)
         if val_loss is not None and not math.isfinite(val_loss):
             raise self._diverged(f"the validation loss is {val_loss} in epoch {progress.epoch + 1}")
         progress.epoch += 1
+        if val_loss is None or val_loss < self.lowest_loss:
+            progress.best_epoch = progress.epoch
+            self.best = {name: np.array(array) for name, array in self.state.validated.items()}
         record = {
             "epoch": progress.epoch,
             "seconds": progress.tally.seconds,
             "train_loss": progress.tally.loss / progress.tally.weight,
             "val_loss": val_loss,
-            **others,
+            **figures,
         }
         progress.history.append(record)
-        progress.best_epoch = progress.epoch if improved else progress.best_epoch
         progress.batch, progress.tally = 0, Tally()
+        if self._first_carry is not None:
+            self.state = self.state._replace(carry=self.slots.divide(self._first_carry))
         return record
+
+    def _validate(self, between_calls: Callable[[], None]) -> dict[str, float]:
+        """The figures on the validation split, if there is one."""
+        if self.val is None:
+            return {}
+        state, fixed, step = self.state, self.fixed, self.progress.step
+        if self.many_steps:
+            found = self.many_steps.validate(state, fixed, step, between_calls)
+        else:
+            found = self.evaluate.outputs(state.validated, fixed, self.val, between_calls, step)
+        return self.evaluate.figures(self.val, *found)
 
     def snapshot(self) -> Checkpoint:
         """Everything that ``restore`` needs. Weights that are not finite are never handed out.

@@ -18,6 +18,7 @@ from flax import nnx
 from qlstm_jax import tasks
 from qlstm_jax.console import say
 from qlstm_jax.nn.blueprint import Blueprint
+from qlstm_jax.nn.programs import Identity
 from qlstm_jax.tasks import resolve
 from qlstm_jax.tasks.forecast.task import Forecast
 from qlstm_jax.training.trainer import Trainer
@@ -35,7 +36,7 @@ Key = tuple[str, str, int, int]
 """A run's cell, series, seed and epochs."""
 
 
-def train(key: Key, programs: dict[str, Any]) -> dict[str, float]:
+def train(key: Key) -> dict[str, float]:
     """One run's test MSE at its last epoch, on the [-1, 1] scale, beside the baselines'."""
     cell, name, seed, epochs = key
     settings: Any = resolve("forecast", "chen", cell=cell, seed=seed, epochs=epochs, **CELLS[cell])
@@ -43,10 +44,8 @@ def train(key: Key, programs: dict[str, Any]) -> dict[str, float]:
     task = Forecast(settings, Forecast.fit(settings, series))
     splits = task.splits(series)
     model = task.build(Blueprint.from_settings(settings), nnx.Rngs(seed))
-    trainer = Trainer(task, model, settings, splits)
-    # Data, scaler and seed are all arguments of the programs, so a cell is compiled only once.
-    own = trainer.step, trainer.evaluate.program
-    trainer.step, trainer.evaluate.program = programs.setdefault(cell, own)
+    # Data, scaler and seed are all arguments of the programs, so a cell's runs share them.
+    trainer = Trainer(task, model, settings, splits, identity=Identity(cell, (Forecast,)))
     while not trainer.finished:
         trainer.train()
         trainer.end_epoch()
@@ -88,14 +87,14 @@ def main(argv: list[str] | None = None) -> None:
     lines = map(json.loads, args.results.read_text().splitlines())
     done = {tuple(line["run"]): line for line in lines}
     keys = list(itertools.product(args.cells, args.series, range(args.seeds), [args.epochs]))
-    deadline, programs = time.monotonic() + 60 * args.minutes, dict[str, Any]()
+    deadline = time.monotonic() + 60 * args.minutes
     for key in keys:
         if key in done:
             continue
         if time.monotonic() > deadline:
             say(f"{len(set(keys) - set(done))} runs are left; start the script again to go on.")
             return
-        done[key] = {"run": key, **train(key, programs)}
+        done[key] = {"run": key, **train(key)}
         with args.results.open("a") as file:
             file.write(json.dumps(done[key]) + "\n")
         say(f"{key[0]} on {key[1]}, seed {key[2]}: test MSE {done[key]['mse']:.2e}")

@@ -57,7 +57,7 @@ def test_an_epoch_equals_a_plain_optax_loop():
 
 def test_the_running_mean_is_validated_kept_and_restored():
     trainer, steps = toy.trainer(plain(), averaging=0.5), []
-    while not trainer.train(pause=lambda: True):
+    while not trainer.train(steps=1):
         steps.append(np.array(trainer.state.params["kernel"]))
         trainer.restore(trainer.snapshot())
     steps.append(np.array(trainer.state.params["kernel"]))

@@ -47,7 +47,7 @@ def losses(trainer, steps):
     for _ in range(steps):
         tally = trainer.progress.tally
         loss, weight = tally.loss, tally.weight
-        ended = trainer.train(lambda: True)
+        ended = trainer.train(steps=1)
         found.append((tally.loss - loss) / (tally.weight - weight))
         if ended:
             trainer.end_epoch()

@@ -10,8 +10,7 @@ from qlstm_jax.run.fitting import fit_into
 from qlstm_jax.settings import Settings
 from qlstm_jax.storage import checkpoints
 from qlstm_jax.storage.folder import RunFolder
-from qlstm_jax.tasks.protocol import Result
-from qlstm_jax.training.resident import ResidentTrainer
+from qlstm_jax.tasks.protocol import OnDevice, Result
 from qlstm_jax.training.trainer import Trainer
 from qlstm_jax.training.weights import to_host
 
@@ -37,6 +36,15 @@ class Points:
 
     def tokens(self, ids):
         return len(ids)
+
+
+class PointsOnDevice(Points):
+    def on_device(self):
+        def cut(arrays, ids):
+            weight = (ids >= 0) * (1.0 + ids % 2)
+            return {"x": arrays["x"][ids], "y": arrays["y"][ids], "weight": weight}
+
+        return OnDevice({"x": self.x, "y": self.y}, cut)
 
 
 class Model(nnx.Module):
@@ -73,22 +81,25 @@ class Regression:
         return {"mae": np.abs(outputs["guess"] - examples.y).mean()}
 
 
-def trainer(objective=None, val=None, optimizer=None, width=4, devices=(), **settings):
+def trainer(
+    objective=None, val=None, optimizer=None, width=4, devices=(), points=Points, **settings
+):
     """Six steps an epoch, the last one short."""
     settings = Settings(**{"epochs": 4, "batch_size": 8, "learning_rate": 0.05} | settings)
-    val = Points(11, 1) if val is None else val or None
-    splits = Points(43, 0), val, Points(10, 2)
-    return Trainer(objective or Regression(), Model(width), settings, splits, optimizer, devices)
-
-
-def resident(val=None, objective=None, **settings):
-    """As `trainer`, without carried state, and with the data on the device."""
-    made = trainer(objective or Regression(carried=False), val, **settings)
-    splits = made.examples, made.val, made.test
-    shape = repr((made.objective.dropout, made.settings.accumulate))
-    return ResidentTrainer(
-        made.objective, made.model, made.settings, splits, identity=Identity(shape, (Model,))
+    val = points(11, 1) if val is None else val or None
+    splits, objective, identity = (
+        (points(43, 0), val, points(10, 2)),
+        objective or Regression(),
+        None,
     )
+    if points is PointsOnDevice and optimizer is None:  # which saves compiling
+        identity = Identity(repr((objective.dropout, settings.accumulate)), (type(objective),))
+    return Trainer(objective, Model(width), settings, splits, optimizer, devices, identity)
+
+
+def on_device(val=None, objective=None, **settings):
+    """As `trainer`, without carried state, and with many steps in a call."""
+    return trainer(objective or Regression(carried=False), val, points=PointsOnDevice, **settings)
 
 
 def folder(path):

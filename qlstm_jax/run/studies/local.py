@@ -23,6 +23,8 @@ _THREADS_A_CORE = 2
 """A tiny run waits for the disk about as long as it computes."""
 _MEMORY_SHARE = 0.25
 """Of the device's memory, for the steps that run at once."""
+_TINY_BYTES = 2**27
+"""Models train in one call only if an epoch's batches hold no more, since each needs its memory."""
 
 
 def train_one(member: Member, watcher: Watcher) -> str | None:
@@ -49,41 +51,45 @@ def try_out(member: Member) -> "Job":
 
 def in_lockstep(job: "Job") -> bool:
     """A GPU runs one call at a time, so tiny models share each. A CPU runs them apart."""
-    return job.device.platform != "cpu" and job.resident
+    many_steps = job.trainer.many_steps
+    if job.device.platform == "cpu" or many_steps is None:
+        return False
+    return many_steps.example_bytes * len(job.splits.train) <= _TINY_BYTES
 
 
 def train(members: list[Member], progress: Progress) -> None:
     """Train them all, after one of each row has shown that its model can run."""
     rows = [list(row) for _, row in itertools.groupby(members, lambda member: member.row)]
-    apart, together, threads, said = [], [], _THREADS_A_CORE * len(cores()), set()
+    apart, together, said = [], [], set()
+    threads = _THREADS_A_CORE * len(cores())
     for row in rows:
         job = try_out(row[0])
         if job.placement not in said:
             said.add(job.placement)
             say(job.placement)
         if in_lockstep(job):
-            together += _locked_in_step(row)
+            together += _lockstep_groups(row)
             continue
         apart += row
         if job.trainer.mesh.count > 1:  # each run takes every device
             threads = 1
         else:
             with suppress(ModelFailed):  # each member says so for itself
-                threads = min(threads, max(int(_MEMORY_SHARE / max(job.compile(), 1e-9)), 1))
+                share_of_one = max(job.compile(), 1e-9)
+                threads = min(threads, max(int(_MEMORY_SHARE / share_of_one), 1))
     for group in together:
         _side_by_side(group, len(group), progress)
     _side_by_side(apart, threads, progress)
 
 
-def _locked_in_step(row: list[Member]) -> list[list[Member]]:
+def _lockstep_groups(row: list[Member]) -> list[list[Member]]:
     from qlstm_jax.training.lockstep import Lockstep
 
-    width = min(row[0].seeds, WIDEST)
-    groups = (list(g) for _, g in itertools.groupby(row, lambda member: member.place // width))
-    return [
-        [replace(member, lockstep=lockstep) for member in group]
-        for group, lockstep in ((group, Lockstep(width)) for group in groups)
-    ]
+    width, groups = min(row[0].seeds, WIDEST), []
+    for _, group in itertools.groupby(row, lambda member: member.place // width):
+        lockstep = Lockstep(width)
+        groups.append([replace(member, lockstep=lockstep) for member in group])
+    return groups
 
 
 def _side_by_side(members: list[Member], threads: int, progress: Progress) -> None:

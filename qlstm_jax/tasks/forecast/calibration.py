@@ -12,7 +12,7 @@ from qlstm_jax.errors import InputError
 from qlstm_jax.tasks.forecast.data.series import Series
 from qlstm_jax.tasks.forecast.data.split import steps
 from qlstm_jax.tasks.forecast.settings import ForecastSettings
-from qlstm_jax.tasks.forecast.windows import Residual, Steps, Windows
+from qlstm_jax.tasks.forecast.windows import RELATIVE, Residual, Steps, Windows
 
 _LEAST_SIZE = 0.1
 """Added to a window's size, as a share of the usual one, so that a flat window has an interval."""
@@ -93,7 +93,7 @@ def past_gaps(
         np.maximum.accumulate(np.where(which, rows, -1))[last, None]
         for which in (series.gaps, ~series.gaps)
     )
-    if settings.scaling in ("changes", "window"):
+    if settings.scaling in RELATIVE:
         sizes = np.column_stack([_real_sizes(series, c, settings) for c in range(series.targets)])
         real = sizes[last, None] * (1 if residual is None else residual.share) / unit
         gain = np.where(gap >= (starts - settings.window)[:, None, None], real, gain)

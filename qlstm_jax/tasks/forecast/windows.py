@@ -1,9 +1,9 @@
-"""Series as scaled windows. NumPy alone, in float64 until the end."""
+"""Series as scaled windows: on the host in float64, or cut on the device for training."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -15,12 +15,14 @@ from qlstm_jax.tasks.forecast.data.series import Series
 from qlstm_jax.tasks.forecast.data.split import steps
 from qlstm_jax.tasks.forecast.linear import Linear, Rows
 from qlstm_jax.tasks.forecast.settings import ForecastSettings
-from qlstm_jax.tasks.protocol import Part
+from qlstm_jax.tasks.protocol import OnDevice, Part
 
 Ids = np.ndarray | slice
 Steps = Float[np.ndarray, "examples horizon targets"]
 _CHUNK = 2**21
 """Numbers that a pass over many windows holds at once."""
+RELATIVE = ("changes", "window")
+"""The scalings under which each window has an origin and a size of its own."""
 
 
 class Residual(NamedTuple):
@@ -41,22 +43,31 @@ class Framed(NamedTuple):
 
 def frame(rows: Rows, scaling: str, residual: Residual | None) -> Framed:
     """Under ``changes`` and ``window`` the inputs depend on neither the level nor the size of a
-    window, so a trend never leads the model outside what it has seen."""
+    window, so a trend never leads the model outside what it has seen.
+
+    The rows may be NumPy's arrays or JAX's.
+    """
     past, n = rows.past, rows.targets
-    inputs, origin = past, np.zeros_like(past[..., -1:, :n])
-    size = np.ones_like(origin)
-    if scaling in ("changes", "window"):
-        own, skipped = past.shape[-1] - rows.ahead.shape[-1], int(scaling == "changes")
+    xp: Any = past.__array_namespace__()
+    last = past[..., -1:, :]
+    inputs, origin, size = past, xp.zeros_like(last[..., :n]), xp.ones_like(last[..., :n])
+    if scaling in RELATIVE:
+        unknown = past.shape[-1] - rows.ahead.shape[-1]  # the columns without a known future
+        read = past[..., 1:, :] if scaling == "changes" else past
         # Taking the last row off first leaves a flat column at exactly zero.
-        inputs = past[..., skipped:, :own] - past[..., -1:, :own]
-        inputs -= (mean := inputs.mean(axis=-2, keepdims=True))
+        inputs = read[..., :unknown] - last[..., :unknown]
+        mean = inputs.mean(axis=-2, keepdims=True)
+        inputs -= mean
         if scaling == "changes":
-            inputs[..., :n], mean = np.diff(past[..., :n], axis=-2), np.zeros(1)
-        size = np.sqrt(np.einsum("...tc,...tc->...c", inputs, inputs) / inputs.shape[-2])
-        inputs /= np.where(size > 0, size, 1)[..., None, :]
-        origin, size = past[..., -1:, :n] + mean[..., :n], size[..., None, :n]
-        if own < past.shape[-1]:  # a known feature's level counts
-            inputs = np.concatenate([inputs, past[..., skipped:, own:]], axis=-1)
+            inputs = xp.concatenate([xp.diff(past[..., :n], axis=-2), inputs[..., n:]], axis=-1)
+            origin = last[..., :n]
+        else:
+            origin = last[..., :n] + mean[..., :n]
+        sizes = xp.sqrt(xp.square(inputs).mean(axis=-2, keepdims=True))
+        inputs /= xp.where(sizes > 0, sizes, 1)
+        size = sizes[..., :n]
+        if unknown < past.shape[-1]:  # a known feature's level counts
+            inputs = xp.concatenate([inputs, read[..., unknown:]], axis=-1)
     if residual is not None:
         origin, size = residual.linear(rows), size * residual.share
     return Framed(inputs, origin, size)
@@ -77,10 +88,6 @@ class Windows:
     """The least that a forecast made after each row may be, in the data's units."""
     blends: Blends | None = None
 
-    @property
-    def uniform(self) -> bool:
-        return self.blends is None
-
     def __len__(self) -> int:
         return len(self.starts)
 
@@ -94,23 +101,23 @@ class Windows:
         """The loss's unit, as a level."""
         return (self.scale.unit / self.scale.of_targets()[1])[self.owner, None]
 
+    def past_rows(self, ids: Ids = slice(None)) -> Int[np.ndarray, "... window"]:
+        return self.starts[ids][..., None] + np.arange(-self.settings.window, 0)
+
     def forecast_rows(self, ids: Ids = slice(None)) -> Int[np.ndarray, "... horizon"]:
         return self.starts[ids][..., None] + steps(self.settings)
 
     def rows(self, ids: Ids = slice(None)) -> Rows:
         """All that these examples may read."""
-        past = self.levels.take(
-            self.starts[ids][..., None] + np.arange(-self.settings.window, 0), 0
-        )
+        past = self.levels.take(self.past_rows(ids), 0)
         ahead = self.levels[:, self.levels.shape[1] - self.known :][self.forecast_rows(ids)]
         return Rows(past, ahead, self.series.targets)
 
     def future(self, ids: Ids = slice(None)) -> tuple[Steps, Bool[np.ndarray, "..."]]:
         """The levels to forecast, and which of them are scored: those that are not filled gaps."""
         rows = self.forecast_rows(ids)
-        return self.levels.take(rows, 0)[..., : self.series.targets], ~self.series.gaps.take(
-            rows, 0
-        )
+        levels = self.levels.take(rows, 0)[..., : self.series.targets]
+        return levels, ~self.series.gaps.take(rows, 0)
 
     def framed(self, ids: Ids = slice(None)) -> Framed:
         return frame(self.rows(ids), self.settings.scaling, self.residual)
@@ -170,15 +177,65 @@ class Windows:
 
     def collate(self, ids: np.ndarray) -> Part:
         rows, future, scored, unit = self._example(ids)
-        inputs, origin, size = frame(rows, self.settings.scaling, self.residual)
+        framed = frame(rows, self.settings.scaling, self.residual)
+        return self._part(framed, rows.ahead, future, scored & (ids >= 0)[..., None, None], unit)
+
+    def _part(self, framed: Framed, ahead: Any, future: Any, scored: Any, unit: Any) -> Part:
+        """What the model reads, and what the loss holds ``gain * outputs`` to."""
         part = {
-            "inputs": inputs,
-            **({"ahead": rows.ahead} if self.known else {}),
-            "gain": size / unit,
-            "targets": (future - origin) / unit,
-            "scored": scored & (ids >= 0)[..., None, None],
+            "inputs": framed.inputs,
+            **({"ahead": ahead} if self.known else {}),
+            "gain": framed.size / unit,
+            "targets": (future - framed.origin) / unit,
+            "scored": scored,
         }
         return {name: array.astype(self.settings.precision) for name, array in part.items()}
+
+    def on_device(self) -> OnDevice | None:
+        """The series themselves, which are far smaller than their windows."""
+        if self.blends is not None:
+            return None
+        precision = self.settings.precision
+        rounded = self.levels.astype(precision)
+        arrays = {
+            "levels": rounded,
+            "remainders": (self.levels - rounded).astype(precision),
+            "gaps": self.series.gaps,
+            "starts": self.starts.astype(np.int32),
+            "unit": self.unit.astype(precision),
+        }
+        if self.residual is not None:  # the linear model's errors may be below float32's own
+            arrays["gain"] = (self.outline.size / self.unit).astype(precision)
+            arrays["targets"] = self.wanted[0].astype(precision)
+        return OnDevice(arrays, self._cut)
+
+    def _cut(self, arrays: Part, ids: Any) -> Part:
+        """`collate` on the device.
+
+        Float32 would lose the small changes of a series that is far from its mean. So under the
+        relative scalings, the rows and their rounding errors are taken from the last row apart.
+        """
+        settings, n = self.settings, self.series.targets
+        start, columns = arrays["starts"][ids][..., None], self.levels.shape[1]
+        unknown = columns - self.known
+
+        def levels(rows: Any) -> Any:
+            if settings.scaling not in RELATIVE:
+                return arrays["levels"][rows]
+            shifted = np.arange(columns) < unknown
+            pieces = arrays["levels"], arrays["remainders"]
+            coarse, fine = (piece[rows] - piece[start - 1] * shifted for piece in pieces)
+            return coarse + fine
+
+        coming = start + steps(settings)
+        past, future = levels(start + np.arange(-settings.window, 0)), levels(coming)
+        rows = Rows(past, future[..., unknown:], n)
+        scored = ~arrays["gaps"][coming] & (ids >= 0)[..., None, None]
+        framed = frame(rows, settings.scaling, residual=None)
+        part = self._part(framed, rows.ahead, future[..., :n], scored, arrays["unit"][ids])
+        if self.residual is not None:
+            part |= {"gain": arrays["gain"][ids], "targets": arrays["targets"][ids]}
+        return part
 
     def tokens(self, ids: np.ndarray) -> int:
         return len(ids) * self.settings.window

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from qlstm_jax.tasks.base import shuffled_batches
-from qlstm_jax.tasks.protocol import Part
+from qlstm_jax.tasks.protocol import OnDevice, Part
 from qlstm_jax.tasks.sequences.cases import Series
 
 _SHORTEST = 16
@@ -67,10 +68,6 @@ class Padded:
         series = [self.series[row] for row in rows]
         return Padded(series, self.targets[rows], self.time, self.precision)
 
-    @property
-    def uniform(self) -> bool:
-        return self.time is not None
-
     @cached_property
     def lengths(self) -> Int[np.ndarray, " examples"]:
         return np.array(list(map(len, self.series)), np.int32)
@@ -81,15 +78,35 @@ class Padded:
     def batches(self, size: int, rng: np.random.Generator | None) -> list[np.ndarray]:
         return shuffled_batches(len(self), size, rng)
 
-    def collate(self, ids: np.ndarray) -> Part:
-        real = ids >= 0
-        lengths = np.where(real, self.lengths[ids], 0)
-        time = self.time or _power_of_two(max(int(lengths.max()), int(self.lengths.mean())))
-        values = np.zeros((*ids.shape, time, self.series[0].shape[1]), self.precision)
-        for place in zip(*np.nonzero(real), strict=True):
-            values[place][: lengths[place]] = self.series[ids[place]]
+    @cached_property
+    def _arrays(self) -> dict[str, np.ndarray]:
+        """The sequences end to end, with each one's place, length and target."""
         kind = self.precision if self.targets.dtype.kind == "f" else np.int32
-        return {"values": values, "lengths": lengths, "targets": self.targets[ids].astype(kind)}
+        return {
+            "values": np.concatenate(self.series, dtype=self.precision),
+            "starts": np.cumsum(self.lengths, dtype=np.int32) - self.lengths,
+            "lengths": self.lengths,
+            "targets": self.targets.astype(kind),
+        }
+
+    def collate(self, ids: np.ndarray) -> Part:
+        longest = int(self.lengths[ids[ids >= 0]].max(initial=0))
+        time = self.time or _power_of_two(max(longest, int(self.lengths.mean())))
+        return _cut(self._arrays | {"steps": np.arange(time)}, ids)
+
+    def on_device(self) -> OnDevice | None:
+        if self.time is None:
+            return None
+        return OnDevice(self._arrays | {"steps": np.arange(self.time)}, _cut)
 
     def tokens(self, ids: np.ndarray) -> int:
         return int(self.lengths[ids].sum())
+
+
+def _cut(arrays: Part, ids: Any) -> Part:
+    """These sequences, padded with zeros to as many ``steps``. It takes NumPy's arrays or JAX's."""
+    lengths = arrays["lengths"][ids] * (ids >= 0)
+    real = arrays["steps"] < lengths[..., None]
+    rows = (arrays["starts"][ids][..., None] + arrays["steps"]) * real
+    values = arrays["values"][rows] * real[..., None]
+    return {"values": values, "lengths": lengths, "targets": arrays["targets"][ids]}

@@ -1,0 +1,308 @@
+"""Many steps in one compiled call, on batches that the device cuts from data that stays there.
+
+A tiny model's step takes less time than Python needs to start it. So a call takes as many steps as
+fit in `CALL_SECONDS`: a part of an epoch, a part of its validation, or several whole epochs with
+theirs. One program does all three, so how training is cut into calls changes no bit of it.
+
+A call decides nothing. It logs each epoch's state, and the trainer is handed those one at a time.
+"""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Bool, Float, Int
+
+from qlstm_jax.engines.hardware import device_memory
+from qlstm_jax.nn.programs import Program
+from qlstm_jax.settings import Settings
+from qlstm_jax.tasks.protocol import Examples, OnDevice, Part
+from qlstm_jax.training.lockstep import Lockstep
+from qlstm_jax.training.optimizers import Schedule
+from qlstm_jax.training.progress import Orders, Progress
+from qlstm_jax.training.steps import Batch, Evaluator, Scores, Slots, State, Taken, in_order
+from qlstm_jax.training.weights import Arrays
+
+CALL_SECONDS = 0.2
+"""About how long a call lasts, and so how long an interrupt waits."""
+_MOST_EPOCHS, _MOST_EXAMPLES, _MOST_LOGGED_BYTES = 64, 2**17, 2**24
+"""In one call. They bound what the host lays out before it, and gets back after it."""
+_VALIDATION_BATCHES = 4
+"""A forward pass needs little memory, so it takes so many batches' examples at once."""
+_MEMORY_SHARE = 0.25
+"""Of the device's memory, for the data that stays there."""
+
+
+class Plan(NamedTuple):
+    """What one call is to do. The arrays always have one shape, and the counts say what is used."""
+
+    epochs: Int[np.ndarray, ""]
+    steps: Int[np.ndarray, ""]
+    """In each epoch."""
+    val_batches: Int[np.ndarray, ""]
+    """After each epoch's steps."""
+    seed: Int[np.ndarray, ""]
+    first_step: Int[np.ndarray, ""]
+    ids: Int[np.ndarray, "epochs steps parts size"]
+    schedule: Float[np.ndarray, "epochs steps schedule"]
+    val_ids: Int[np.ndarray, "val_batches parts size"]
+
+    def idle(self) -> "Plan":
+        """A plan of the same shapes, with nothing to do."""
+        zero = np.zeros_like(self.epochs)
+        return self._replace(epochs=zero, steps=zero, val_batches=zero)
+
+
+class Log(NamedTuple):
+    """What a call tells of an epoch. It returns them stacked."""
+
+    state: State
+    totals: Float[Array, "steps 2"]
+    scores: Scores | None
+    """Those of each validation batch."""
+    finite: Bool[Array, ""]
+
+
+def on_device(examples: Examples, val: Examples | None) -> list[OnDevice] | None:
+    """The splits as they stay on the device, if their batches have one shape and they fit there."""
+    if not hasattr(examples, "on_device"):
+        return None
+    splits: Any = [examples] if val is None else [examples, val]
+    data = [split.on_device() for split in splits]
+    if not all(data) or _bytes([one.arrays for one in data]) > _MEMORY_SHARE * device_memory():
+        return None
+    return data
+
+
+def _bytes(tree: object) -> int:
+    return sum(array.nbytes for array in jax.tree.leaves(tree))
+
+
+class ManySteps:
+    """A trainer's calls on one device. ``data`` is what `on_device` gave for its splits."""
+
+    def __init__(
+        self,
+        data: list[OnDevice],
+        splits: tuple[Examples, Examples | None],
+        settings: Settings,
+        slots: Slots,
+        step: Program,
+        evaluate: Evaluator,
+        state: State,
+    ) -> None:
+        examples, val = splits
+        self.settings, self._data = settings, jax.device_put([split.arrays for split in data])
+        self.program = _program(step, evaluate, [split.cut for split in data])
+        """``program(state, fixed, data, plan) -> Log``."""
+        self.example_bytes = _bytes(examples.collate(np.zeros((1, 1), np.int32)))
+        self._lockstep: tuple[Lockstep, int] | None = None
+        self._work_a_call = 1
+        """The steps and validation batches that fit in `CALL_SECONDS`, as far as is known."""
+        self._epoch_seconds = 0.0
+        self._ahead = deque[tuple[Taken, Scores | None]]()
+        """Whole epochs that a call has trained and validated, and the trainer has yet to take."""
+        self._validated: Scores | None = None
+        """Those of the epoch that it took last, if the same call validated it."""
+
+        self._layout = slots.pad(np.arange(0)).shape
+        self._val_ids = np.empty((0, *self._layout), np.int32)
+        if val is not None:
+            rows = min(len(val), _VALIDATION_BATCHES * settings.batch_size)
+            self._val_ids = np.stack(
+                list(map(slots._replace(rows=rows).pad, val.batches(rows, None)))
+            )
+        # An example's outputs are taken to be no larger than the example.
+        val_batch_bytes = self.example_bytes * int(np.prod(self._val_ids.shape[1:]))
+        epoch_bytes = _bytes(state) + len(self._val_ids) * val_batch_bytes
+        batches, most_steps = -(-len(examples) // slots.rows), _MOST_EXAMPLES // slots.rows
+        epochs = min(_MOST_EPOCHS, most_steps // batches, _MOST_LOGGED_BYTES // epoch_bytes)
+        self._most_epochs, self._most_steps = max(epochs, 1), min(batches, max(most_steps, 1))
+        self._most_val_batches = min(len(self._val_ids), _MOST_LOGGED_BYTES // val_batch_bytes + 1)
+
+    @property
+    def epochs_ahead(self) -> int:
+        """How many epochs `take` can give without a call."""
+        return len(self._ahead)
+
+    @property
+    def seconds_ahead(self) -> float:
+        """The time that has gone into those."""
+        return len(self._ahead) * self._epoch_seconds
+
+    def forget(self) -> None:
+        """Drop what was worked out ahead, since the trainer goes another way."""
+        self._ahead.clear()
+        self._validated = None
+
+    def join(self, lockstep: Lockstep, place: int) -> None:
+        """Make every call together with other models'."""
+        lockstep.join(place, self.program)
+        self._lockstep = lockstep, place
+
+    def sample_call(self, state: State, fixed: Arrays) -> tuple[Program, tuple[object, ...]]:
+        """The program that the calls run, and arguments to trace and compile it with."""
+        arguments = state, fixed, self._data, self._plan(0, epochs=0)
+        if self._lockstep is None:
+            return self.program, arguments
+        lockstep, _ = self._lockstep
+        return lockstep.program, ([arguments] * lockstep.width,)
+
+    def take(
+        self, state: State, fixed: Arrays, progress: Progress, orders: Orders, most: int
+    ) -> Taken:
+        """The next steps of the current epoch: at least one, and at most ``most``."""
+        if most < len(orders(progress).batches):
+            self.forget()
+        if not self._ahead:
+            start = time.perf_counter()
+            plan = self._plan_steps(progress, orders, most)
+            waited = time.perf_counter() - start
+            logs = self._call(state, fixed, plan)
+            for log, ids in zip(logs, plan.ids, strict=False):
+                taken = Taken(log.state, ids[: plan.steps], log.totals[: plan.steps], waited)
+                self._ahead.append((taken, log.scores if plan.val_batches else None))
+                waited = 0.0
+        taken, self._validated = self._ahead.popleft()
+        return taken
+
+    def validate(
+        self, state: State, fixed: Arrays, step: int, between_calls: Callable[[], None]
+    ) -> tuple[Part, float]:
+        """As `Evaluator.outputs`, for the validation split at the end of an epoch."""
+        scores, done = [], 0
+        if self._validated is not None:
+            scores, done = [self._validated], len(self._val_ids)
+        while done < len(self._val_ids):
+            between_calls()
+            count = min(len(self._val_ids) - done, self._most_val_batches, self._work_a_call)
+            plan = self._plan(step, val_batches=count)
+            plan.val_ids[:count] = self._val_ids[done : done + count]
+            (log,) = self._call(state, fixed, plan)
+            scores.append(jax.tree.map(lambda x, count=count: x[:count], log.scores))
+            done += count
+        by_part = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), scores)
+        return in_order(by_part, self._val_ids.reshape(-1, self._val_ids.shape[-1]))
+
+    def _plan(self, first_step: int, epochs: int = 1, steps: int = 0, val_batches: int = 0) -> Plan:
+        """One with these counts, in which the training ids and the schedule are still blank."""
+        room = self._most_epochs, self._most_steps
+        counts = np.array([epochs, steps, val_batches, self.settings.seed, first_step], np.int32)
+        return Plan._make(
+            [
+                *counts,
+                np.full((*room, *self._layout), -1, np.int32),
+                np.zeros((*room, len(Schedule._fields)), self.settings.precision),
+                self._val_ids[: self._most_val_batches].copy(),
+            ]
+        )
+
+    def _plan_steps(self, progress: Progress, orders: Orders, most: int) -> Plan:
+        """Whole epochs if there is time and room for any, or else a part of the current one."""
+        settings, batches = self.settings, len(orders(progress).batches)
+        val_batches = len(self._val_ids)
+        epochs = min(
+            self._work_a_call // (batches + val_batches),
+            self._most_epochs,
+            most // batches,
+            settings.epochs - progress.epoch,
+            settings.patience or settings.epochs,  # so that an early stop wastes little
+        )
+        has_room = batches <= self._most_steps and val_batches <= self._most_val_batches
+        if epochs > 0 and has_room and progress.batch == 0:
+            plan = self._plan(progress.step, epochs, batches, val_batches)
+        else:
+            steps = min(batches - progress.batch, self._most_steps, self._work_a_call, most)
+            plan = self._plan(progress.step, steps=steps)
+        span = slice(progress.batch, progress.batch + plan.steps)
+        for epoch in range(plan.epochs):
+            order, places = orders(progress, epoch), plan.ids[epoch].reshape(self._most_steps, -1)
+            plan.schedule[epoch, : plan.steps] = order.schedule[span]
+            for step, ids in enumerate(order.batches[span]):
+                places[step, : len(ids)] = ids
+        return plan
+
+    def _call(self, state: State, fixed: Arrays, plan: Plan) -> list[Log]:
+        """Each epoch's log, on the host. Its time sets how much the next call takes on."""
+        start, arguments = (
+            time.perf_counter() - self.program.seconds,
+            (state, fixed, self._data, plan),
+        )
+        if self._lockstep is None:
+            stacked = jax.device_get(self.program(*arguments))
+        else:
+            lockstep, place = self._lockstep
+            stacked = jax.device_get(lockstep.call(place, arguments))
+        seconds = max(time.perf_counter() - self.program.seconds - start, 1e-6)
+
+        work = int(plan.epochs * (plan.steps + plan.val_batches))
+        in_time = int(work * CALL_SECONDS / seconds)
+        # A call that had little to do says nothing against the estimate so far.
+        self._work_a_call = max(in_time, self._work_a_call if seconds < CALL_SECONDS else 1)
+
+        # An epoch that has run away waits for the next call, so that those before it are saved.
+        sound = int(np.logical_and.accumulate(stacked.finite[: plan.epochs]).sum())
+        self._epoch_seconds = seconds / int(plan.epochs)
+        arrays, structure = jax.tree.flatten(stacked)
+        return [structure.unflatten(x[epoch, ...] for x in arrays) for epoch in range(sound or 1)]
+
+
+def _program(step: Program, evaluate: Evaluator, cuts: list[Callable[..., Part]]) -> Program:
+    """``cuts`` holds the training split's `OnDevice.cut`, and then any validation split's."""
+    notes: list[object] = []
+
+    def train(state: State, fixed: Arrays, data: Part, plan: Plan, epoch: Array) -> Any:
+        def one_step(index: Array, so_far: tuple[State, Array]) -> tuple[State, Array]:
+            state, totals = so_far
+            ids, number = plan.ids[epoch, index], plan.first_step + epoch * plan.steps + index
+            seed_and_step: Any = jnp.array([plan.seed, number], jnp.uint32)
+            batch = Batch(cuts[0](data, ids), ids, seed_and_step, plan.schedule[epoch, index])
+            state, own = step.function(state, fixed, batch)
+            notes.append(step.note())  # now, since validation may choose another engine
+            return state, totals.at[index].set(own)
+
+        return jax.lax.fori_loop(
+            0, plan.steps, one_step, (state, jnp.zeros((plan.ids.shape[1], 2)))
+        )
+
+    def many_steps(state: State, fixed: Arrays, data: list[Part], plan: Plan) -> Log:
+        @jax.jit  # so that finding its shapes and calling it trace it once
+        def score(params: Arrays, ids: Array, step_number: Array) -> Scores:
+            parts = evaluate.with_shot_seeds(cuts[1](data[1], ids), ids, plan.seed, step_number)
+            return evaluate.program.function(params, fixed, None, parts)[0]
+
+        blank = None
+        if len(plan.val_ids):
+            shapes = score.eval_shape(state.params, plan.val_ids[0], plan.first_step)
+            blank = _room_for(shapes, len(plan.val_ids))
+
+        def one_epoch(epoch: Array, so_far: tuple[State, Log]) -> tuple[State, Log]:
+            state, totals = train(so_far[0], fixed, data[0], plan, epoch)
+            step_number = plan.first_step + (epoch + 1) * plan.steps
+
+            def one_batch(index: Array, scores: Scores) -> Scores:
+                return _put(scores, index, score(state.validated, plan.val_ids[index], step_number))
+
+            scores = blank and jax.lax.fori_loop(0, plan.val_batches, one_batch, blank)
+            finite = jnp.isfinite(optax.tree.sum((state.params, totals, scores and scores.loss)))
+            return state, _put(so_far[1], epoch, Log(state, totals, scores, finite))
+
+        epochs, steps = plan.ids.shape[:2]
+        logs = _room_for(Log(state, jnp.zeros((steps, 2)), blank, jnp.array(True)), epochs)
+        return jax.lax.fori_loop(0, plan.epochs, one_epoch, (state, logs))[1]
+
+    return Program(many_steps, step.identity, note=lambda: notes[-1])
+
+
+def _room_for(like: Any, count: int) -> Any:
+    """Zeros for so many trees like this one, stacked."""
+    return jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), like)
+
+
+def _put(stacked: Any, index: Array, tree: Any) -> Any:
+    return jax.tree.map(lambda rows, row: rows.at[index].set(row), stacked, tree)
