@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import math
 import threading
 from contextlib import closing, nullcontext
 from dataclasses import asdict
@@ -20,6 +21,7 @@ from qlstm_jax.data.datasets.base import Dataset
 from qlstm_jax.distributed import processes, usage
 from qlstm_jax.distributed.agreement import ballot, check_alike, share
 from qlstm_jax.distributed.devices import computing, describe, out_of_memory, peers
+from qlstm_jax.engines.choice import Choice
 from qlstm_jax.engines.hardware import device_memory
 from qlstm_jax.engines.registry import FUSED
 from qlstm_jax.errors import InputError
@@ -72,7 +74,8 @@ class Job:
     ) -> None:
         """With ``any_size``, the compiled step is to serve data with any number of examples."""
         self.name, self.settings, self.circuit, self.cell = name, settings, circuit, cell
-        kind, checkpoint = tasks.get(name), _checkpoint(resumed, settings) if resumed else None
+        kind = tasks.get(name)
+        checkpoint = _checkpoint(resumed, settings) if resumed else None
         with computing(settings):
             fitted = resumed.read_fitted() if resumed else kind.fit(settings, dataset)
             # Through JSON, so that a new run sees what a resumed one will.
@@ -80,9 +83,9 @@ class Job:
             self.splits = self.task.splits(dataset)
             architecture = Architecture(self.task, circuit, cell=cell)
         count = len(self.splits.train)
-        length = -(-self.splits.train.tokens(np.arange(count)) // count)
+        mean_length = math.ceil(self.splits.train.tokens(np.arange(count)) / count)
         with TRACING:
-            shape = settings.rows(count), max(length, 1)
+            shape = settings.rows(count), max(mean_length, 1)
             self.settings = settings = place(settings, circuit, shape, architecture.blank, cell)
         with computing(settings) as self.device:
             model = architecture.first(settings.seed)
@@ -117,9 +120,9 @@ class Job:
 
     @property
     def placement(self) -> str:
-        """Where the job runs, and on which engine."""
+        """Where the job runs, and on which engine. The summary holds the whole reason."""
         devices = describe(self.trainer.mesh.devices)
-        return f"Device: {devices}. Engine: {self.engine} ({self.reason})."
+        return f"Device: {devices}. Engine: {Choice(self.engine, self.reason).notice()}."
 
     def join(self, lockstep: Lockstep, place: int) -> None:
         """Take steps in one call with other models, if the data stays on the device."""
@@ -208,8 +211,8 @@ class Job:
     def _baselines(self) -> dict[str, Figures]:
         """Runs that differ only in their model or its training share these."""
         kept = self.settings.having(Role.SCORING | Role.READ)
-        ours = declarations(Settings).keys() - {*kept, "batch_size", "precision"}
-        settings = {name: x for name, x in asdict(self.settings).items() if name not in ours}
+        unused = declarations(Settings).keys() - {*kept, "batch_size", "precision"}
+        settings = {name: x for name, x in asdict(self.settings).items() if name not in unused}
         text = json.dumps([self._data_digest, settings, self.task.fitted])
         lock, found = _shared_baselines(type(self.task), hashlib.sha256(text.encode()).digest())
         with lock:
@@ -227,6 +230,10 @@ class Job:
         test = trainer.evaluate(best, trainer.fixed, trainer.test)
         used = usage.summary(trainer.usage, trainer.mesh)
         baselines = {} if processes.follows() else self._baselines()
+        if np.isfinite(test["loss"]):
+            verdict = self.task.verdict(test, baselines)
+        else:
+            verdict = "The test loss is not finite; look for extreme values in the test split."
         angles = [weights for _, weights in trained_circuits(trainer.model).values()]
         return {
             "task": self.name,
@@ -239,9 +246,7 @@ class Job:
             "stopped_early": bool(trainer.stopped_early),
             "test": test,
             "baselines": baselines,
-            "verdict": self.task.verdict(test, baselines)
-            if np.isfinite(test["loss"])
-            else "The test loss is not finite; look for extreme values in the test split.",
+            "verdict": verdict,
             "parameters": {
                 "trained": sum(array.size for array in best.values()),
                 "fixed": sum(array.size for array in trainer.fixed.values()),

@@ -88,7 +88,7 @@ class Task(Objective, Generic[S, D]):
 
     def verdict(self, test: Figures, baselines: dict[str, Figures]) -> str | None:
         """A plain sentence naming the baselines that the model does not beat, if there are any."""
-        figure, sign = self.kind.headline_among(test)
+        figure, sign = self.kind.headline_among(test, self.concluded)
         better = [n for n, b in baselines.items() if sign * b[figure] >= sign * test[figure]]
         if not better:
             return None
@@ -101,25 +101,22 @@ class Task(Objective, Generic[S, D]):
         graph, state = nnx.split(model)
         weights, structure = jax.tree.flatten(state)
 
-        def predict(
-            weights: list[jax.Array], shot_keys: Any, arrays: tuple[object, ...]
-        ) -> jax.Array:
+        def predict(weights: list[jax.Array], seed_and_call: Any, arrays: Any) -> jax.Array:
             model = nnx.merge(graph, jax.tree.unflatten(structure, weights))
             if self.settings.sampled:
-                seed_shots(
-                    model, run_key(shot_keys[0], shot_keys[1], "prediction"), differentiated=False
-                )
+                seed, call = seed_and_call
+                seed_shots(model, run_key(seed, call, "prediction"), differentiated=False)
             return function(model, *arrays, **static)
 
         name = function.__module__, function.__qualname__, static
         program = Program(predict, self.identity and self.identity.also(facts=name))
-        shot_keys = (np.array([self.settings.seed, call], np.uint32) for call in itertools.count())
-        return lambda *arrays: program(weights, next(shot_keys), arrays)
+        # Each call has shots of its own.
+        calls = (np.array([self.settings.seed, call], np.uint32) for call in itertools.count())
+        return lambda *arrays: program(weights, next(calls), arrays)
 
     def prediction_batches(self, ids: np.ndarray) -> Int[np.ndarray, "batches size"]:
-        """These examples in batches, filled with -1. Each size compiles anew, so there are few."""
-        size = min(self.settings.batch_size, 1 << max(len(ids) - 1, 0).bit_length())
-        return np.pad(ids, (0, -len(ids) % size), constant_values=-1).reshape(-1, size)
+        """`filled_batches` of a round size, since each size compiles anew."""
+        return filled_batches(ids, min(self.settings.batch_size, power_of_two(len(ids))))
 
     @abstractmethod
     def predict(
@@ -129,6 +126,16 @@ class Task(Objective, Generic[S, D]):
 
         ``options`` holds each of the kind's ``predict_options``, checked.
         """
+
+
+def power_of_two(number: int) -> int:
+    """The least one that is not below this number."""
+    return 1 << max(number - 1, 0).bit_length()
+
+
+def filled_batches(ids: np.ndarray, size: int) -> Int[np.ndarray, "batches size"]:
+    """These ids in batches of one size. The last is filled up with -1."""
+    return np.pad(ids, (0, -len(ids) % size), constant_values=-1).reshape(-1, size)
 
 
 def shuffled_batches(count: int, size: int, rng: np.random.Generator | None) -> list[np.ndarray]:

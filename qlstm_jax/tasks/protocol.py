@@ -42,7 +42,7 @@ class OnDevice(NamedTuple):
     program, so whatever it needs of the data must be in ``arrays``."""
 
 
-class Draw(NamedTuple):
+class TrainingPass(NamedTuple):
     """What makes a training pass differ from an evaluation."""
 
     keys: Key[Array, " size"]
@@ -69,8 +69,8 @@ class Objective(ABC):
         return None
 
     @abstractmethod
-    def forward(self, model: Any, part: Part, carry: Any, draw: Draw | None) -> Result:
-        """Run the model on one part, under ``jit``; ``draw`` is None in evaluation."""
+    def forward(self, model: Any, part: Part, carry: Any, training: TrainingPass | None) -> Result:
+        """Run the model on one part, under ``jit``; ``training`` is None in evaluation."""
 
     @abstractmethod
     def metrics(self, examples: Any, outputs: Part, loss: float) -> dict[str, Any]:

@@ -1,4 +1,6 @@
-"""The figures of any task that predicts a class."""
+"""The figures and the answers of any task that predicts a class."""
+
+from typing import Any
 
 import numpy as np
 
@@ -10,3 +12,11 @@ def class_figures(truth: np.ndarray, predicted: np.ndarray, n_classes: int) -> d
     average = "binary" if n_classes == 2 else "macro"
     f1 = f1_score(truth, predicted, average=average, zero_division=0)
     return {"accuracy": float(np.mean(truth == predicted)), "f1": float(f1)}
+
+
+def class_columns(
+    classes: list[str], names: list[str], probabilities: np.ndarray
+) -> dict[str, Any]:
+    """Each row's likeliest ``label``, and under ``names`` each class's probability."""
+    labels = [classes[best] for best in probabilities.argmax(axis=1)]
+    return {"label": labels, **dict(zip(names, probabilities.T, strict=True))}

@@ -4,6 +4,11 @@ To follow a step, read these in order.
 
 - ``loop.fit`` trains epoch after epoch, and saves on the way.
 - ``trainer.Trainer`` takes an epoch's steps, sums their losses, validates and keeps the best.
-- ``steps.training_step`` is the compiled step: a task's loss, its gradient and the update.
+- ``progress.Orders`` says which examples each step takes, and at what learning rate.
+- ``steps.training_step`` is the compiled step: the task's ``forward``, its gradient and the update.
 - ``many_steps.ManySteps`` takes many of those in one call, where all batches have one shape.
+
+A batch is laid out as ``[parts, size]``: a *part* is what one device takes in one pass, so with one
+device and no ``accumulate`` there is one. ``params`` are the trained arrays, and ``fixed`` the
+model's others. ``qlstm_jax.tasks.protocol`` holds all that the loop asks of a task.
 """

@@ -12,7 +12,7 @@ from qlstm_jax.engines.shots import executions
 from qlstm_jax.nn.programs import Program
 from qlstm_jax.nn.quantum import Bank, Frozen, banks
 from qlstm_jax.nn.shots import give_shots, seed_shots
-from qlstm_jax.tasks.protocol import Draw, Examples, Part
+from qlstm_jax.tasks.protocol import Examples, Part, TrainingPass
 from qlstm_jax.training.trainer import Trainer
 from qlstm_jax.training.weights import Skeleton
 
@@ -29,9 +29,9 @@ def bill(trainer: Trainer) -> dict[str, dict[str, int | None]] | None:
     if each is None or not trainer.settings.sampled:
         return None
     assert trainer.test is not None
-    training = _executions(trainer, trainer.examples, True)
-    validation = trainer.val and _executions(trainer, trainer.val, False)
-    test = _executions(trainer, trainer.test, False) or 0
+    training = _executions(trainer, trainer.examples, training=True)
+    validation = trainer.val and _executions(trainer, trainer.val, training=False)
+    test = _executions(trainer, trainer.test, training=False) or 0
     totals = {
         "training": training and trainer.progress.epoch * (training + (validation or 0)),
         "prediction": round(test / len(trainer.test)),
@@ -44,12 +44,16 @@ def _executions(trainer: Trainer, examples: Examples, training: bool) -> int | N
     objective, skeleton = trainer.objective, trainer.skeleton
 
     def count(weights: Any, batch: tuple[Part, Array]) -> Int[Array, "calls 2"]:
-        (part, ids), calls, key = batch, [], jax.random.key(0)
-        give_shots(model := skeleton.merge(*weights), 1)
+        """For each call of a circuit, how many samples it serves and what each costs."""
+        part, ids = batch
+        model, key, calls = skeleton.merge(*weights), jax.random.key(0), []
+        give_shots(model, 1)
         for bank in banks(seed_shots(model, key, ids, training)).values():
             bank.meter = lambda bank, steps, n: calls.append([n * steps.sum(), _each_call(bank)])
-        draw = Draw(jax.random.split(key, len(ids)), jnp.zeros(())) if training else None
-        objective.forward(model, part, objective.initial_carry(model, len(ids)), draw)
+        training_pass = (
+            TrainingPass(jax.random.split(key, len(ids)), jnp.zeros(())) if training else None
+        )
+        objective.forward(model, part, objective.initial_carry(model, len(ids)), training_pass)
         return jnp.array(calls, jnp.int32).reshape(-1, 2)
 
     identity = trainer.step.identity

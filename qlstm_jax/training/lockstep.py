@@ -1,7 +1,7 @@
 """Several models of one shape in one compiled call, so that tiny ones share their launches.
 
-Each trains in a thread of its own, as if alone. A call waits until all that are still training
-have made theirs, and then one ``vmap`` over the models serves them all.
+Each runs the one training loop in a thread of its own. A call waits until all that are still
+training have made theirs, and then one ``vmap`` over the models serves them all.
 """
 
 import threading
@@ -64,12 +64,12 @@ class Lockstep:
         if not self._waiting or self._waiting.keys() != self._present:
             return
         waiting, self._waiting = self._waiting, {}
-        *others, plan = next(iter(waiting.values()))[0]
-        models = [(*others, plan.idle())] * self.width
+        (*arrays, plan), _ = next(iter(waiting.values()))
+        models = [(*arrays, plan.idle())] * self.width  # an empty place does nothing
         for place, (arguments, _) in waiting.items():
             models[place] = arguments
         try:
-            # This may be the thread of a model that is leaving, and has left its device and precision.
+            # A model that is leaving runs this too, after it has left its device and precision.
             with jax.enable_x64(self._float64), jax.default_device(self._device):
                 results = jax.block_until_ready(self.program(models))
         except Exception as error:

@@ -24,7 +24,8 @@ def fit(
     is a callback. Others come every ``checkpoint_every`` steps, at the end, and at any early exit.
     """
     progress, every = trainer.progress, trainer.settings.checkpoint_every
-    due, unsaved, finished = time.monotonic() + SAVE_SECONDS, None, trainer.finished
+    finished, save_due = trainer.finished, time.monotonic() + SAVE_SECONDS
+    unsaved = None  # what to save if the loss runs away in the next epoch
 
     def pause() -> bool:
         tally = progress.tally
@@ -33,14 +34,16 @@ def fit(
 
     try:
         while not finished:
-            steps = every - progress.step % every if every else sys.maxsize
-            record = trainer.end_epoch(interrupt.check) if trainer.train(steps, pause) else None
-            finished, start = trainer.finished, time.monotonic()
-            asked = (every and progress.step % every == 0) or (record and watcher.callback)
-            if asked or finished or start >= due:
+            steps_to_save = every - progress.step % every if every else sys.maxsize
+            epoch_is_done = trainer.train(steps_to_save, pause)
+            record = trainer.end_epoch(interrupt.check) if epoch_is_done else None
+
+            finished, now = trainer.finished, time.monotonic()
+            at_checkpoint = every and progress.step % every == 0
+            if finished or at_checkpoint or now >= save_due or (record and watcher.callback):
                 checkpoint, unsaved = trainer.snapshot(), None
                 save(checkpoint)
-                due = start + max(SAVE_SECONDS, (time.monotonic() - start) / _SAVE_SHARE)
+                save_due = now + max(SAVE_SECONDS, (time.monotonic() - now) / _SAVE_SHARE)
             elif not trainer.next_epoch_is_sound:
                 unsaved = trainer.snapshot()
             if record:
@@ -49,7 +52,7 @@ def fit(
     except Interrupted:
         save(trainer.snapshot())
         raise
-    except TrainingError:  # keep what was sound before the loss ran away
+    except TrainingError:
         if unsaved is not None:
             save(unsaved)
         raise

@@ -7,6 +7,7 @@ theirs. One program does all three, so how training is cut into calls changes no
 A call decides nothing. It logs each epoch's state, and the trainer is handed those one at a time.
 """
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable
@@ -25,7 +26,7 @@ from qlstm_jax.tasks.protocol import Examples, OnDevice, Part
 from qlstm_jax.training.lockstep import Lockstep
 from qlstm_jax.training.optimizers import Schedule
 from qlstm_jax.training.progress import Orders, Progress
-from qlstm_jax.training.steps import Batch, Evaluator, Scores, Slots, State, Taken, in_order
+from qlstm_jax.training.steps import Batch, Evaluator, Scores, Slots, State, StepsTaken, in_order
 from qlstm_jax.training.weights import Arrays
 
 CALL_SECONDS = 0.2
@@ -63,6 +64,7 @@ class Log(NamedTuple):
 
     state: State
     totals: Float[Array, "steps 2"]
+    """Each step's summed loss and summed weight."""
     scores: Scores | None
     """Those of each validation batch."""
     finite: Bool[Array, ""]
@@ -105,7 +107,7 @@ class ManySteps:
         self._work_a_call = 1
         """The steps and validation batches that fit in `CALL_SECONDS`, as far as is known."""
         self._epoch_seconds = 0.0
-        self._ahead = deque[tuple[Taken, Scores | None]]()
+        self._ahead = deque[tuple[StepsTaken, Scores | None]]()
         """Whole epochs that a call has trained and validated, and the trainer has yet to take."""
         self._validated: Scores | None = None
         """Those of the epoch that it took last, if the same call validated it."""
@@ -114,15 +116,17 @@ class ManySteps:
         self._val_ids = np.empty((0, *self._layout), np.int32)
         if val is not None:
             rows = min(len(val), _VALIDATION_BATCHES * settings.batch_size)
-            self._val_ids = np.stack(
-                list(map(slots._replace(rows=rows).pad, val.batches(rows, None)))
-            )
+            val_slots = slots._replace(rows=rows)
+            self._val_ids = np.stack([val_slots.pad(ids) for ids in val.batches(rows, None)])
+
         # An example's outputs are taken to be no larger than the example.
-        val_batch_bytes = self.example_bytes * int(np.prod(self._val_ids.shape[1:]))
+        val_batch_bytes = self.example_bytes * math.prod(self._val_ids.shape[1:])
         epoch_bytes = _bytes(state) + len(self._val_ids) * val_batch_bytes
-        batches, most_steps = -(-len(examples) // slots.rows), _MOST_EXAMPLES // slots.rows
+        batches = math.ceil(len(examples) / slots.rows)
+        most_steps = max(_MOST_EXAMPLES // slots.rows, 1)
         epochs = min(_MOST_EPOCHS, most_steps // batches, _MOST_LOGGED_BYTES // epoch_bytes)
-        self._most_epochs, self._most_steps = max(epochs, 1), min(batches, max(most_steps, 1))
+        # The room in a `Plan`.
+        self._most_epochs, self._most_steps = max(epochs, 1), min(batches, most_steps)
         self._most_val_batches = min(len(self._val_ids), _MOST_LOGGED_BYTES // val_batch_bytes + 1)
 
     @property
@@ -155,9 +159,9 @@ class ManySteps:
 
     def take(
         self, state: State, fixed: Arrays, progress: Progress, orders: Orders, most: int
-    ) -> Taken:
+    ) -> StepsTaken:
         """The next steps of the current epoch: at least one, and at most ``most``."""
-        if most < len(orders(progress).batches):
+        if most < len(orders(progress).batches):  # so a whole epoch would be too many
             self.forget()
         if not self._ahead:
             start = time.perf_counter()
@@ -165,7 +169,7 @@ class ManySteps:
             waited = time.perf_counter() - start
             logs = self._call(state, fixed, plan)
             for log, ids in zip(logs, plan.ids, strict=False):
-                taken = Taken(log.state, ids[: plan.steps], log.totals[: plan.steps], waited)
+                taken = StepsTaken(log.state, ids[: plan.steps], log.totals[: plan.steps], waited)
                 self._ahead.append((taken, log.scores if plan.val_batches else None))
                 waited = 0.0
         taken, self._validated = self._ahead.popleft()
@@ -229,10 +233,8 @@ class ManySteps:
 
     def _call(self, state: State, fixed: Arrays, plan: Plan) -> list[Log]:
         """Each epoch's log, on the host. Its time sets how much the next call takes on."""
-        start, arguments = (
-            time.perf_counter() - self.program.seconds,
-            (state, fixed, self._data, plan),
-        )
+        arguments = state, fixed, self._data, plan
+        start = time.perf_counter() - self.program.seconds  # a clock that stops while compiling
         if self._lockstep is None:
             stacked = jax.device_get(self.program(*arguments))
         else:
@@ -241,20 +243,20 @@ class ManySteps:
         seconds = max(time.perf_counter() - self.program.seconds - start, 1e-6)
 
         work = int(plan.epochs * (plan.steps + plan.val_batches))
-        in_time = int(work * CALL_SECONDS / seconds)
         # A call that had little to do says nothing against the estimate so far.
-        self._work_a_call = max(in_time, self._work_a_call if seconds < CALL_SECONDS else 1)
+        least = self._work_a_call if seconds < CALL_SECONDS else 1
+        self._work_a_call = max(int(work * CALL_SECONDS / seconds), least)
+        self._epoch_seconds = seconds / int(plan.epochs)
 
         # An epoch that has run away waits for the next call, so that those before it are saved.
         sound = int(np.logical_and.accumulate(stacked.finite[: plan.epochs]).sum())
-        self._epoch_seconds = seconds / int(plan.epochs)
         arrays, structure = jax.tree.flatten(stacked)
         return [structure.unflatten(x[epoch, ...] for x in arrays) for epoch in range(sound or 1)]
 
 
 def _program(step: Program, evaluate: Evaluator, cuts: list[Callable[..., Part]]) -> Program:
     """``cuts`` holds the training split's `OnDevice.cut`, and then any validation split's."""
-    notes: list[object] = []
+    engines: list[object] = []  # the training step's, each time that it is traced
 
     def train(state: State, fixed: Arrays, data: Part, plan: Plan, epoch: Array) -> Any:
         def one_step(index: Array, so_far: tuple[State, Array]) -> tuple[State, Array]:
@@ -262,41 +264,49 @@ def _program(step: Program, evaluate: Evaluator, cuts: list[Callable[..., Part]]
             ids, number = plan.ids[epoch, index], plan.first_step + epoch * plan.steps + index
             seed_and_step: Any = jnp.array([plan.seed, number], jnp.uint32)
             batch = Batch(cuts[0](data, ids), ids, seed_and_step, plan.schedule[epoch, index])
-            state, own = step.function(state, fixed, batch)
-            notes.append(step.note())  # now, since validation may choose another engine
-            return state, totals.at[index].set(own)
+            state, step_totals = step.function(state, fixed, batch)
+            engines.append(step.note())  # now, since validation may choose another
+            return state, totals.at[index].set(step_totals)
 
-        return jax.lax.fori_loop(
-            0, plan.steps, one_step, (state, jnp.zeros((plan.ids.shape[1], 2)))
-        )
+        return jax.lax.fori_loop(0, plan.steps, one_step, (state, _no_totals(plan)))
 
     def many_steps(state: State, fixed: Arrays, data: list[Part], plan: Plan) -> Log:
         @jax.jit  # so that finding its shapes and calling it trace it once
         def score(params: Arrays, ids: Array, step_number: Array) -> Scores:
             parts = evaluate.with_shot_seeds(cuts[1](data[1], ids), ids, plan.seed, step_number)
-            return evaluate.program.function(params, fixed, None, parts)[0]
+            scores, _ = evaluate.program.function(params, fixed, None, parts)
+            return scores
 
-        blank = None
+        no_scores = None
         if len(plan.val_ids):
             shapes = score.eval_shape(state.params, plan.val_ids[0], plan.first_step)
-            blank = _room_for(shapes, len(plan.val_ids))
+            no_scores = _room_for(shapes, len(plan.val_ids))
 
         def one_epoch(epoch: Array, so_far: tuple[State, Log]) -> tuple[State, Log]:
-            state, totals = train(so_far[0], fixed, data[0], plan, epoch)
+            state, logs = so_far
+            state, totals = train(state, fixed, data[0], plan, epoch)
             step_number = plan.first_step + (epoch + 1) * plan.steps
 
             def one_batch(index: Array, scores: Scores) -> Scores:
                 return _put(scores, index, score(state.validated, plan.val_ids[index], step_number))
 
-            scores = blank and jax.lax.fori_loop(0, plan.val_batches, one_batch, blank)
-            finite = jnp.isfinite(optax.tree.sum((state.params, totals, scores and scores.loss)))
-            return state, _put(so_far[1], epoch, Log(state, totals, scores, finite))
+            scores, val_losses = None, None
+            if no_scores is not None:
+                scores = jax.lax.fori_loop(0, plan.val_batches, one_batch, no_scores)
+                val_losses = scores.loss
+            finite = jnp.isfinite(optax.tree.sum((state.params, totals, val_losses)))
+            return state, _put(logs, epoch, Log(state, totals, scores, finite))
 
-        epochs, steps = plan.ids.shape[:2]
-        logs = _room_for(Log(state, jnp.zeros((steps, 2)), blank, jnp.array(True)), epochs)
-        return jax.lax.fori_loop(0, plan.epochs, one_epoch, (state, logs))[1]
+        logs = _room_for(Log(state, _no_totals(plan), no_scores, jnp.array(True)), len(plan.ids))
+        _, logs = jax.lax.fori_loop(0, plan.epochs, one_epoch, (state, logs))
+        return logs
 
-    return Program(many_steps, step.identity, note=lambda: notes[-1])
+    return Program(many_steps, step.identity, note=lambda: engines[-1])
+
+
+def _no_totals(plan: Plan) -> Float[Array, "steps 2"]:
+    """Room for each step's summed loss and summed weight."""
+    return jnp.zeros((plan.ids.shape[1], 2))
 
 
 def _room_for(like: Any, count: int) -> Any:

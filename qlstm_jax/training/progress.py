@@ -26,9 +26,13 @@ class Progress:
     """With the seed, this fixes the data order and the dropout: no random state is kept."""
 
     epoch: int = 0
+    """How many epochs are done."""
     batch: int = 0
+    """How many steps of the current epoch are done."""
     step: int = 0
+    """How many steps are done in all."""
     best_epoch: int = 0
+    """Counted from 1, so 0 means that there is none yet."""
     tally: Tally = field(default_factory=Tally)
     history: list[Epoch] = field(default_factory=list)
 

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int, UInt32
 from qlstm_jax.nn.programs import Identity, Program
 from qlstm_jax.nn.shots import run_key, seed_shots
 from qlstm_jax.settings import Settings
-from qlstm_jax.tasks.protocol import Draw, Examples, Objective, Part
+from qlstm_jax.tasks.protocol import Examples, Objective, Part, TrainingPass
 from qlstm_jax.training import optimizers
 from qlstm_jax.training.bundle import Bundle, for_transfer, opened
 from qlstm_jax.training.mesh import DIVIDED, WHOLE, DeviceMesh, Tree
@@ -48,7 +48,7 @@ class Batch(NamedTuple):
     """An `optimizers.Schedule` in one array, since each transfer to a GPU is slow."""
 
 
-class Taken(NamedTuple):
+class StepsTaken(NamedTuple):
     """One or more steps of an epoch, and the state after them."""
 
     state: State
@@ -84,11 +84,12 @@ class Slots(NamedTuple):
         [[7, 8, 9], [-1, -1, -1]]
         """
         devices = self.mesh.count
-        each = -(-self.rows // devices)
-        passes = min(self.passes, each)
-        padded = np.full(devices * passes * -(-each // passes), -1, np.int32)
+        rows_a_device = math.ceil(self.rows / devices)
+        passes = min(self.passes, rows_a_device)
+        size = math.ceil(rows_a_device / passes)
+        padded = np.full(devices * passes * size, -1, np.int32)
         padded[: len(ids)] = ids
-        return padded.reshape(-1, devices).T.reshape(devices * passes, -1)
+        return padded.reshape(-1, devices).T.reshape(devices * passes, size)
 
     def divide(self, tree: Tree) -> Tree:
         """Arrays with a row for each example of a batch, laid out in parts on the devices."""
@@ -130,7 +131,7 @@ def training_step(
             model = skeleton.merge(params, fixed)
             if settings.sampled:
                 seed_shots(model, run_key(seed, number, "training"), ids)
-            result = objective.forward(model, part, carry, Draw(keys, schedule.progress))
+            result = objective.forward(model, part, carry, TrainingPass(keys, schedule.progress))
             loss = result.loss.sum()
             return loss, (jnp.array([loss, result.weight.sum()], float), result.carry)
 
@@ -146,9 +147,8 @@ def training_step(
         weight = jnp.where(weight > 0, weight, 1)
         gradients = jax.tree.map(lambda g: g / weight.astype(g.dtype), gradients)
         updates, moments = optimizer.update(gradients, state.optimizer, state.params)
-        params = optax.apply_updates(
-            state.params, optax.tree.scale(schedule.learning_rate, updates)
-        )
+        updates = optax.tree.scale(schedule.learning_rate, updates)
+        params = optax.apply_updates(state.params, updates)
         average: Any = state.average
         if average is not None:
             average = optax.incremental_update(params, average, schedule.average_share)
@@ -234,20 +234,17 @@ class Evaluator:
         """
         model, slots = self.skeleton.merge(params, fixed), self.slots
         carry = slots.divide(self.objective.initial_carry(model, slots.rows))
-        layouts, results = [], []
-        for ids in examples.batches(min(slots.rows, len(examples)), None):
+        layouts = [slots.pad(ids) for ids in examples.batches(min(slots.rows, len(examples)), None)]
+        scores: list[Scores] = []
+        for ids in layouts:
             between_batches()
-            layouts.append(slots.pad(ids))
-            parts = self.with_shot_seeds(
-                examples.collate(layouts[-1]), layouts[-1], self.seed, step
-            )
-            result, carry = self.program(
-                params, fixed, carry, self.mesh.divide(for_transfer(parts))
-            )
-            results.append(result)
-            if len(results) > 1:  # fetch the batch before, while the device works on this one
-                results[-2] = jax.device_get(results[-2])
-        return in_order(results, np.concatenate(layouts))
+            parts: Any = self.with_shot_seeds(examples.collate(ids), ids, self.seed, step)
+            parts = self.mesh.divide(for_transfer(parts))
+            latest, carry = self.program(params, fixed, carry, parts)
+            if scores:  # fetch the batch before, while the device works on this one
+                scores[-1] = jax.device_get(scores[-1])
+            scores.append(latest)
+        return in_order(scores, np.concatenate(layouts))
 
     def figures(self, examples: Examples, outputs: Part, loss: float) -> dict[str, Any]:
         """As a call gives them, from the outputs in the examples' own order."""

@@ -27,8 +27,6 @@ def reason(settings: Settings, history: list[Epoch], best_epoch: int) -> tuple[s
     if 0 < settings.patience <= len(history) - best_epoch:
         return f"the validation loss has not improved since epoch {best_epoch}", "patience"
     if _is_level(history, settings.plateau):
-        return (
-            f"the validation loss is level over the last {2 * settings.plateau} epochs",
-            "plateau",
-        )
+        span = 2 * settings.plateau
+        return f"the validation loss is level over the last {span} epochs", "plateau"
     return None

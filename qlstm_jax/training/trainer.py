@@ -23,7 +23,15 @@ from qlstm_jax.training import many_steps, optimizers, stopping
 from qlstm_jax.training.bundle import for_transfer
 from qlstm_jax.training.mesh import DeviceMesh
 from qlstm_jax.training.progress import Orders, Progress, Tally
-from qlstm_jax.training.steps import Batch, Evaluator, Slots, State, Taken, into_rows, training_step
+from qlstm_jax.training.steps import (
+    Batch,
+    Evaluator,
+    Slots,
+    State,
+    StepsTaken,
+    into_rows,
+    training_step,
+)
 from qlstm_jax.training.watching import Epoch
 from qlstm_jax.training.weights import Arrays, Checkpoint, Skeleton, from_host, to_host
 
@@ -39,6 +47,7 @@ class Usage:
     tokens: int = 0
     seconds: float = 0.0
     waiting: float = 0.0
+    """The seconds for which the devices waited for a batch."""
 
 
 class Trainer:
@@ -68,9 +77,8 @@ class Trainer:
         self.skeleton, self.mesh = Skeleton(model), DeviceMesh(devices)
         self.slots = Slots(settings.rows(len(self.examples)), settings.accumulate, self.mesh)
         identity = identity and identity.also(facts=self.mesh.devices)
-        self.evaluate = Evaluator(
-            objective, self.skeleton, settings, self.mesh, splits[1:], identity
-        )
+        held_out = self.val, self.test
+        self.evaluate = Evaluator(objective, self.skeleton, settings, self.mesh, held_out, identity)
         identity = identity and identity.also(facts=bool(settings.clip_norm))
         step = training_step(objective, self.skeleton, settings, optimizer, self.mesh)
         self.step = Program(step, identity, donate=(0,), note=lambda: engine_report(model))
@@ -83,17 +91,20 @@ class Trainer:
         self._first_carry = objective.initial_carry(model, self.slots.rows)
         moments = Program(first_moments, identity)(params)
         state = State(params, moments, self._first_carry, params if settings.averaging else None)
-        self._like = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (state, fixed))
+        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (state, fixed))
+        self._state_shapes, self._fixed_shapes = shapes
         self.many_steps: many_steps.ManySteps | None = None
-        if self.mesh.count == 1 and not any_size and (data := many_steps.on_device(*splits[:2])):
+        used = self.examples, self.val
+        if self.mesh.count == 1 and not any_size and (data := many_steps.on_device(*used)):
             self.many_steps = many_steps.ManySteps(
-                data, splits[:2], settings, self.slots, self.step, self.evaluate, state
+                data, used, settings, self.slots, self.step, self.evaluate, state
             )
         self.restore(Checkpoint(to_host(state), to_host(params), to_host(fixed), {}))
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """Go back to a snapshot, on today's devices."""
-        state, fixed = map(from_host, (checkpoint.latest, checkpoint.fixed), self._like)
+        state = from_host(checkpoint.latest, self._state_shapes)
+        fixed = from_host(checkpoint.fixed, self._fixed_shapes)
         whole, self.fixed = self.mesh.copy((state._replace(carry=None), fixed))
         self.state: State = whole._replace(carry=self.slots.divide(state.carry))
         self.best, self._fixed_on_host = checkpoint.best, checkpoint.fixed
@@ -139,7 +150,8 @@ class Trainer:
 
     def arguments(self) -> tuple[State, Arrays, Batch]:
         """What the next step takes."""
-        return self.state, self.fixed, self._next_batch()[1]
+        _, batch = self._next_batch()
+        return self.state, self.fixed, batch
 
     def sample_call(self) -> tuple[Program, tuple[object, ...]]:
         """The program that `train` runs, and arguments to trace and compile it with."""
@@ -181,7 +193,7 @@ class Trainer:
         return time.perf_counter() - self.compile_seconds - ahead
 
     def _next_batch(self) -> tuple[np.ndarray, Batch]:
-        """The layout, and the batch. Every process collates all of it, so the shapes agree."""
+        """Its ids, and the batch. Every process collates all of it, so the shapes agree."""
         batches, schedule = self._orders(self.progress)
         index = min(self.progress.batch, len(batches) - 1)
         ids = self.slots.pad(batches[index])
@@ -189,7 +201,7 @@ class Trainer:
         divided = self.mesh.divide((for_transfer(self.examples.collate(ids)), ids))
         return ids, Batch(*divided, *self.mesh.copy((seed_and_step, schedule[index])))
 
-    def _one_step(self, totals_before: jax.Array | None) -> Taken:
+    def _one_step(self, totals_before: jax.Array | None) -> StepsTaken:
         """Collate a batch and start its step, without waiting for it to end."""
         start = time.perf_counter()
         ids, batch = self._next_batch()
@@ -197,9 +209,9 @@ class Trainer:
         waited = time.perf_counter() - start if device_is_idle else 0.0
         state, totals = self.step(self.state, self.fixed, batch)
         totals.copy_to_host_async()
-        return Taken(state, ids[None], totals, waited)
+        return StepsTaken(state, ids[None], totals, waited)
 
-    def _move_on(self, taken: Taken) -> None:
+    def _move_on(self, taken: StepsTaken) -> None:
         steps, real = len(taken.ids), taken.ids >= 0
         self.state = taken.state
         self.progress.batch += steps
@@ -265,7 +277,7 @@ class Trainer:
                 raise self._diverged(f"{name} is not finite after step {self.progress.step}")
         best = self.best if self.progress.best_epoch else params
         progress = asdict(replace(self.progress, history=[]))
-        progress["history"] += self.progress.history  # whose records are not copied: none changes
+        progress["history"] = list(self.progress.history)  # `asdict` would copy every record
         return Checkpoint(latest, best, self._fixed_on_host, progress)
 
     @staticmethod

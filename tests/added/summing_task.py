@@ -101,7 +101,7 @@ class Summing(Task):
     def build(self, blueprint, rngs):
         return Adder(blueprint, rngs)
 
-    def forward(self, model, part, carry, draw):
+    def forward(self, model, part, carry, training):
         error = model(part["values"]) - part["values"].sum(axis=1)
         return Result(part["real"] * error**2, part["real"], {"error": error})
 

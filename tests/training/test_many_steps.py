@@ -193,7 +193,7 @@ def test_saves_follow_the_clock_and_a_callback_sees_each_epoch_saved(tmp_path, m
 
 def test_patience_stops_inside_a_call_and_holds_across_a_resume(tmp_path):
     def make():
-        return toy.on_device(toy.PointsOnDevice(11, 1, slope=-1.0), epochs=60, patience=9)
+        return toy.on_device(toy.PointsOnDevice(11, 1, slope=0.5), epochs=60, patience=9)
 
     trainer = make()
     counts, expected = calls(trainer), finished(trainer, tmp_path / "whole")
@@ -226,9 +226,9 @@ def test_a_plateau_stops_at_the_first_epoch_that_meets_the_published_rule(tmp_pa
 @pytest.mark.parametrize("make", [toy.on_device, toy.trainer])
 def test_the_epochs_before_a_loss_runs_away_are_saved(tmp_path, make):
     class Exploding(toy.Regression):
-        def forward(self, model, part, carry, draw):
-            result = super().forward(model, part, carry, draw)
-            late = False if draw is None else draw.progress > 0.52
+        def forward(self, model, part, carry, training):
+            result = super().forward(model, part, carry, training)
+            late = False if training is None else training.progress > 0.52
             return result._replace(loss=result.loss / (1 - late))
 
     trainer = make(objective=Exploding(dropout=0.1, carried=False), epochs=20)

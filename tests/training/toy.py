@@ -63,12 +63,12 @@ class Regression:
     def initial_carry(self, model, size):
         return np.zeros(size, np.float32) if self.carried else None
 
-    def forward(self, model, part, carry, draw):
+    def forward(self, model, part, carry, training):
         self.traces += 1
         hidden = part["x"] @ model.kernel[...] * model.scale[...]
-        if draw is not None and self.dropout:
+        if training is not None and self.dropout:
             keep = jax.vmap(lambda k: jax.random.bernoulli(k, 1 - self.dropout, hidden.shape[1:]))
-            hidden = hidden * keep(draw.keys) / (1 - self.dropout)
+            hidden = hidden * keep(training.keys) / (1 - self.dropout)
         guess = hidden @ jnp.sin(model.angles[...])
         if self.carried:
             guess = guess + 0.05 * carry

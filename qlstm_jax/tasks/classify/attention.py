@@ -50,9 +50,9 @@ def _key(weights: list[tuple[str, float]]) -> str:
     least = min(weight for _, weight in weights)
     token, most = max(weights, key=lambda pair: pair[1])
     key = f"The weights sum to 1, and run from {least:.3g} (no colour) to {most:.3g} (“{token}”)."
-    return key + " They are nearly even, so the colours mean little." * (
-        most < _NEARLY_EVEN * least
-    )
+    if most < _NEARLY_EVEN * least:
+        key += " They are nearly even, so the colours mean little."
+    return key
 
 
 def _text(reading: Reading) -> Html:
@@ -72,7 +72,7 @@ def _text(reading: Reading) -> Html:
             return join(part for pair in reading.weights for part in (marked(*pair), " "))
         parts += [text[place : found.start()], marked(found[0], weight)]
         place = found.end()
-    rest = text[place : place + _UNREAD] + "…" * (len(text) > place + _UNREAD)
+    rest = text[place : place + _UNREAD] + ("…" if len(text) > place + _UNREAD else "")
     unread = any(map(str.isalnum, rest))
     return join(
         [*parts, tag("span", rest, style="opacity:.45", title="not read") if unread else rest]

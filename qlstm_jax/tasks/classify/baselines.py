@@ -5,28 +5,31 @@ from scipy import sparse
 
 from qlstm_jax.tasks.scoring import class_figures
 
-Side = tuple[sparse.csr_array, np.ndarray]
+Counted = tuple[sparse.csr_array, np.ndarray]
 """A split's counts of each term in each text, and its labels."""
 
 _MOST_WEIGHTS = 4_000_000
 """Fitting all the classes at once takes about 250 bytes a weight; past this, they go in turn."""
 
 
-def classical_baselines(train: Side, test: Side, n_classes: int) -> dict[str, dict[str, float]]:
+def classical_baselines(
+    train: Counted, test: Counted, n_classes: int
+) -> dict[str, dict[str, float]]:
     """The commonest class, and TF-IDF with logistic regression on the model's own terms."""
-    shares = np.bincount(train[1], minlength=n_classes) / len(train[1])
+    (_, labels), (test_counts, truth) = train, test
+    shares = np.bincount(labels, minlength=n_classes) / len(labels)
     probabilities = {
-        "majority": np.tile(shares, (len(test[1]), 1)),
-        "tfidf": _tfidf(train, test[0], n_classes),
+        "majority": np.tile(shares, (len(truth), 1)),
+        "tfidf": _tfidf(train, test_counts, n_classes),
     }
     figures = {}
     for name, p in probabilities.items():
-        loss = -np.log(np.maximum(p[np.arange(len(p)), test[1]], 1e-12)).mean()
-        figures[name] = {"loss": float(loss), **class_figures(test[1], p.argmax(1), n_classes)}
+        loss = -np.log(np.maximum(p[np.arange(len(p)), truth], 1e-12)).mean()
+        figures[name] = {"loss": float(loss), **class_figures(truth, p.argmax(1), n_classes)}
     return figures
 
 
-def _tfidf(train: Side, test: sparse.csr_array, n_classes: int) -> np.ndarray:
+def _tfidf(train: Counted, test: sparse.csr_array, n_classes: int) -> np.ndarray:
     from sklearn.feature_extraction.text import TfidfTransformer
     from sklearn.linear_model import LogisticRegression
     from sklearn.multiclass import OneVsRestClassifier
@@ -37,7 +40,8 @@ def _tfidf(train: Side, test: sparse.csr_array, n_classes: int) -> np.ndarray:
     model.set_params(**{"alpha": 0.25} if "alpha" in model.get_params() else {"C": 4.0})
     if n_classes > 2 and n_classes * test.shape[1] > _MOST_WEIGHTS:
         model = OneVsRestClassifier(model)
-    model.fit(weighting.fit_transform(train[0]), train[1])
+    counts, labels = train
+    model.fit(weighting.fit_transform(counts), labels)
     probabilities = np.zeros((test.shape[0], n_classes))
     probabilities[:, model.classes_] = model.predict_proba(weighting.transform(test))
     return probabilities

@@ -46,7 +46,8 @@ class Classifier(nnx.Module):
     ) -> tuple[Float[Array, "rows time width"], Layout]:
         """The state at each token, and where the texts lie."""
         layout, tokens = Layout(part["starts"], part["lengths"], part["owners"]), part["tokens"]
-        vectors = self.embed(part["words"], *[part["endings"]] * self.paired)
+        terms = (part["words"], part["endings"]) if self.paired else (part["words"],)
+        vectors = self.embed(*terms)
         if keys is not None and self.word_dropout:
             tokens = jnp.where(_hidden(part, keys, self.word_dropout), 0, tokens)
             vectors = vectors / (1 - self.word_dropout)

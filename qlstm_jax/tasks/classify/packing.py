@@ -15,6 +15,10 @@ from jaxtyping import Int
 from qlstm_jax.data.text.vocabulary import PADDING, Ragged
 from qlstm_jax.tasks.protocol import Part
 
+_SAMPLED_TEXTS, _MOST_SAMPLED_BATCHES = 4096, 64
+_ROWS_MARGIN, _WORDS_MARGIN = 1.04, 1.2
+_GROWTH = 1.25
+
 
 class Shape(NamedTuple):
     time: int
@@ -37,7 +41,7 @@ def place(lengths: Int[np.ndarray, " n"], time: int) -> tuple[Int[np.ndarray, " 
 def _grown(usual: int, needed: int) -> int:
     """``usual``, or for a rare larger batch, the next size in a short list."""
     while usual < needed:
-        usual = math.ceil(usual * 1.25)
+        usual = math.ceil(usual * _GROWTH)
     return usual
 
 
@@ -59,13 +63,13 @@ class Packer:
         """The largest needs among a fixed sample of batches, with a margin."""
         if size not in self._usual:
             rng, lengths = np.random.default_rng(0), self.texts.lengths
-            count = min(64, max(4, 4096 // size))
+            count = min(_MOST_SAMPLED_BATCHES, max(4, _SAMPLED_TEXTS // size))
             picks = [rng.choice(len(lengths), min(size, len(lengths)), False) for _ in range(count)]
             time = max(1, *(int(lengths[rows].max()) for rows in picks))
             rows = max(1, *(place(lengths[rows], time)[1] for rows in picks))
             words = max(len(np.unique(self.texts.take(rows).values)) for rows in picks[:8])
-            words = min(self.n_words, math.ceil(1.2 * words) + 2)
-            self._usual[size] = Shape(time, math.ceil(1.04 * rows), words)
+            words = min(self.n_words, math.ceil(_WORDS_MARGIN * words) + 2)
+            self._usual[size] = Shape(time, math.ceil(_ROWS_MARGIN * rows), words)
         return self._usual[size]
 
     def pack(self, rows: Int[np.ndarray, "parts size"]) -> Part:

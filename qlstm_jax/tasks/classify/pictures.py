@@ -16,12 +16,17 @@ _SAMPLES = 2
 """How many right answers, and how many wrong ones, the report shows."""
 
 
+def _predicted(run: Subject, texts: list[str]) -> pd.DataFrame:
+    """The predictions, with each text's top ``probability``."""
+    answers = run.predict(texts)
+    return answers.assign(probability=answers[probability_columns(_classes(run))].max(axis=1))
+
+
 def _answers(run: Subject) -> pd.DataFrame:
-    """The predictions on the test split, with each text's ``truth`` and top ``probability``."""
-    data, rows = run.dataset, run.dataset.split[2]
-    answers = run.predict([data.texts[row] for row in rows])
-    classes = _classes(run)
-    answers["probability"] = answers[probability_columns(classes)].max(axis=1)
+    """Those on the test split, with each text's ``truth``."""
+    data, classes = run.dataset, _classes(run)
+    _, _, rows = data.split
+    answers = _predicted(run, [data.texts[row] for row in rows])
     return answers.assign(truth=[classes[label] for label in data.labels[rows]])
 
 
@@ -38,12 +43,9 @@ def _confusion(run: Subject) -> Picture:
 def _readings(run: Subject, texts: list[str]) -> list[Reading]:
     with run.best() as (task, model):
         weights = task.attention(model, texts)
-    answers = run.predict(texts)
-    surest = answers[probability_columns(_classes(run))].max(axis=1)
-    return [
-        Reading(text, clean(text), tokens, label, p)
-        for text, tokens, label, p in zip(texts, weights, answers["label"], surest, strict=True)
-    ]
+    answers = _predicted(run, texts)
+    cleaned = map(clean, texts)
+    return list(map(Reading, texts, cleaned, weights, answers["label"], answers["probability"]))
 
 
 def _attention(run: Subject, text: list[str] | None = None) -> Html:

@@ -45,14 +45,14 @@ from qlstm_jax.nn.blueprint import Blueprint
 from qlstm_jax.nn.cells import Cell
 from qlstm_jax.tasks.base import Figures, Splits, Task, shuffled_batches
 from qlstm_jax.tasks.classify import KIND
-from qlstm_jax.tasks.classify.baselines import Side, classical_baselines
+from qlstm_jax.tasks.classify.baselines import Counted, classical_baselines
 from qlstm_jax.tasks.classify.labels import identity, probability_columns
 from qlstm_jax.tasks.classify.model import Classifier
 from qlstm_jax.tasks.classify.packing import Packer
 from qlstm_jax.tasks.classify.reading import Labelled, read_texts
 from qlstm_jax.tasks.classify.settings import ClassifySettings
-from qlstm_jax.tasks.protocol import Draw, Part, Result
-from qlstm_jax.tasks.scoring import class_figures
+from qlstm_jax.tasks.protocol import Part, Result, TrainingPass
+from qlstm_jax.tasks.scoring import class_columns, class_figures
 
 _LEAN = 0.1
 """The size of a weighed vector's first entries."""
@@ -176,7 +176,7 @@ class Classify(Task[ClassifySettings, Labelled]):
         model.embed.scale[...] = jnp.asarray(scale, table.dtype)
         table[...] = jnp.asarray(np.asarray(table[...]) + start, table.dtype)
 
-    def _counted(self, texts: Texts) -> Side:
+    def _counted(self, texts: Texts) -> Counted:
         return self.terms.count(texts.packer.texts.take(texts.rows)), texts.labels
 
     def _load_vectors(self, model: Classifier) -> None:
@@ -191,8 +191,10 @@ class Classify(Task[ClassifySettings, Labelled]):
             fate = "start from" if self.settings.tune_embeddings else "keep"
             say(f"the {missing:,} words that have no vector {fate} a vector of zeros")
 
-    def forward(self, model: Classifier, part: Part, carry: None, draw: Draw | None) -> Result:
-        logits = model(part, None if draw is None else draw.keys)
+    def forward(
+        self, model: Classifier, part: Part, carry: None, training: TrainingPass | None
+    ) -> Result:
+        logits = model(part, None if training is None else training.keys)
         loss = optax.softmax_cross_entropy_with_integer_labels(logits, part["labels"])
         weight = part["real"].astype(loss.dtype)
         return Result(loss * weight, weight, {"predicted": logits.argmax(axis=-1)})
@@ -221,10 +223,8 @@ class Classify(Task[ClassifySettings, Labelled]):
         rows = [np.empty((0, len(classes)))]
         for ids in self.prediction_batches(np.arange(len(text))):
             rows.append(np.asarray(answer(packer.one_part(ids)))[ids >= 0])
-        probabilities = np.concatenate(rows)
-        labels = [classes[best] for best in probabilities.argmax(axis=1)]
-        columns = dict(zip(probability_columns(classes), probabilities.T, strict=True))
-        return pd.DataFrame({"text": text, "label": labels, **columns})
+        columns = class_columns(classes, probability_columns(classes), np.concatenate(rows))
+        return pd.DataFrame({"text": text, **columns})
 
     def attention(self, model: Classifier, texts: list[str]) -> list[list[tuple[str, float]]]:
         """For each of a few texts, the tokens that were read, with the attention gate's weights."""

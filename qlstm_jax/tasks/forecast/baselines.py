@@ -9,6 +9,8 @@ from qlstm_jax.tasks.forecast.windows import Residual, Steps, Windows
 
 _MOST_KEPT = 1_000_000
 """Weights of a linear model that a run folder keeps."""
+_LEAST_WINDOWS = 100
+"""In the sample that a linear model is fitted to, however wide they are."""
 
 
 def forecasts(train: Windows, test: Windows) -> dict[str, Steps]:
@@ -21,7 +23,7 @@ def forecasts(train: Windows, test: Windows) -> dict[str, Steps]:
         begun = rows >= series.spans[test.owner, :1]  # else the series is younger than a season
         found["seasonal"] = test.levels[np.where(begun, rows, last), :n]
     if test.residual is not None:
-        return found | {"linear": test.outline.origin}
+        return found | {"linear": test.frames.origin}
     linear = _fit(train)
     return found | {"linear": np.concatenate([linear(test.rows(ids)) for ids in test.chunks()])}
 
@@ -46,9 +48,8 @@ def _blank(windows: Windows) -> Linear:
 
 def _fit(train: Windows) -> Linear:
     blank = _blank(train)
-    each = sum(blank.sizes(train.rows(slice(1)))) * (
-        train.series.targets if blank.independent else 1
-    )
-    ids = np.random.default_rng(0).permutation(len(train))[: max(MOST_NUMBERS // each, 100)]
-    ids.sort()
+    cases_a_window = train.series.targets if blank.independent else 1
+    numbers_a_window = cases_a_window * sum(blank.sizes(train.rows(slice(1))))
+    most = max(MOST_NUMBERS // numbers_a_window, _LEAST_WINDOWS)
+    ids = np.sort(np.random.default_rng(0).permutation(len(train))[:most])
     return blank.fit(train.rows(ids), *train.future(ids))

@@ -69,7 +69,7 @@ def _padded(gain: Steps, floor: np.ndarray) -> Steps:
 
 def gains(windows: Windows) -> Steps:
     """What each window's intervals are in proportion to, in the loss's unit."""
-    unit, gain = windows.scale.unit[windows.owner, None], windows.outline.size / windows.unit
+    unit, gain = windows.scale.unit[windows.owner, None], windows.frames.size / windows.unit
     return past_gaps(gain, unit, windows.series, windows.starts, windows.settings, windows.residual)
 
 

@@ -21,19 +21,20 @@ class Errors:
     errors: Steps
 
     @cached_property
-    def held(self) -> Steps:
+    def floored(self) -> Steps:
         """The errors once no forecast is below the lowest allowed."""
         return np.maximum(self.errors, self.windows.least_error)
 
     @cached_property
     def _sums(self) -> Float[np.ndarray, "6 series targets"]:
-        """The count, and the sum that each figure is the mean of."""
+        """The count, and the sum that each figure is the mean of, as `_figures` unpacks them."""
         windows, scored, scale = self.windows, self.windows.wanted[1], self.windows.scale
-        raw, held = (np.where(scored, np.abs(x), 0) for x in (self.errors, self.held))
-        terms = scored, raw**2 if windows.settings.loss == "mse" else raw, held, held**2
-        firsts = np.flatnonzero(np.diff(windows.owner, prepend=-1))
-        count, loss, absolute, squared = sums = np.zeros((4, *scale.unit.shape))
+        raw, floored = (np.where(scored, np.abs(x), 0) for x in (self.errors, self.floored))
+        terms = scored, raw**2 if windows.settings.loss == "mse" else raw, floored, floored**2
+        firsts = np.flatnonzero(np.diff(windows.owner, prepend=-1))  # each series' first window
+        sums = np.zeros((len(terms), *scale.unit.shape))
         sums[:, windows.owner[firsts]] = np.add.reduceat([x.sum(axis=1) for x in terms], firsts, 1)
+        count, loss, absolute, squared = sums
         absolute, squared = absolute * scale.unit, squared * scale.unit**2
         scaled = absolute / scale.mean_change, squared / scale.deviation**2
         return np.array([count, loss, squared, absolute, *scaled])
@@ -53,8 +54,8 @@ def _each(names: list[str], sums: np.ndarray) -> dict[str, Figures]:
 
 
 def _figures(sums: Float[np.ndarray, "6 targets"]) -> Figures:
-    _, loss, squared, absolute, mase, _ = (sums.sum(axis=1) / sums[0].sum()).tolist()
+    count, *pooled, scaled_squares = sums
+    loss, squared, absolute, mase = (float(x.sum() / count.sum()) for x in pooled)
     figures = {"loss": loss, "rmse": squared**0.5, "mae": absolute, "mase": mase}
-    scored = sums[0] > 0
-    scaled = float((sums[5, scored] / sums[0, scored]).mean())
+    scaled = float((scaled_squares[count > 0] / count[count > 0]).mean())
     return figures if np.isnan(scaled) else figures | {"scaled_mse": scaled}

@@ -1,5 +1,8 @@
 """The forecaster: recurrent layers read a window, and a linear map gives the next values."""
 
+import math
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -14,6 +17,14 @@ from qlstm_jax.nn.maps import linear
 from qlstm_jax.tasks.forecast.settings import ForecastSettings
 
 
+class Sizes(NamedTuple):
+    """How many columns a window has. The targets come first, and the known features last."""
+
+    columns: int
+    targets: int
+    known: int
+
+
 class Forecaster(nnx.Module):
     """The heads see the cell's outputs alone: no path leads round the cell.
 
@@ -21,9 +32,8 @@ class Forecaster(nnx.Module):
     it goes on through the rows to forecast, and each of those steps corrects its own rows.
     """
 
-    def __init__(
-        self, blueprint: Blueprint, columns: int, targets: int, known: int, rngs: nnx.Rngs
-    ) -> None:
+    def __init__(self, blueprint: Blueprint, sizes: Sizes, rngs: nnx.Rngs) -> None:
+        columns, targets, known = sizes
         settings = blueprint.settings
         assert isinstance(settings, ForecastSettings)
         self.targets, self.patch, self.dropout = targets, settings.patch, settings.dropout
@@ -51,7 +61,7 @@ class Forecaster(nnx.Module):
             room = (0, -ahead.shape[1] % self.patch), (columns - ahead.shape[2], 0)
             pieces.append(jnp.pad(marked, ((0, 0), *room)))
         rows = self._apart(jnp.concatenate(pieces, axis=1))
-        steps, past = rows.shape[1] // self.patch, -(-time // self.patch)
+        steps, past = rows.shape[1] // self.patch, math.ceil(time / self.patch)
         layout = Layout.padded(jnp.full(len(rows), steps), steps)
         states = self.rnn(rows.reshape(len(rows), steps, -1), layout)[1][:, past - 1 :]
         if keys is not None:

@@ -9,6 +9,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
 
 from qlstm_jax.console import number
+from qlstm_jax.data.wording import count
 from qlstm_jax.drawing.canvas import Picture, literal
 from qlstm_jax.drawing.markup import BLUE, ORANGE
 from qlstm_jax.errors import InputError, suggest
@@ -42,7 +43,7 @@ def _tested(run: Subject) -> _Tested:
     with run.best() as (task, model):
         train, _, test = task.splits(run.dataset)
         others = baselines.forecasts(train, test)
-        own = task.forecaster(model).over(test)
+        own = task.predictor(model).over(test)
     lowest = test.lowest[test.starts - 1, None]
     return _Tested(test, own, {n: np.maximum(test.values(x), lowest) for n, x in others.items()})
 
@@ -111,9 +112,10 @@ def _forecast(
         style = {"color": BLUE, "alpha": 0.22 / (n + 1), "linewidth": 0}
         near.fill_between(times, *band, label=f"{level}% interval", **style)
     errors.axhline(0, color="black", linewidth=0.6)
-    lead = f"{step} step{'s' * (step > 1)} ahead"
-    cut = f": the last {len(shown)} of {len(rows):,} rows, with the RMSE of all"
-    near.set_title(f"The test part, {lead}{cut * (len(shown) < len(rows))}", loc="left", size=11)
+    title = f"The test part, {count(step, 'step')} ahead"
+    if len(shown) < len(rows):
+        title += f": the last {len(shown)} of {len(rows):,} rows, with the RMSE of all"
+    near.set_title(title, loc="left", size=11)
     near.set_ylabel(literal(data.names[column], 40))
     near.tick_params(labelbottom=False)
     errors.set_ylabel("forecast − truth")

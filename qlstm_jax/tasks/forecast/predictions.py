@@ -11,6 +11,7 @@ from qlstm_jax.console import say
 from qlstm_jax.data import limits
 from qlstm_jax.data.wording import count, excerpt
 from qlstm_jax.errors import InputError
+from qlstm_jax.tasks.base import filled_batches
 from qlstm_jax.tasks.forecast.calibration import Calibration, past_gaps
 from qlstm_jax.tasks.forecast.columns import Encoding, Scale
 from qlstm_jax.tasks.forecast.data.dates import continue_dates
@@ -43,7 +44,7 @@ class Forecasts(NamedTuple):
         return found
 
 
-class Fitted(NamedTuple):
+class Predictor(NamedTuple):
     """A compiled model, and what turns its outputs into forecasts."""
 
     run: Callable[..., Any]
@@ -56,8 +57,8 @@ class Fitted(NamedTuple):
         """The forecasts from these rows, and each window's size."""
         inputs, origin, size = frame(rows, self.settings.scaling, self.residual)
         given = [x.astype(self.settings.precision) for x in (inputs, rows.ahead) if x.size]
-        ids = np.resize(np.arange(len(inputs)), (-(-len(inputs) // batch), batch))
-        outputs = np.concatenate([self.run(*(x[some] for x in given)) for some in ids])
+        batches = filled_batches(np.arange(len(inputs)), batch)
+        outputs = np.concatenate([self.run(*(x[ids] for x in given)) for ids in batches])
         outputs = outputs[: len(inputs)].reshape(len(inputs), -1, rows.targets)
         return origin + self.calibration.cell_weight * size * outputs, size
 
@@ -139,9 +140,9 @@ class Fitted(NamedTuple):
             )
         room = (0, 0), (0, max(steps - horizon, 0)), (0, 0)
         halves = {k: np.pad(x[:, :steps], room, constant_values=np.nan) for k, x in halves.items()}
-        columns = (
-            {"series": np.array(series.labels, object)[:, None, None]} if series.labels else {}
-        )
+        columns = {}
+        if series.labels:
+            columns["series"] = np.array(series.labels, object)[:, None, None]
         columns["step"] = np.arange(skipped + 1, skipped + steps + 1)[:, None]
         if dates:
             columns["date"] = np.array(dates)[:, skipped : skipped + steps, None]

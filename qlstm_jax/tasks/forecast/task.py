@@ -25,10 +25,10 @@ from qlstm_jax.tasks.forecast.data.reading import load_series
 from qlstm_jax.tasks.forecast.data.series import Series
 from qlstm_jax.tasks.forecast.figures import Errors
 from qlstm_jax.tasks.forecast.linear import Linear
-from qlstm_jax.tasks.forecast.model import Forecaster
+from qlstm_jax.tasks.forecast.model import Forecaster, Sizes
 from qlstm_jax.tasks.forecast.settings import ForecastSettings
 from qlstm_jax.tasks.forecast.windows import Residual, Steps, Windows
-from qlstm_jax.tasks.protocol import Draw, Part, Result
+from qlstm_jax.tasks.protocol import Part, Result, TrainingPass
 
 
 class Forecast(Task[ForecastSettings, Series]):
@@ -84,17 +84,21 @@ class Forecast(Task[ForecastSettings, Series]):
         return Calibration(**self.concluded.get("calibration", {}))
 
     @property
-    def shaping(self) -> tuple[int, int, int]:
-        """The number of columns, of targets among them, and of columns with a known future."""
-        known = self.fitted.get("known", [0, 0])[1]
-        return self.scale.centre.shape[1], self.scale.unit.shape[1], known
+    def shaping(self) -> Sizes:
+        _, known = self.fitted.get("known", [0, 0])
+        return Sizes(self.scale.centre.shape[1], self.scale.unit.shape[1], known)
+
+    @property
+    def _known_in_file(self) -> int:
+        """The known features, before words and the calendar add columns."""
+        return self.fitted.get("known", [0, 0])[0]
 
     def _windows(self, data: Series, scale: Scale, *spans: split.Spans) -> list[Windows]:
         values = self.encode(data, data.values, data.dates)
         levels = (values - scale.centre[data.owner]) / scale.spread[data.owner]
         every = (split.window_starts(data, self.settings, part) for part in spans)
-        rest = self.settings, self.residual, self._lowest(data)
-        return [Windows(data, levels, self.shaping[2], scale, starts, *rest) for starts in every]
+        known, rest = self.shaping.known, (self.settings, self.residual, self._lowest(data))
+        return [Windows(data, levels, known, scale, starts, *rest) for starts in every]
 
     def _lowest(self, data: Series) -> np.ndarray:
         """For each row and target, 0 unless it has been negative up to there or in training."""
@@ -127,12 +131,12 @@ class Forecast(Task[ForecastSettings, Series]):
         scale = self._scale_of(data, scaled_on)
         usable = split.has_windows(data, self.settings, spans) & scale.mean_change.all(axis=1)
         if not usable.any():
+            cuts = self.settings.split_text
+            where = f" on both sides of --split {cuts}" if self.settings.split else ""
             raise InputError(
                 f"the data has nothing to score in its {len(data.values):,} rows: the run reads "
                 f"{self.settings.window} and forecasts up to step {self.settings.reach}, and the "
-                "values to forecast must not all be gaps; add rows"
-                + f" on both sides of --split {self.settings.split_text}"
-                * bool(self.settings.split)
+                f"values to forecast must not all be gaps; add rows{where}"
             )
         _say_left_out(data, ~usable, "with nothing to score, or no change to take a scale from")
         offsets = (spans - data.spans[:, :1])[usable]
@@ -151,7 +155,7 @@ class Forecast(Task[ForecastSettings, Series]):
         new = [excerpt(label) for label in data.called if label not in trained] or ["this one"]
         say(f"Training did not see {len(new):,} series ({some(new)}); each is on its own scale.")
         values = self.encode(data, data.values, data.dates)
-        own = Scale.fit(self.settings.scaling, data, values, self.shaping[2], on)
+        own = Scale.fit(self.settings.scaling, data, values, self.shaping.known, on)
         # The columns that training left as they were given are left so here.
         as_given = ((self.scale.centre == 0) & (self.scale.spread == 1)).all(axis=0)
         own.centre[:, as_given], own.spread[:, as_given] = 0, 1
@@ -159,8 +163,8 @@ class Forecast(Task[ForecastSettings, Series]):
         return Scale(*(np.where(places[:, None] < 0, mine, kept) for mine, kept in pairs))
 
     def _check_columns(self, data: Series) -> None:
-        names, n = self.fitted["columns"], self.shaping[1]
-        known, words = self.fitted.get("known", [0])[0], self.encode.words
+        names, n = self.fitted["columns"], self.shaping.targets
+        known, words = self._known_in_file, self.encode.words
         if (len(data.names), data.targets, data.known) != (len(names), n, known):
             flags = "--target, --features and --known" if known else "--target and --features"
             raise InputError(
@@ -183,13 +187,17 @@ class Forecast(Task[ForecastSettings, Series]):
                 say(f"The run trained on {then!r}; the target here is {now!r}.")
 
     def build(self, blueprint: Blueprint, rngs: nnx.Rngs) -> Forecaster:
-        model = Forecaster(blueprint, *self.shaping, rngs)
+        model = Forecaster(blueprint, self.shaping, rngs)
         if self.settings.init == "pytorch":
             model.start_as_pytorch(rngs)
         return model
 
-    def forward(self, model: Forecaster, part: Part, carry: None, draw: Draw | None) -> Result:
-        outputs = model(part["inputs"], None if draw is None else draw.keys, part.get("ahead"))
+    def forward(
+        self, model: Forecaster, part: Part, carry: None, training: TrainingPass | None
+    ) -> Result:
+        outputs = model(
+            part["inputs"], None if training is None else training.keys, part.get("ahead")
+        )
         scaled = part["gain"] * outputs.reshape(part["targets"].shape)
         size = jnp.square if self.settings.loss == "mse" else jnp.abs
         loss = part["scored"] * size(scaled - part["targets"])
@@ -201,7 +209,9 @@ class Forecast(Task[ForecastSettings, Series]):
         figures = errors.overall()
         if calibration.cell_weight == 1:  # keep the loss that chose the best epoch, to the bit
             figures["loss"] = loss
-        return figures | (calibration.coverage(examples, errors.held) if calibration.widths else {})
+        return figures | (
+            calibration.coverage(examples, errors.floored) if calibration.widths else {}
+        )
 
     def conclude(self, splits: Splits[Windows], run: Callable[[Windows], Part]) -> dict[str, Any]:
         _, val, test = splits
@@ -212,8 +222,10 @@ class Forecast(Task[ForecastSettings, Series]):
             found["calibration"] = asdict(calibration)
         if test.series.targets > 1 or test.series.labels or self.residual:
             errors = _errors(test, run(test)["scaled"], calibration)
-            found |= {"by_target": errors.by_target()} if test.series.targets > 1 else {}
-            found |= {"by_series": errors.by_series()} if test.series.labels else {}
+            if test.series.targets > 1:
+                found["by_target"] = errors.by_target()
+            if test.series.labels:
+                found["by_series"] = errors.by_series()
             if self.residual:
                 alone = Errors(test, -test.wanted[0]).overall()["scaled_mse"]
                 found["cell_added"] = 1 - errors.overall()["scaled_mse"] / alone if alone else 0.0
@@ -221,16 +233,15 @@ class Forecast(Task[ForecastSettings, Series]):
 
     def baselines(self, splits: Splits[Windows]) -> dict[str, Figures]:
         train, _, test = splits
-        (wanted, _), origin = test.wanted, test.outline.origin
+        (wanted, _), origin = test.wanted, test.frames.origin
         return {
             name: Errors(test, (levels - origin) / test.unit - wanted).overall()
             for name, levels in baselines.forecasts(train, test).items()
         }
 
     def verdict(self, test: Figures, baselines: dict[str, Figures]) -> str | None:
-        figure = self.kind.headline_among(test, self.concluded)[0]
-        better = [name for name, other in baselines.items() if other[figure] <= test[figure]]
-        said = [f"The model does not beat {' or '.join(better)} on test {figure}."] * bool(better)
+        figure, _ = self.kind.headline_among(test, self.concluded)
+        said = [super().verdict(test, baselines)]
         if self.residual and not self.calibration.cell_weight:
             said.append(
                 "The cell adds nothing: on the validation part its correction of the linear model "
@@ -242,9 +253,9 @@ class Forecast(Task[ForecastSettings, Series]):
                 f"The linear model alone has {figure} {number(baselines['linear'][figure])}; the "
                 f"cell {'lowers' if added > 0 else 'raises'} its squared error by {abs(added):.1%}."
             )
-        return " ".join(said) or None
+        return " ".join(filter(None, said)) or None
 
-    def forecaster(self, model: Forecaster) -> predictions.Fitted:
+    def predictor(self, model: Forecaster) -> predictions.Predictor:
         """The model with all else that its forecasts need."""
         settings = self.settings
         if not self.concluded.get("calibration") and (settings.intervals or self.residual):
@@ -253,7 +264,7 @@ class Forecast(Task[ForecastSettings, Series]):
                 "nor the weight of a residual cell; `qlstm resume` finishes it."
             )
         run = self.compiled(_evaluated, model)
-        return predictions.Fitted(run, settings, self.encode, self.residual, self.calibration)
+        return predictions.Predictor(run, settings, self.encode, self.residual, self.calibration)
 
     def predict(
         self, model: Forecaster, data: Source | None, text: list[str] | None, **options: Any
@@ -267,7 +278,7 @@ class Forecast(Task[ForecastSettings, Series]):
         series = load_series(data, self.settings, training=False)
         series.notes.tell(series.digest)
         if backtest:
-            return self.forecaster(model).backtest(self._tested(series))
+            return self.predictor(model).backtest(self._tested(series))
         self._check_columns(series)
         window, lengths = self.settings.window, np.diff(series.spans)[:, 0]
         if lengths.max() < window:
@@ -278,7 +289,7 @@ class Forecast(Task[ForecastSettings, Series]):
         _say_left_out(series, lengths < window, f"with fewer than the {window} rows of a window")
         series = series.only(lengths >= window)
         scale, steps = self._scale_of(series, series.spans), steps or self.settings.horizon
-        return self.forecaster(model).continued(series, scale, self._lowest(series), steps)
+        return self.predictor(model).continued(series, scale, self._lowest(series), steps)
 
     def _tested(self, data: Series) -> Windows:
         """The test part, without the series that were or would be too short to train on."""
@@ -292,7 +303,7 @@ class Forecast(Task[ForecastSettings, Series]):
 
     def _check_reach(self, steps: int) -> None:
         horizon, names = self.settings.horizon, self.fitted["columns"]
-        features = names[self.shaping[1] : len(names) - self.fitted.get("known", [0])[0]]
+        features = names[self.shaping.targets : len(names) - self._known_in_file]
         if steps > horizon and features:
             raise InputError(
                 f"steps is {steps}, but going past the run's horizon ({horizon}) needs future "

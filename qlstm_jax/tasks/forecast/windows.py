@@ -128,7 +128,7 @@ class Windows:
         return (slice(first, first + size) for first in range(0, len(self), size))
 
     @cached_property
-    def outline(self) -> Framed:
+    def frames(self) -> Framed:
         """Every example's origin and size, without its inputs."""
         origins, sizes = zip(*(self.framed(ids)[1:] for ids in self.chunks()), strict=True)
         return Framed(np.empty(0), np.concatenate(origins), np.concatenate(sizes))
@@ -137,7 +137,7 @@ class Windows:
     def wanted(self) -> tuple[Steps, Bool[np.ndarray, "examples horizon targets"]]:
         """What a perfect model would add to each origin, in the loss's unit; and what is scored."""
         future, scored = self.future()
-        return (future - self.outline.origin) / self.unit, scored
+        return (future - self.frames.origin) / self.unit, scored
 
     @cached_property
     def least_error(self) -> Steps:
@@ -205,7 +205,7 @@ class Windows:
             "unit": self.unit.astype(precision),
         }
         if self.residual is not None:  # the linear model's errors may be below float32's own
-            arrays["gain"] = (self.outline.size / self.unit).astype(precision)
+            arrays["gain"] = (self.frames.size / self.unit).astype(precision)
             arrays["targets"] = self.wanted[0].astype(precision)
         return OnDevice(arrays, self._cut)
 

@@ -42,12 +42,14 @@ from qlstm_jax.tasks.lm.model import LanguageModel
 from qlstm_jax.tasks.lm.reading import Corpus
 from qlstm_jax.tasks.lm.settings import LMSettings
 from qlstm_jax.tasks.ngrams import Grams, NGrams, perplexity
-from qlstm_jax.tasks.protocol import Draw, Part, Result
+from qlstm_jax.tasks.protocol import Part, Result, TrainingPass
 
 START = "\n"
 """Read before every split and every prompt, so that the first character is predicted too."""
 _FIRST_CHARACTER = UNKNOWN + 1
 _LEAST_SCORED_LANE = 1024
+_ROUND_STEPS = 128
+"""Sampling takes a multiple of so many, so that other prompts and lengths share a compilation."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,10 +155,12 @@ class LM(Task[LMSettings, Corpus]):
         return model.reader.rnn.initial_carry(size)
 
     def forward(
-        self, model: LanguageModel, part: Part, carry: Carries, draw: Draw | None
+        self, model: LanguageModel, part: Part, carry: Carries, training: TrainingPass | None
     ) -> Result:
         tokens, lengths = part["tokens"], part["lengths"]
-        after, logits = model(tokens[:, :-1], lengths, carry, None if draw is None else draw.keys)
+        after, logits = model(
+            tokens[:, :-1], lengths, carry, None if training is None else training.keys
+        )
         loss = cross_entropy(logits, tokens[:, 1:], lengths)
         return Result(loss, lengths.astype(loss.dtype), {}, after)
 
@@ -183,8 +187,8 @@ class LM(Task[LMSettings, Corpus]):
         prompts = [""] if text is None else text
         composed = (unicodedata.normalize("NFC", prompt) for prompt in prompts)
         encoded = Ragged.of(self._encode(prompt, "prompt", "read") for prompt in composed)
-        # A round number of steps lets calls with other prompts and lengths share a compilation.
-        time = 128 * math.ceil((int(encoded.lengths.max(initial=0)) + length) / 128)
+        needed = int(encoded.lengths.max(initial=0)) + length
+        time = _ROUND_STEPS * math.ceil(needed / _ROUND_STEPS)
         sample = self.compiled(LanguageModel.sample, model, first=_FIRST_CHARACTER)
         continuations = []
         for rows in self.prediction_batches(np.arange(len(prompts))):

@@ -205,8 +205,8 @@ class Translator(nnx.Module):
         if forcing is not None:
             decoder, given = forward_only(self.decoder), jax.lax.stop_gradient((mapped, memory))
             own = shifted(decoder(*given, inputs).argmax(axis=-1).astype(inputs.tokens.dtype))
-            shot_keys = jax.vmap(lambda key: jax.random.uniform(key, own.shape[1:]))(for_inputs)
-            inputs = inputs._replace(tokens=jnp.where(shot_keys < forcing, inputs.tokens, own))
+            chances = jax.vmap(lambda key: jax.random.uniform(key, own.shape[1:]))(for_inputs)
+            inputs = inputs._replace(tokens=jnp.where(chances < forcing, inputs.tokens, own))
         loss = text_loss(self.decoder(mapped, memory, inputs, for_dropout), target)
         if self.matching is None:
             return loss

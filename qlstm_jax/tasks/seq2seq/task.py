@@ -40,7 +40,7 @@ from qlstm_jax.errors import InputError
 from qlstm_jax.nn.blueprint import Blueprint
 from qlstm_jax.tasks.base import Figures, Splits, Task
 from qlstm_jax.tasks.ngrams import Grams, NGrams, perplexity
-from qlstm_jax.tasks.protocol import Draw, Part, Result
+from qlstm_jax.tasks.protocol import Part, Result, TrainingPass
 from qlstm_jax.tasks.seq2seq import KIND
 from qlstm_jax.tasks.seq2seq.buckets import Bucketed, bucket_shapes
 from qlstm_jax.tasks.seq2seq.model import END, Text, Translator, text_loss
@@ -48,6 +48,8 @@ from qlstm_jax.tasks.seq2seq.reading import Pairs, normalise, read_sources
 from qlstm_jax.tasks.seq2seq.settings import Seq2SeqSettings
 
 _WORD = regex.compile(r" ?(?:\w+|\S)")
+_GRAM = "token", "last", "last but one", "source", "source's right", "source's left"
+"""The columns that `_grams` gives."""
 
 
 def cut(text: str, unit: str) -> list[str]:
@@ -146,10 +148,12 @@ class Seq2Seq(Task[Seq2SeqSettings, Pairs]):
         settings = self.settings
         return Translator(blueprint, sizes, settings.embedding_size, settings.matching, rngs)
 
-    def forward(self, model: Translator, part: Part, carry: None, draw: Draw | None) -> Result:
+    def forward(
+        self, model: Translator, part: Part, carry: None, training: TrainingPass | None
+    ) -> Result:
         source, target = Text(*part["source"]), Text(*part["target"])
         real, outputs = source.lengths > 0, {}
-        if draw is None:
+        if training is None:
             logits = model(source, target)
             loss = text_loss(logits, target)
             # Greedy decoding writes the target if and only if each true prefix leads to the next
@@ -159,8 +163,8 @@ class Seq2Seq(Task[Seq2SeqSettings, Pairs]):
             outputs["exact"] = (right | past_end).all(axis=1)
         else:
             last = self.settings.teacher_forcing
-            forcing = None if last == 1 else 1 - (1 - last) * draw.progress
-            loss = model.training_loss(source, target, draw.keys, forcing)
+            forcing = None if last == 1 else 1 - (1 - last) * training.progress
+            loss = model.training_loss(source, target, training.keys, forcing)
         weight = jnp.where(real, target.lengths + 1, 0).astype(loss.dtype)
         return Result(jnp.where(real, loss, 0), weight, outputs)
 
@@ -173,7 +177,8 @@ class Seq2Seq(Task[Seq2SeqSettings, Pairs]):
         grams = [None if split is None else _grams(split, pace) for split in splits]
         ends = np.cumsum(targets.lengths[splits.test.rows] + 1)
 
-        def figures(columns: list[int]) -> Figures:
+        def figures(*context: str) -> Figures:
+            columns = [_GRAM.index(name) for name in ("token", *context)]
             train, val, test = (None if g is None else g[:, columns] for g in grams)
             assert train is not None and test is not None
             model = NGrams(train, val, test, len(self.target.vocabulary))
@@ -181,7 +186,10 @@ class Seq2Seq(Task[Seq2SeqSettings, Pairs]):
             exact = np.logical_and.reduceat(right, np.append(0, ends[:-1]))
             return model.figures() | {"accuracy": float(exact.mean())}
 
-        return {"trigram": figures([0, 1, 2]), "aligned": figures([0, 3, 1, 4, 5])}
+        return {
+            "trigram": figures("last", "last but one"),
+            "aligned": figures("source", "last", "source's right", "source's left"),
+        }
 
     def predict(
         self, model: Translator, data: Source | None, text: list[str] | None, **options: Any

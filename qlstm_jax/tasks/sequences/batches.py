@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from qlstm_jax.tasks.base import shuffled_batches
+from qlstm_jax.tasks.base import power_of_two, shuffled_batches
 from qlstm_jax.tasks.protocol import OnDevice, Part
 from qlstm_jax.tasks.sequences.cases import Series
 
@@ -40,10 +40,6 @@ def standardised(values: np.ndarray, scale: dict[str, list[float]]) -> np.ndarra
     return np.nan_to_num((values - scale["mean"]) / scale["deviation"]).clip(-_FURTHEST, _FURTHEST)
 
 
-def _power_of_two(number: int) -> int:
-    return 1 << (number - 1).bit_length()
-
-
 @dataclass(frozen=True, eq=False)
 class Padded:
     """Sequences, with a class's number or a standardised value for each.
@@ -60,7 +56,7 @@ class Padded:
     def of(cls, series: Sequence[Series], targets: np.ndarray, precision: str) -> "Padded":
         """Short or uneven lengths are rounded up, so that other samples share a compilation."""
         lengths = list(map(len, series))
-        time = max(lengths) if len(set(lengths)) == 1 else _power_of_two(max(lengths))
+        time = max(lengths) if len(set(lengths)) == 1 else power_of_two(max(lengths))
         skewed = time > _MOST_PADDING * max(sum(lengths) / len(lengths), _SHORTEST)
         return cls(series, targets, None if skewed else max(time, _SHORTEST), precision)
 
@@ -91,7 +87,7 @@ class Padded:
 
     def collate(self, ids: np.ndarray) -> Part:
         longest = int(self.lengths[ids[ids >= 0]].max(initial=0))
-        time = self.time or _power_of_two(max(longest, int(self.lengths.mean())))
+        time = self.time or power_of_two(max(longest, int(self.lengths.mean())))
         return _cut(self._arrays | {"steps": np.arange(time)}, ids)
 
     def on_device(self) -> OnDevice | None:

@@ -1,6 +1,7 @@
 """Overlapping windows, recurrent layers, three poolings, and a linear map."""
 
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +22,13 @@ _NARROW = 12
 """A wider window is scaled down: Adam moves every weight alike, and an angle must not spin."""
 
 
+class Sizes(NamedTuple):
+    inputs: int
+    """At each step: the features, and their changes."""
+    patch: int
+    outputs: int
+
+
 class Labeller(nnx.Module):
     """From a padded batch to its logits, or to one standardised number each.
 
@@ -28,11 +36,7 @@ class Labeller(nnx.Module):
     """
 
     def __init__(
-        self,
-        blueprint: Blueprint,
-        settings: SequencesSettings,
-        sizes: tuple[int, int, int],
-        rngs: nnx.Rngs,
+        self, blueprint: Blueprint, settings: SequencesSettings, sizes: Sizes, rngs: nnx.Rngs
     ) -> None:
         inputs, self.patch, outputs = sizes
         self.window = max(2 * self.patch, 3)
@@ -73,12 +77,16 @@ class Labeller(nnx.Module):
     def __call__(
         self, part: Part, keys: Key[Array, " batch"] | None = None
     ) -> Float[Array, "batch outputs"]:
-        first, second = (None, None) if keys is None else jax.vmap(jax.random.split)(keys).T
-        x, lengths = jax.vmap(self.windows)(part["values"], part["lengths"], first)
+        for_windows, for_dropout = None, None
+        if keys is not None:
+            for_windows, for_dropout = jax.vmap(jax.random.split)(keys).T
+        x, lengths = jax.vmap(self.windows)(part["values"], part["lengths"], for_windows)
         layout = Layout.padded(lengths, x.shape[1])
         states = self.rnn(x, layout)[1]
         real = layout.real[..., None]
         mean = states.sum(axis=1) / jnp.maximum(lengths, 1)[:, None].astype(states.dtype)
         highest = jnp.where(real[:, 0], jnp.where(real, states, -jnp.inf).max(axis=1), -1)
         pooled = jnp.concatenate([mean, highest, self.last(states, layout)], axis=1)
-        return self.head(pooled if second is None else dropout(pooled, self.dropout, second))
+        if for_dropout is not None:
+            pooled = dropout(pooled, self.dropout, for_dropout)
+        return self.head(pooled)

@@ -21,7 +21,6 @@ import numpy as np
 import optax
 import pandas as pd
 from flax import nnx
-from jaxtyping import Float
 from scipy.special import softmax
 
 from qlstm_jax.console import say
@@ -29,14 +28,14 @@ from qlstm_jax.data.source import Source
 from qlstm_jax.data.wording import count, excerpt, some
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn.blueprint import Blueprint
-from qlstm_jax.tasks.base import Figures, Splits, Task
-from qlstm_jax.tasks.protocol import Draw, Part, Result
-from qlstm_jax.tasks.scoring import class_figures
+from qlstm_jax.tasks.base import Figures, Splits, Task, filled_batches
+from qlstm_jax.tasks.protocol import Part, Result, TrainingPass
+from qlstm_jax.tasks.scoring import class_columns, class_figures
 from qlstm_jax.tasks.sequences import KIND
 from qlstm_jax.tasks.sequences.baselines import nearest, number_figures
 from qlstm_jax.tasks.sequences.batches import Padded, moments, standardised, with_changes
 from qlstm_jax.tasks.sequences.cases import Series, spell
-from qlstm_jax.tasks.sequences.model import Labeller
+from qlstm_jax.tasks.sequences.model import Labeller, Sizes
 from qlstm_jax.tasks.sequences.reading import Labelled, read, require_numbers
 from qlstm_jax.tasks.sequences.settings import SequencesSettings
 
@@ -79,16 +78,12 @@ class Sequences(Task[SequencesSettings, Labelled]):
         return self.fitted["classes"]
 
     @property
-    def sizes(self) -> tuple[int, int, int]:
-        """The model's inputs at each step, its patch, and its outputs."""
-        return len(self.fitted["inputs"]["mean"]), self.fitted["patch"], len(self.classes or "1")
-
-    @property
-    def shaping(self) -> object:
-        return self.sizes
+    def shaping(self) -> Sizes:
+        outputs = len(self.classes) if self.classes else 1
+        return Sizes(len(self.fitted["inputs"]["mean"]), self.fitted["patch"], outputs)
 
     def _padded(self, series: list[Series], targets: np.ndarray) -> Padded:
-        wanted, found = self.sizes[0] // 2, series[0].shape[1]
+        wanted, found = self.shaping.inputs // 2, series[0].shape[1]
         if found != wanted:
             raise InputError(
                 f"the data has {count(found, 'feature')} at each step, but the run was trained on "
@@ -114,15 +109,17 @@ class Sequences(Task[SequencesSettings, Labelled]):
         return self._padded(data.series, np.array([numbers[label] for label in data.labels]))
 
     def build(self, blueprint: Blueprint, rngs: nnx.Rngs) -> Labeller:
-        return Labeller(blueprint, self.settings, self.sizes, rngs)
+        return Labeller(blueprint, self.settings, self.shaping, rngs)
 
-    def forward(self, model: Labeller, part: Part, carry: None, draw: Draw | None) -> Result:
-        outputs, targets = model(part, None if draw is None else draw.keys), part["targets"]
+    def forward(
+        self, model: Labeller, part: Part, carry: None, training: TrainingPass | None
+    ) -> Result:
+        outputs, targets = model(part, None if training is None else training.keys), part["targets"]
         if self.classes is None:
             loss, predicted = (outputs[:, 0] - targets) ** 2, outputs[:, 0]
         else:
             wanted = jnp.eye(len(self.classes), dtype=outputs.dtype)[targets]
-            if draw is not None:
+            if training is not None:
                 wanted = optax.smooth_labels(wanted, self.settings.label_smoothing)
             loss, predicted = optax.softmax_cross_entropy(outputs, wanted), outputs.argmax(axis=1)
         weight = (part["lengths"] > 0).astype(loss.dtype)
@@ -165,27 +162,20 @@ class Sequences(Task[SequencesSettings, Labelled]):
 
     def answers(self, model: Labeller, series: list[Series]) -> pd.DataFrame:
         """Each sequence's ``label`` and each class's probability, or its ``value``."""
-        outputs = self._outputs(model, self._padded(series, np.zeros(len(series))))
+        examples = self._padded(series, np.zeros(len(series)))
+        answer = self.compiled(Labeller.__call__, model)
+        # One size of batch serves any number of sequences, and so does one compilation.
+        batches = filled_batches(np.arange(len(series)), self.settings.batch_size)
+        rows = [np.asarray(answer(examples.collate(ids))) for ids in batches]
+        outputs = np.concatenate(rows, dtype=float)[: len(series)]
         if self.classes is None:
             scale = self.fitted["labels"]
             return pd.DataFrame({"value": outputs[:, 0] * scale["deviation"] + scale["mean"]})
-        labels = [self.classes[best] for best in outputs.argmax(axis=1)]
         names = [f"p_{name}" for name in self.classes]
-        return pd.DataFrame(
-            {"label": labels, **dict(zip(names, softmax(outputs, 1).T, strict=True))}
-        )
-
-    def _outputs(self, model: Labeller, examples: Padded) -> Float[np.ndarray, "sequences outputs"]:
-        """One size of batch serves any number of sequences, and so does one compilation."""
-        size, answer, rows = self.settings.batch_size, self.compiled(Labeller.__call__, model), []
-        for ids in examples.batches(size, None):
-            parts = examples.collate(np.pad(ids, (0, size - len(ids)), constant_values=-1)[None])
-            part = {name: array[0] for name, array in parts.items()}
-            rows.append(np.asarray(answer(part), float)[: len(ids)])
-        return np.concatenate(rows)
+        return pd.DataFrame(class_columns(self.classes, names, softmax(outputs, axis=1)))
 
 
 def _patch(usual_length: float) -> int:
     """One of 1, 2, 3, 4, 6, 8, 12, ..., so that samples of the same data mostly agree on it."""
-    ladder = sorted(first << power for first in (1, 3) for power in range(32))
+    ladder = sorted(first * 2**power for first in (1, 3) for power in range(32))
     return next(patch for patch in ladder if patch * _USUAL_STEPS >= usual_length)

@@ -7,7 +7,7 @@ from forecasting import dated, prepared, walk
 
 from qlstm_jax.tasks.forecast.calibration import Calibration
 from qlstm_jax.tasks.forecast.data.reading import load_series
-from qlstm_jax.tasks.forecast.predictions import Fitted
+from qlstm_jax.tasks.forecast.predictions import Predictor
 
 COUNTS = np.random.default_rng(0).poisson(0.7, 400).astype(float)
 
@@ -15,13 +15,15 @@ COUNTS = np.random.default_rng(0).poisson(0.7, 400).astype(float)
 def calibrated(data, output, **settings):
     """The task, its test windows, and a forecaster whose model always gives ``output``."""
     task, (_, val, test) = prepared(data, intervals=95, **settings)
-    calibration = Calibration.fit(val, output * val.outline.size / val.unit)
+    calibration = Calibration.fit(val, output * val.frames.size / val.unit)
     task.concluded = {"calibration": vars(calibration)}
 
     def run(inputs):
         return np.full((len(inputs), task.settings.horizon * test.series.targets), output)
 
-    task.forecaster = lambda _: Fitted(run, task.settings, task.encode, task.residual, calibration)
+    task.predictor = lambda _: Predictor(
+        run, task.settings, task.encode, task.residual, calibration
+    )
     return task, test
 
 
@@ -43,7 +45,7 @@ def test_intervals_cover_the_first_reading_after_each_outage():
     y = 1000 + walk(20_000)
     y[np.arange(len(y)) % 50 >= 25] = np.nan
     task, test = calibrated(dated(y), 0.0, scaling="changes")
-    table = task.forecaster(None).backtest(test).assign(first=test.starts % 50 < 3).dropna()
+    table = task.predictor(None).backtest(test).assign(first=test.starts % 50 < 3).dropna()
     inside = table.eval("lower_95 <= truth <= upper_95").groupby(table["first"]).mean()
     assert inside.between(0.9, 0.99).all()
 
@@ -52,10 +54,10 @@ def test_a_series_that_is_never_negative_has_no_negative_forecast_or_bound():
     task, test = calibrated(dated(COUNTS), -1.0, horizon=2, scaling="window")
     table = task.predict(None, dated(COUNTS), None, steps=6)
     assert table["forecast"].min() == table["lower_95"].min() == 0
-    table = task.forecaster(None).backtest(test)
+    table = task.predictor(None).backtest(test)
     assert table["forecast"].min() == table["lower_95"].min() == 0
 
-    outputs = -np.broadcast_to(test.outline.size / test.unit, test.wanted[0].shape)
+    outputs = -np.broadcast_to(test.frames.size / test.unit, test.wanted[0].shape)
     figures = task.metrics(test, {"scaled": outputs}, 0.0)
     assert figures["mae"] == pytest.approx(table.eval("abs(forecast - truth)").mean())
     inside = table.eval("lower_95 - 1e-9 <= truth <= upper_95 + 1e-9").mean()
@@ -68,7 +70,7 @@ def test_each_series_has_its_own_floor_which_its_first_negative_value_lifts():
     shops = {"a": COUNTS, "early": early, "late": late}
     panel = pd.concat(dated(y, shop=name) for name, y in shops.items())
     task, test = calibrated(panel, -1.0, target="y", series_column="shop", missing="none")
-    table = task.forecaster(None).backtest(test)
+    table = task.predictor(None).backtest(test)
     below = table[table["lower_95"] < 0].groupby("series")["cutoff"].min()
     assert below.index.tolist() == ["early", "late"] and below["late"] >= panel["date"].iloc[390]
 

@@ -41,7 +41,7 @@ def test_a_width_is_the_conformal_rank_of_the_validation_errors():
     _, (_, val, _) = prepared(dated(walk(140)), intervals=80, scaling="standard")
     errors = np.random.default_rng(0).permutation(21)[:, None, None] + 1.0
     calibration = Calibration.fit(val, val.wanted[0] + errors)
-    half = calibration.half_widths(val.outline.size / val.unit)["80"]
+    half = calibration.half_widths(val.frames.size / val.unit)["80"]
     np.testing.assert_allclose(half, 18)  # the ceiling of 0.8 × (21 + 1)
 
 

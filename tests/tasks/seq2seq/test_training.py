@@ -22,7 +22,7 @@ from qlstm_jax.errors import InputError
 from qlstm_jax.nn.blueprint import Blueprint
 from qlstm_jax.run.fitting import Job
 from qlstm_jax.tasks import resolve
-from qlstm_jax.tasks.protocol import Draw
+from qlstm_jax.tasks.protocol import TrainingPass
 from qlstm_jax.tasks.seq2seq import buckets
 from qlstm_jax.tasks.seq2seq.model import END, Text, shifted, text_loss
 from qlstm_jax.tasks.seq2seq.task import Seq2Seq, cut
@@ -55,7 +55,7 @@ def model_and_part(**given):
 
 
 def draw(progress):
-    return Draw(jax.random.split(jax.random.key(0), 6), np.float32(progress))
+    return TrainingPass(jax.random.split(jax.random.key(0), 6), np.float32(progress))
 
 
 @pytest.fixture(scope="module")
