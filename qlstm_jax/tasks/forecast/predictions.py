@@ -18,7 +18,7 @@ from qlstm_jax.tasks.forecast.data.dates import continue_dates
 from qlstm_jax.tasks.forecast.data.series import Series
 from qlstm_jax.tasks.forecast.linear import Rows
 from qlstm_jax.tasks.forecast.settings import ForecastSettings
-from qlstm_jax.tasks.forecast.windows import Residual, Steps, Windows, frame
+from qlstm_jax.tasks.forecast.windows import Bridges, Residual, Steps, Windows, frame
 
 _BATCH = 256
 _MOST_ROWS = 20_000_000
@@ -99,16 +99,22 @@ class Predictor(NamedTuple):
         return _table(columns, self.over(windows), windows.scale.take(windows.owner))
 
     def continued(
-        self, series: Series, scale: Scale, lowest: Float[np.ndarray, "rows targets"], steps: int
+        self,
+        series: Series,
+        scale: Scale,
+        lowest: Float[np.ndarray, "rows targets"],
+        bridges: Bridges | None,
+        steps: int,
     ) -> pd.DataFrame:
         """Each series' next values. Past the horizon, forecasts are read as if they were data."""
         horizon, skipped, n = self.settings.horizon, self.settings.lead - 1, series.targets
         total = len(series.spans) * n * (skipped + steps)
         limits.check("the forecast", total, _MOST_ROWS, "rows", "ask for fewer --steps")
         dates, coming = self._coming(series, skipped + steps + -steps % horizon)
-        last = (series.spans[:, 1:] + np.arange(-self.settings.window, 0)).ravel()
-        when = series.dates[last] if dates and series.dates is not None else None
-        past = self.encode(series, series.values[last], when)
+        read = series.spans[:, 1:] + np.arange(-self.settings.window, 0)
+        values = series.values[read] + (0 if bridges is None else bridges.at(read))
+        when = series.dates[read.ravel()] if dates and series.dates is not None else None
+        past = self.encode(series, np.concatenate(values), when)
         past, coming = (
             (x.reshape(len(series.spans), -1, x.shape[1]) - scale.centre[:, None])
             / scale.spread[:, None]

@@ -27,7 +27,7 @@ from qlstm_jax.tasks.forecast.figures import Errors
 from qlstm_jax.tasks.forecast.linear import Linear
 from qlstm_jax.tasks.forecast.model import Forecaster, Sizes
 from qlstm_jax.tasks.forecast.settings import ForecastSettings
-from qlstm_jax.tasks.forecast.windows import Residual, Steps, Windows
+from qlstm_jax.tasks.forecast.windows import Bridges, Residual, Steps, Windows
 from qlstm_jax.tasks.protocol import Part, Result, TrainingPass
 
 
@@ -57,6 +57,7 @@ class Forecast(Task[ForecastSettings, Series]):
             "calendar": encode.cycles,
             "known": [data.known, known],
             "series": data.called,
+            "bridges_gaps": True,
             "negative": _negative_so_far(data)[train[:, 1] - 1].tolist(),
             **Scale.fit(settings.scaling, data, values, known, train, encode.dated).record(),
         }
@@ -97,8 +98,14 @@ class Forecast(Task[ForecastSettings, Series]):
         values = self.encode(data, data.values, data.dates)
         levels = (values - scale.centre[data.owner]) / scale.spread[data.owner]
         every = (split.window_starts(data, self.settings, part) for part in spans)
-        known, rest = self.shaping.known, (self.settings, self.residual, self._lowest(data))
-        return [Windows(data, levels, known, scale, starts, *rest) for starts in every]
+        rest = self.settings, self.residual, self._lowest(data), self._bridges(data, levels)
+        return [Windows(data, levels, self.shaping.known, scale, starts, *rest) for starts in every]
+
+    def _bridges(self, data: Series, values: np.ndarray) -> Bridges | None:
+        """None if there is no gap, or if the run was trained to read gaps as flat."""
+        if data.gaps.any() and self.fitted.get("bridges_gaps"):
+            return Bridges.across(data.gaps, values)
+        return None
 
     def _lowest(self, data: Series) -> np.ndarray:
         """For each row and target, 0 unless it has been negative up to there or in training."""
@@ -288,8 +295,10 @@ class Forecast(Task[ForecastSettings, Series]):
             )
         _say_left_out(series, lengths < window, f"with fewer than the {window} rows of a window")
         series = series.only(lengths >= window)
+        _warn_of_gaps(series, window)
         scale, steps = self._scale_of(series, series.spans), steps or self.settings.horizon
-        return self.predictor(model).continued(series, scale, self._lowest(series), steps)
+        lowest, bridges = self._lowest(series), self._bridges(series, series.values)
+        return self.predictor(model).continued(series, scale, lowest, bridges, steps)
 
     def _tested(self, data: Series) -> Windows:
         """The test part, without the series that were or would be too short to train on."""
@@ -349,6 +358,13 @@ def _learnable(data: Series, settings: ForecastSettings) -> Series:
     _say_left_out(data, ~long, f"with fewer than the {needed} training rows that a window needs")
     _say_left_out(data, long & ~usable, "in whose training rows a target never changes")
     return data.only(usable)
+
+
+def _warn_of_gaps(data: Series, window: int) -> None:
+    gaps = data.gaps[data.spans[:, 1:] + np.arange(-window, 0)].mean(axis=1).max(axis=1)
+    if len(mostly := np.flatnonzero(gaps > 0.5)):
+        whose = f" of {some(excerpt(data.labels[i]) for i in mostly)}" if data.labels else ""
+        say(f"Warning: the last {window} rows{whose} are mostly gaps, so the forecast is unsure.")
 
 
 def _say_left_out(data: Series, which: np.ndarray, why: str) -> None:

@@ -33,6 +33,32 @@ class Residual(NamedTuple):
     """Its error, as a share of the size that the cell's outputs would have without it."""
 
 
+class Bridges(NamedTuple):
+    """Straight lines across the targets' gaps, which hold the last value before them.
+
+    Without them, the first reading after an outage would look like one step's change, and the
+    forecast would leap after it.
+    """
+
+    rise: Float[np.ndarray, "rows columns"]
+    """What the line adds to the value that is held."""
+    end: Int[np.ndarray, "rows columns"]
+    """The row of the reading that the line leads to."""
+
+    @classmethod
+    def across(cls, gaps: Bool[np.ndarray, "rows targets"], values: np.ndarray) -> "Bridges":
+        gaps = np.pad(gaps, ((0, 0), (0, values.shape[1] - gaps.shape[1])))
+        rows = np.arange(len(gaps), dtype=np.int32)[:, None]
+        begin = np.maximum.accumulate(np.where(gaps, 0, rows))
+        end = np.minimum.accumulate(np.where(gaps, len(gaps), rows)[::-1])[::-1]
+        leap = np.take_along_axis(values, np.minimum(end, len(gaps) - 1), axis=0) - values
+        return cls(leap * (rows - begin) / np.maximum(end - begin, 1), end)
+
+    def at(self, rows: Int[np.ndarray, "... window"]) -> Float[np.ndarray, "... window columns"]:
+        """What to add to these windows. A gap that outlasts one stays flat: its end is to come."""
+        return self.rise[rows] * (self.end[rows] <= rows[..., -1:, None])
+
+
 class Framed(NamedTuple):
     """A window as the model takes it. The forecast's level is ``origin + size * output``."""
 
@@ -86,6 +112,8 @@ class Windows:
     residual: Residual | None
     lowest: Float[np.ndarray, "rows targets"]
     """The least that a forecast made after each row may be, in the data's units."""
+    bridges: Bridges | None
+    """Those across the gaps in ``levels``, if there are any."""
     blends: Blends | None = None
 
     def __len__(self) -> int:
@@ -101,15 +129,15 @@ class Windows:
         """The loss's unit, as a level."""
         return (self.scale.unit / self.scale.of_targets()[1])[self.owner, None]
 
-    def past_rows(self, ids: Ids = slice(None)) -> Int[np.ndarray, "... window"]:
-        return self.starts[ids][..., None] + np.arange(-self.settings.window, 0)
-
     def forecast_rows(self, ids: Ids = slice(None)) -> Int[np.ndarray, "... horizon"]:
         return self.starts[ids][..., None] + steps(self.settings)
 
     def rows(self, ids: Ids = slice(None)) -> Rows:
         """All that these examples may read."""
-        past = self.levels.take(self.past_rows(ids), 0)
+        read = self.starts[ids][..., None] + np.arange(-self.settings.window, 0)
+        past = self.levels.take(read, 0)
+        if self.bridges is not None:
+            past += self.bridges.at(read)
         ahead = self.levels[:, self.levels.shape[1] - self.known :][self.forecast_rows(ids)]
         return Rows(past, ahead, self.series.targets)
 
@@ -204,6 +232,8 @@ class Windows:
             "starts": self.starts.astype(np.int32),
             "unit": self.unit.astype(precision),
         }
+        if self.bridges is not None:
+            arrays |= {"rise": self.bridges.rise.astype(precision), "end": self.bridges.end}
         if self.residual is not None:  # the linear model's errors may be below float32's own
             arrays["gain"] = (self.frames.size / self.unit).astype(precision)
             arrays["targets"] = self.wanted[0].astype(precision)
@@ -227,8 +257,10 @@ class Windows:
             coarse, fine = (piece[rows] - piece[start - 1] * shifted for piece in pieces)
             return coarse + fine
 
-        coming = start + steps(settings)
-        past, future = levels(start + np.arange(-settings.window, 0)), levels(coming)
+        read, coming = start + np.arange(-settings.window, 0), start + steps(settings)
+        past, future = levels(read), levels(coming)
+        if self.bridges is not None:
+            past += Bridges(arrays["rise"], arrays["end"]).at(read)
         rows = Rows(past, future[..., unknown:], n)
         scored = ~arrays["gaps"][coming] & (ids >= 0)[..., None, None]
         framed = frame(rows, settings.scaling, residual=None)
