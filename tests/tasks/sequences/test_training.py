@@ -13,6 +13,7 @@ from sklearn.neighbors import KNeighborsClassifier
 import qlstm_jax as qj
 from qlstm_jax import tasks
 from qlstm_jax.nn.blueprint import Blueprint
+from qlstm_jax.tasks.sequences.batches import Padded
 
 SMALL = {"epochs": 20, "hidden_size": 8, "qubits": 2, "bidirectional": False}
 
@@ -153,3 +154,14 @@ def test_neither_padding_nor_the_rest_of_the_batch_changes_a_training_pass():
     call, keys = nnx.jit(type(model).__call__), jax.random.split(jax.random.key(0), 4)
     np.testing.assert_allclose(call(model, alone, keys[1:2])[0], call(model, part, keys)[1], 1e-5)
     assert not np.allclose(call(model, part, keys), call(model, part, keys[::-1]))
+
+
+def test_the_device_pads_the_sequences_as_the_host_does():
+    series = [np.full((length, 1), length) for length in (3, 1, 2)]
+    examples, ids = Padded.of(series, np.arange(3), "float32"), np.array([[2, 0, -1]])
+    arrays, cut = examples.on_device()
+    for part in (jax.jit(cut)(arrays, ids), examples.collate(ids)):
+        assert part["values"].shape == (1, 3, 16, 1)
+        assert part["values"][0, :, :4, 0].tolist() == [[2, 2, 0, 0], [3, 3, 3, 0], [0, 0, 0, 0]]
+        assert part["lengths"].tolist() == [[2, 3, 0]]
+        assert part["targets"][0, :2].tolist() == [2, 0]
