@@ -1,17 +1,16 @@
 """What ``diagnose`` found, as text and as HTML."""
 
 import os
-import textwrap
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qlstm_jax.console import number
-from qlstm_jax.data.wording import some
+from qlstm_jax.data.wording import count, some
 from qlstm_jax.drawing.markup import FAINT, Html, join, piece, table, tag
 from qlstm_jax.report import page
-from qlstm_jax.report.text import aligned
+from qlstm_jax.report.text import aligned, wrapped
 from qlstm_jax.storage import outputs
 
 if TYPE_CHECKING:
@@ -55,7 +54,7 @@ class Diagnosis:
         """Every figure in one matplotlib picture."""
         from qlstm_jax.report.diagnosis_picture import draw
 
-        return draw(self)
+        return draw(vars(self), self._title)
 
     def save(self, out: str | os.PathLike) -> Path:
         """Write a file in the format that its ending names, and return its path.
@@ -79,15 +78,11 @@ class Diagnosis:
     def __repr__(self) -> str:
         blocks = [self._title]
         for part in _parts(self):
-            blocks.append(_wrapped([part]) if isinstance(part, str) else "\n".join(aligned(part)))
-        return "\n\n".join([*blocks, _wrapped(self.notes)])
+            blocks.append(wrapped(part) if isinstance(part, str) else "\n".join(aligned(part)))
+        return "\n\n".join([*blocks, "\n".join(map(wrapped, self.notes))])
 
     def _repr_html_(self) -> str:
         return str(piece(tag("b", self._title), section(self)))
-
-
-def _wrapped(paragraphs: list[str]) -> str:
-    return "\n".join(textwrap.fill(text, 100, subsequent_indent="  ") for text in paragraphs)
 
 
 def as_json(found: Diagnosis) -> dict[str, Any]:
@@ -131,7 +126,9 @@ def _parts(found: Diagnosis) -> list[Table | str]:
 
 def _short(value: float | None) -> str:
     """Three digits, which is all that the samples support."""
-    return "-" if value is None else f"{value:#.3g}".removesuffix(".") if value else "0"
+    if value is None:
+        return "-"
+    return f"{value:#.3g}".removesuffix(".") if value else "0"
 
 
 def _scaling(rows: list[dict[str, float]]) -> Table:
@@ -139,11 +136,8 @@ def _scaling(rows: list[dict[str, float]]) -> Table:
     depths, widths = (sorted(set(sizes)) for sizes in zip(*cells, strict=True))
     haar = {row["qubits"]: row["haar"] for row in rows}
     return [
-        ["gradient variance", *(f"{w} qubit{'s' * (w > 1)}" for w in widths)],
-        *(
-            [f"{d} layer{'s' * (d > 1)}", *(_short(cells.get((d, w))) for w in widths)]
-            for d in depths
-        ),
+        ["gradient variance", *(count(int(w), "qubit") for w in widths)],
+        *([count(int(d), "layer"), *(_short(cells.get((d, w))) for w in widths)] for d in depths),
         ["Haar-random", *(_short(haar[w]) for w in widths)],
     ]
 

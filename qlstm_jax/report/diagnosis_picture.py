@@ -1,37 +1,41 @@
 """The picture of a diagnosis: a panel for each thing that was found."""
 
+import math
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullLocator
 
+from qlstm_jax.data.wording import count
 from qlstm_jax.drawing.canvas import Picture, literal
 from qlstm_jax.drawing.markup import BLUE, ORANGE
 
-if TYPE_CHECKING:
-    from qlstm_jax.report.diagnosis import Diagnosis
+Found = dict[str, Any]
+"""The fields of a ``Diagnosis``, as ``diagnosis.json`` has them."""
 
 _MOST_VARIABLES = 16
 _HAAR: dict[str, Any] = {"color": "black", "linestyle": "--"}
 
 
-def draw(found: "Diagnosis") -> Picture:
+def draw(found: Found, title: str) -> Picture:
     """Two panels a row."""
-    panels: list[Callable[[Axes, Diagnosis], None]] = []
-    if found.expressibility is not None:
+    panels: list[Callable[[Axes, Found], None]] = []
+    if found["expressibility"] is not None:
         panels += [_fidelities, _entanglement]
-    if found.gradient_scaling:
+    if found["gradient_scaling"]:
         panels += [partial(_scaling, "qubits", "layers"), partial(_scaling, "layers", "qubits")]
-    if found.gradient_variance is not None:
+    if found["gradient_variance"] is not None:
         panels.append(_weights)
     panels.append(_frequencies)
-    if found.test:
-        panels += [partial(_test, name) for name in ("shots", "depolarizing") if found.test[name]]
-    rows = -(-len(panels) // 2)
+    if found["test"]:
+        panels += [
+            partial(_test, name) for name in ("shots", "depolarizing") if found["test"][name]
+        ]
+    rows = math.ceil(len(panels) / 2)
     figure = Picture(9.6, 0.4 + 3 * rows)
     grid = list(figure.grid(rows, 2).flat)
     for panel, axes in zip(panels, grid, strict=False):
@@ -41,7 +45,7 @@ def draw(found: "Diagnosis") -> Picture:
             axes.legend(edgecolor="none", fontsize=9)
     for unused in grid[len(panels) :]:
         unused.remove()
-    figure.suptitle(literal(found._title, 100), size=12)
+    figure.suptitle(literal(title, 100), size=12)
     return figure
 
 
@@ -51,26 +55,27 @@ def _shares(axes: Axes, counts: list[int]) -> np.ndarray:
     return edges
 
 
-def _fidelities(axes: Axes, found: "Diagnosis") -> None:
-    edges = _shares(axes, found._drawn["fidelities"])
-    axes.stairs(found._drawn["haar_fidelities"], edges, baseline=None, label="Haar-random", **_HAAR)
-    title = f"Expressibility {found.expressibility:.3g} (idle circuit: {found._drawn['idle']:,.1f})"
+def _fidelities(axes: Axes, found: Found) -> None:
+    drawn = found["_drawn"]
+    edges = _shares(axes, drawn["fidelities"])
+    axes.stairs(drawn["haar_fidelities"], edges, baseline=None, label="Haar-random", **_HAAR)
+    title = f"Expressibility {found['expressibility']:.3g} (idle circuit: {drawn['idle']:,.1f})"
     axes.set(title=title, xlabel="fidelity of two states", ylabel="share of pairs")
 
 
-def _entanglement(axes: Axes, found: "Diagnosis") -> None:
-    _shares(axes, found._drawn["entanglement"])
-    axes.axvline(found.haar["entangling_capability"], label="Haar-random mean", **_HAAR)
-    title = f"Entangling capability {found.entangling_capability:.3g}"
+def _entanglement(axes: Axes, found: Found) -> None:
+    _shares(axes, found["_drawn"]["entanglement"])
+    axes.axvline(found["haar"]["entangling_capability"], label="Haar-random mean", **_HAAR)
+    title = f"Entangling capability {found['entangling_capability']:.3g}"
     axes.set(title=title, xlabel="Meyer-Wallach Q", ylabel="share of states")
 
 
-def _scaling(across: str, other: str, axes: Axes, found: "Diagnosis") -> None:
-    rows = found.gradient_scaling
+def _scaling(across: str, other: str, axes: Axes, found: Found) -> None:
+    rows = found["gradient_scaling"]
     levels = sorted({row[other] for row in rows})
     for level, shade in zip(levels, np.linspace(0, 0.8, len(levels)), strict=True):
         line = [(row[across], row["variance"]) for row in rows if row[other] == level]
-        label = f"{level} {other.removesuffix('s' * (level == 1))}"
+        label = count(level, other.removesuffix("s"))
         axes.plot(*np.transpose(line), "o-", color=colormaps["viridis"](shade), ms=4, label=label)
     if across == "qubits":
         haar = sorted({(row[across], row["haar"]) for row in rows})
@@ -79,7 +84,8 @@ def _scaling(across: str, other: str, axes: Axes, found: "Diagnosis") -> None:
         axes.set_xscale("log")
         axes.xaxis.set_minor_locator(NullLocator())
         axes.set_xlim(0.8, max(row[across] for row in rows) ** 1.6)  # room for the legend
-    own = found._drawn["size"][across == "layers"], found.gradient_variance or 0
+    qubits, layers = found["_drawn"]["size"]
+    own = qubits if across == "qubits" else layers, found["gradient_variance"] or 0
     axes.plot(*own, "o", color=ORANGE, fillstyle="none", ms=12, mew=2, label="this circuit")
     ticks = sorted({row[across] for row in rows})
     axes.set_xticks(ticks, list(map(str, ticks)))
@@ -88,8 +94,8 @@ def _scaling(across: str, other: str, axes: Axes, found: "Diagnosis") -> None:
         axes.set_yscale("log", nonpositive="mask")
 
 
-def _weights(axes: Axes, found: "Diagnosis") -> None:
-    variances, dead = found._drawn["by_weight"], found._drawn["dead_places"]
+def _weights(axes: Axes, found: Found) -> None:
+    variances, dead = found["_drawn"]["by_weight"], found["_drawn"]["dead_places"]
     axes.bar(range(len(variances)), variances, color=BLUE)
     if dead:
         axes.plot(dead, [0] * len(dead), "x", color=ORANGE, clip_on=False, label="no effect")
@@ -98,28 +104,28 @@ def _weights(axes: Axes, found: "Diagnosis") -> None:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
-def _frequencies(axes: Axes, found: "Diagnosis") -> None:
-    if found.frequencies is None:
+def _frequencies(axes: Axes, found: Found) -> None:
+    if found["frequencies"] is None:
         axes.text(0.5, 0.5, "The frequencies are not known.", ha="center")
         axes.set_axis_off()
         return
-    shown = dict(list(found.frequencies.items())[:_MOST_VARIABLES])
+    shown = dict(list(found["frequencies"].items())[:_MOST_VARIABLES])
     for row, frequencies in enumerate(shown.values()):
         axes.plot(frequencies, [row] * len(frequencies), "o", color=BLUE, ms=5)
     highest = max((f for frequencies in shown.values() for f in frequencies), default=1)
-    part = f" (the first {len(shown)} variables)" * (len(shown) < len(found.frequencies))
+    part = f" (the first {len(shown)} variables)" if len(shown) < len(found["frequencies"]) else ""
     axes.set_yticks(range(len(shown)), [literal(name, 24) for name in shown], size=9)
     axes.set(title=f"Frequencies{part}", xlabel="frequency in that variable")
     axes.set(xlim=(0, 1.15 * highest), ylim=(len(shown) - 0.5, -0.5))
 
 
-def _test(across: str, axes: Axes, found: "Diagnosis") -> None:
-    test = found.test or {}
+def _test(across: str, axes: Axes, found: Found) -> None:
+    test = found["test"]
     levels, values = list(map(float, test[across])), np.array([*test[across].values()], float)
     axes.plot(levels, values, "o-", color=BLUE, ms=4)
     if test["noiseless"] is not None:  # as JSON has one that is not finite
         axes.axhline(test["noiseless"], color=BLUE, linestyle=":", label="no noise, exact")
-    if best := found._drawn["best_baseline"]:
+    if best := found["_drawn"]["best_baseline"]:
         label = f"best baseline: {literal(best, 24)}"
         axes.axhline(test["baselines"][best], color=ORANGE, linestyle="--", label=label)
     axes.set(title=f"Test {test['figure']} against {across}", xscale="log", ylabel=test["figure"])

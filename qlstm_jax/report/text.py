@@ -1,5 +1,6 @@
 """Figures as text for people. Imports no JAX."""
 
+import textwrap
 from collections.abc import Mapping
 from typing import Any
 
@@ -34,6 +35,11 @@ def aligned(rows: list[list[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     cells = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
     return ["  ".join(row).rstrip() for row in cells]
+
+
+def wrapped(paragraph: str) -> str:
+    """A note, in lines that fit a terminal."""
+    return textwrap.fill(paragraph, 100, subsequent_indent="  ")
 
 
 def results_table(summary: dict[str, Any]) -> list[list[str]]:
