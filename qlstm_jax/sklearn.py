@@ -20,12 +20,12 @@ from qlstm_jax.console import quietly
 from qlstm_jax.data.wording import count, some
 from qlstm_jax.distributed.devices import computing
 from qlstm_jax.errors import InputError
-from qlstm_jax.nn.cells.own import Maker, OwnCell
+from qlstm_jax.nn.cells.own import Maker
 from qlstm_jax.run import user_objects
+from qlstm_jax.run.best_model import with_best_weights
 from qlstm_jax.run.fitting import Job
 from qlstm_jax.settings import SEED, Role, Settings
-from qlstm_jax.tasks.architecture import Architecture
-from qlstm_jax.training.weights import Checkpoint, Skeleton, from_host
+from qlstm_jax.training.weights import Checkpoint
 
 __all__ = ["QLSTMClassifier", "QLSTMRegressor"]
 
@@ -40,13 +40,12 @@ class _Learned(NamedTuple):
     """A fitted model as plain data, which can be pickled."""
 
     settings: Settings
-    circuit: Circuit | None
-    cell: OwnCell | None
+    own: user_objects.UserObjects
     fitted: dict[str, Any]
     weights: Checkpoint
     tabular: bool
     """Whether X was a table of [samples, time], whose columns scikit-learn then checks."""
-    columns: list[Any] | None = None
+    columns: list[Any] | None
     """The labels of X's columns, or of each sequence's, if it had any."""
 
 
@@ -105,7 +104,7 @@ class _Estimator(BaseEstimator):
     def _fit(self, X: Sequences, targets: np.ndarray) -> None:
         for name in {"_learned", "feature_names_in_"} & vars(self).keys():
             delattr(self, name)
-        settings, circuit, optimizer, cell = user_objects.separate(_TASK, None, None, self._given())
+        settings, own = user_objects.separate(_TASK, None, None, self._given())
         tabular = _is_table(X)
         given = [X] if tabular else self._sequences(X)
         columns = next((list(one.columns) for one in given if isinstance(one, pd.DataFrame)), None)
@@ -117,7 +116,7 @@ class _Estimator(BaseEstimator):
         data = {"train": (inputs, targets), "test": (inputs[:1], targets[:1])}
         with quietly():
             dataset: Any = tasks.load(_TASK, data, settings)
-            job = Job(_TASK, settings, dataset, circuit, optimizer, cell, any_size=True)
+            job = Job(_TASK, settings, dataset, *own, any_size=True)
             job.compile()
             with computing(job.settings):
                 while not job.trainer.finished:
@@ -127,9 +126,8 @@ class _Estimator(BaseEstimator):
         if not tabular:
             self.n_features_in_ = dataset.describe()["features"]
         self.history_ = job.trainer.progress.history
-        self._learned = _Learned(
-            settings, circuit, cell, job.task.fitted, weights, tabular, columns
-        )
+        own = own._replace(optimizer=None)  # predicting needs none, and pickle cannot take one
+        self._learned = _Learned(settings, own, job.task.fitted, weights, tabular, columns)
 
     def _table(self, X: Sequences, reset: bool) -> np.ndarray:
         X = _unmasked(X)
@@ -146,7 +144,7 @@ class _Estimator(BaseEstimator):
 
     def _answers(self, X: Sequences) -> pd.DataFrame:
         check_is_fitted(self)
-        settings, circuit, cell, fitted, weights, tabular, columns = self._learned
+        settings, own, fitted, weights, tabular, columns = self._learned
         inputs: Any
         if tabular and _is_table(X):
             # scikit-learn checks the labels only if they are strings.
@@ -158,9 +156,7 @@ class _Estimator(BaseEstimator):
             inputs = _all_by_name(self._sequences(X), None if tabular else columns)
         task = tasks.get(_TASK)(settings, fitted)
         with quietly(), computing(settings):
-            blank = Architecture(task, circuit, cell=cell).blank
-            arrays = map(from_host, (weights.best, weights.fixed), Skeleton.split(blank))
-            return task.predict(Skeleton(blank).merge(*arrays), inputs, None)
+            return task.predict(with_best_weights(task, weights, own), inputs, None)
 
     def _column(self, y: ArrayLike | None, dtype: str | None) -> np.ndarray:
         if y is None:

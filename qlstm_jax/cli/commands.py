@@ -51,18 +51,25 @@ def study(
     return found, f"{comparison}\nThe runs, and the table as CSV, Markdown and LaTeX, are in {out}"
 
 
-def resume(run: str, circuit: str | None = None, cell: str | None = None, **options: Any) -> Output:
-    return _summary(qlstm_jax.load(run, circuit=circuit, cell=cell).resume(**options))
+def resume(run: str, **options: Any) -> Output:
+    opened = qlstm_jax.load(run, **_own_code(options))
+    return _summary(opened.resume(**options))
+
+
+def _own_code(options: dict[str, Any]) -> dict[str, str]:
+    """Take out ``--circuit`` and ``--cell``, which every command on a run hands to ``load``."""
+    return {name: options.pop(name) for name in ("circuit", "cell") if name in options}
 
 
 def _summary(run: "qlstm_jax.Run") -> Output:
-    return None if run.process_id else (summary := run.summary, summary_text(summary))
+    return None if run.process_id else (run.summary, summary_text(run.summary))
 
 
 def doctor(task: str = "classify", **options: Any) -> Output:
     from qlstm_jax.cli.doctor import examine, report_text
 
-    return (found := examine(task, **options)), report_text(found)
+    found = examine(task, **options)
+    return found, report_text(found)
 
 
 def diagnose(
@@ -83,29 +90,27 @@ def diagnose(
             raise InputError("--data is a run's training data; give the run's folder too")
         if cell is not None:
             raise InputError("--cell is a run's own cell; give the run's folder too")
-        chosen, own, *_ = user_objects.separate("classify", None, None, settings)
-        found = qlstm_jax.diagnose(diagnosing.circuit_of(chosen, own), seed=seed)
+        chosen, own = user_objects.separate("classify", None, None, settings)
+        found = qlstm_jax.diagnose(diagnosing.circuit_of(chosen, own.circuit), seed=seed)
     else:
         circuit = settings.pop("circuit", None)
         for name in settings:
             flag = f"--{name.replace('_', '-')}"
             raise InputError(f"a run has its own circuit; give the run or {flag}, not both")
         found = qlstm_jax.diagnose(run, seed=seed, data=data, circuit=circuit, cell=cell)
+    return _saved(found, as_json(found), out, "For the picture, add --out diagnosis.png.")
+
+
+def _saved(result: Any, found: dict[str, Any], out: str | None, hint: str) -> Output:
+    """A diagnosis or a comparison, which is also written if ``out`` is given."""
     if out is None:
-        return as_json(found), f"{found}\nFor the picture, add --out diagnosis.png."
-    found.save(out)
-    return as_json(found) | {"out": out}, f"{found}\nWrote {out}"
+        return found, f"{result}\n{hint}"
+    result.save(out)
+    return found | {"out": out}, f"{result}\nWrote {out}"
 
 
-def evaluate(
-    run: str,
-    other: str | None = None,
-    data: str | None = None,
-    circuit: str | None = None,
-    cell: str | None = None,
-    **options: Any,
-) -> Output:
-    opened = qlstm_jax.load(run, data=data, circuit=circuit, cell=cell)
+def evaluate(run: str, other: str | None = None, data: str | None = None, **options: Any) -> Output:
+    opened = qlstm_jax.load(run, data=data, **_own_code(options))
     figures = opened.evaluate(other, **options)
     return {"run": str(opened.path), "task": opened.task, **figures}, figures_line(figures)
 
@@ -115,8 +120,6 @@ def predict(
     data: str | None = None,
     moved: str | None = None,
     out: str | None = None,
-    circuit: str | None = None,
-    cell: str | None = None,
     **options: Any,
 ) -> Output:
     from qlstm_jax.data.output import to_csv
@@ -125,7 +128,8 @@ def predict(
         folder = RunFolder(run)
         recorded = folder.read_record().data_path if folder.holds_a_run() else None
         file = outputs.Output(out, outputs.PREDICTIONS, data, moved, recorded)
-    frame = qlstm_jax.load(run, data=moved, circuit=circuit, cell=cell).predict(data, **options)
+    opened = qlstm_jax.load(run, data=moved, **_own_code(options))
+    frame = opened.predict(data, **options)
     if out is not None:
         file.write(to_csv(frame))
         return {"out": out, "rows": len(frame)}, f"Wrote {len(frame):,} rows to {out}"
@@ -145,15 +149,11 @@ def inspect(task: str, data: str, **options: Any) -> Output:
 
 
 def circuits(
-    run: str,
-    qasm: str | None = None,
-    inputs: list[float] | None = None,
-    circuit: str | None = None,
-    cell: str | None = None,
+    run: str, qasm: str | None = None, inputs: list[float] | None = None, **own: Any
 ) -> Output:
     if qasm is None and inputs is not None:
         raise InputError("--inputs sets the inputs of exported circuits; give --qasm DIR too")
-    opened = qlstm_jax.load(run, circuit=circuit, cell=cell)
+    opened = qlstm_jax.load(run, **own)
     if qasm is None:
         drawings = opened.draw()
         return {"circuits": drawings}, "\n\n".join(f"{n}\n{text}" for n, text in drawings.items())
@@ -165,17 +165,13 @@ def circuits(
     return {"files": files}, "\n".join(files.values())
 
 
-def report(
-    run: str,
-    out: str | None = None,
-    data: str | None = None,
-    circuit: str | None = None,
-    cell: str | None = None,
-) -> Output:
-    from qlstm_jax.run import reporting
+def report(run: str, out: str | None = None, data: str | None = None, **own: str) -> Output:
+    from qlstm_jax.run.opened import Opened
+    from qlstm_jax.run.pictures import write_report
 
-    opened = reporting.open_for_report(run, circuit, cell)
-    path, left_out = reporting.write(opened, out, data)
+    # Unlike `load`, this does without a run's own circuit or cell that is not given.
+    opened = Opened.at(run).given_again(own.get("circuit"), own.get("cell"))
+    path, left_out = write_report(opened, out, data)
     found = {"run": str(opened.folder.path), "out": str(path), "left_out": left_out}
     return found, f"Wrote {path}"
 
@@ -184,7 +180,4 @@ def compare(runs: list[str], out: str | None = None) -> Output:
     from qlstm_jax.report.comparison import as_json
 
     comparison = qlstm_jax.compare(runs)
-    if out is None:
-        return as_json(comparison), f"{comparison}\nFor the curves, add --out compare.html."
-    comparison.save(out)
-    return as_json(comparison) | {"out": out}, f"{comparison}\nWrote {out}"
+    return _saved(comparison, as_json(comparison), out, "For the curves, add --out compare.html.")

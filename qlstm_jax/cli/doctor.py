@@ -24,12 +24,9 @@ def examine(
     **given: Any,
 ) -> dict[str, Any]:
     """The findings, as plain JSON. A backend that cannot run the settings has a ``problem``."""
-    settings, circuit, _, cell = user_objects.separate(task, preset, config, given)
-    usual = settings.sequence_shape()[0]
-    shape = (
-        settings.batch_size,
-        checked("length", usual if length is None else length, int, POSITIVE),
-    )
+    settings, (circuit, _, cell) = user_objects.separate(task, preset, config, given)
+    length = settings.sequence_shape()[0] if length is None else length
+    shape = settings.batch_size, checked("length", length, int, POSITIVE)
     backends: dict[str, dict[str, Any]] = {}
     for name in ("cpu", "gpu"):
         found = backends[name] = {}

@@ -3,10 +3,10 @@
 from collections import ChainMap
 from collections.abc import Callable
 
-from qlstm_jax.cli import commands as do
+from qlstm_jax.cli import commands
 from qlstm_jax.cli.commands import Output
 from qlstm_jax.cli.parser import Parser
-from qlstm_jax.settings import Declaration, Role, Settings, declarations
+from qlstm_jax.settings import NOISES, Declaration, Role, Settings, declarations
 from qlstm_jax.storage.folder import versions
 from qlstm_jax.tasks import TASKS
 
@@ -67,7 +67,7 @@ def _run_command(
     parser.add_argument("run", metavar="RUN", help="the run folder")
     parser.flag("--circuit", "FILE:NAME", "your own circuit again, if the run used one")
     parser.flag(*_CELL_AGAIN)
-    parser.usage = f"%(prog)s RUN {'[DATA] ' * reads_other}[flags]"
+    parser.usage = "%(prog)s RUN [DATA] [flags]" if reads_other else "%(prog)s RUN [flags]"
     if roles:
         parser.add_settings("what may differ", _having(roles), "the run's")
         default = "the run's, or detected in other data" if reads_other else "the run's"
@@ -84,11 +84,11 @@ def build_parser() -> Parser:
     top.add_commands("COMMAND")
     moved = "--data", "PATH", "the training data, if it has moved", "the recorded path"
 
-    for train in _task_commands(top, do.train, "Train a new model."):
+    for train in _task_commands(top, commands.train, "Train a new model."):
         train.flag("--out", "DIR", "the run folder", "runs/TASK-N")
 
     text = "Train every combination of some settings with many seeds, and compare them."
-    for study in _task_commands(top, do.study, text, " --out runs/s --vary cell=qlstm,lstm"):
+    for study in _task_commands(top, commands.study, text, " --out runs/s --vary cell=qlstm,lstm"):
         study.add_argument("--out", metavar="DIR", required=True, help="the study's folder")
         study.flag("--seeds", "N", "how many, counting from --seed", "5", type=int)
         study.flag("--vary", "NAME=A,B", "settings and their values", nargs="+", action="extend")
@@ -97,13 +97,13 @@ def build_parser() -> Parser:
         study.flag("--dask", "ADDRESS", "a Dask scheduler to train on")
 
     text = "Train on from the latest checkpoint; --epochs is the new total."
-    resume = _run_command(top, do.resume, text, "--epochs 10", Role.RESUME | Role.PLACE)
+    resume = _run_command(top, commands.resume, text, "--epochs 10", Role.RESUME | Role.PLACE)
     resume.add_settings("for this command only", _having(Role.LAUNCH))
     resume.flag(*moved)
 
     text = "Score the best weights on the test split, or on other data."
     roles = Role.EVALUATE | Role.PLACE
-    evaluate = _run_command(top, do.evaluate, text, "--shots 1000", roles, reads_other=True)
+    evaluate = _run_command(top, commands.evaluate, text, "--shots 1000", roles, reads_other=True)
     evaluate.flag("other", "DATA", "score all of this", "the test split", nargs="?")
     evaluate.flag(*moved)
     shots = "--shots", "N|exact", "measurements of each circuit at each step", "the run's"
@@ -112,7 +112,7 @@ def build_parser() -> Parser:
     evaluate.flag("--pennylane-device", "NAME", "runs each circuit singly, in place of the engine")
 
     text, example = "Print predictions as CSV.", '--text "A fine film"'
-    predict = _run_command(top, do.predict, text, example, Role.PLACE, reads_other=True)
+    predict = _run_command(top, commands.predict, text, example, Role.PLACE, reads_other=True)
     predict.flag("data", "DATA", "the inputs", "a forecast's own series", nargs="?")
     predict.flag(*moved, dest="moved")
     predict.flag(*shots, type=_whole_or_word)
@@ -124,25 +124,27 @@ def build_parser() -> Parser:
         predict.add_settings(f"for {task}", own)
 
     text = "Write a run's figures, pictures and settings into one HTML page."
-    report = _run_command(top, do.report, text, "--out report.html")
+    report = _run_command(top, commands.report, text, "--out report.html")
     report.flag("--out", "FILE", "write the page here", "RUN/report.html")
     report.flag(*moved)
 
     text = "Set runs side by side; those that differ only in seed become a mean and a spread."
-    compare = _command(top, do.compare, text, "runs/quantum-* runs/lstm-* --out compare.html")
+    compare = _command(top, commands.compare, text, "runs/quantum-* runs/lstm-* --out compare.html")
     compare.add_argument("runs", metavar="RUN", nargs="+", help="runs of one task, or their folder")
     text = "write the table (.csv, .md, .tex), the curves (.png, .svg, .pdf) or both (.html)"
     compare.flag("--out", "FILE", text, "print the table only")
 
-    _task_commands(top, do.inspect, "Show what is read, without training.")
+    _task_commands(top, commands.inspect, "Show what is read, without training.")
 
     text = "Draw a run's circuits, or export them with their trained weights."
-    circuits = _run_command(top, do.circuits, text, "--qasm exported")
+    circuits = _run_command(top, commands.circuits, text, "--qasm exported")
     circuits.flag("--qasm", "DIR", "write OpenQASM files here", "draw instead")
     circuits.flag("--inputs", "X", "their inputs", "all 1", type=float, nargs="+")
 
     text = "Measure a circuit's expressibility, entanglement and gradients, or a run's."
-    diagnose = _command(top, do.diagnose, text, "--circuit strong --qubits 4 --circuit-layers 2")
+    diagnose = _command(
+        top, commands.diagnose, text, "--circuit strong --qubits 4 --circuit-layers 2"
+    )
     diagnose.usage = "%(prog)s [RUN | --circuit NAME --qubits N --circuit-layers N] [flags]"
     diagnose.flag("run", "RUN", "a run folder, to test under shots and noise too", nargs="?")
     text = "write the picture (.png, .svg, .pdf), or a page with the figures too (.html)"
@@ -151,12 +153,12 @@ def build_parser() -> Parser:
     diagnose.flag(*moved)
     diagnose.flag(*_CELL_AGAIN)
     shared = declarations(Settings)
-    design = "circuit qubits circuit_layers entangle depolarizing amplitude_damping readout_error"
+    design = "circuit", "qubits", "circuit_layers", "entangle", *NOISES
     title = "the circuit; a run takes only --circuit, for your own circuit again"
-    diagnose.add_settings(title, (shared[name] for name in design.split()))
+    diagnose.add_settings(title, (shared[name] for name in design))
 
     text = "Show the versions, devices and engine, and time a step on each backend."
-    doctor = _command(top, do.doctor, text, "--qubits 8 --circuit strong")
+    doctor = _command(top, commands.doctor, text, "--qubits 8 --circuit strong")
     doctor.flag("task", "TASK", "whose defaults to take", "classify", nargs="?")
     doctor.flag("--preset", "NAME", "named settings")
     doctor.flag("--config", "FILE", "a TOML file of settings")

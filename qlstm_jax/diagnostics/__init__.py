@@ -90,7 +90,7 @@ def _work(circuit: Circuit) -> int:
     gates = outline(circuit).operations
     # PennyLane takes one more wire for each measurement before the end.
     spare = sum(isinstance(gate, qml.ops.MidMeasure) for gate in gates)
-    return len(gates) * state_size(circuit) << spare
+    return len(gates) * state_size(circuit) * 2**spare
 
 
 def _weight_name(circuit: Circuit, index: list[int]) -> str:

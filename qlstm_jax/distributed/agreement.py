@@ -44,7 +44,9 @@ def share(mesh: DeviceMesh, note: str) -> list[str]:
 
 def check_alike(mesh: DeviceMesh, facts: dict[str, object]) -> None:
     """Refuse processes that would not take the same steps, because one of these facts differs."""
-    for name, fact in facts.items() if mesh.processes > 1 else ():
+    if mesh.processes == 1:
+        return
+    for name, fact in facts.items():
         digests = share(mesh, hashlib.sha256(ascii(fact).encode()).hexdigest())
         if odd := [rank for rank, digest in enumerate(digests) if digest != digests[0]]:
             raise InputError(

@@ -76,16 +76,19 @@ def describe(devices: list[jax.Device]) -> str:
     first, processes = devices[0], len({device.process_index for device in devices})
     count = f"{len(devices)} × " if len(devices) > 1 else ""
     card = "" if first.platform == "cpu" else f" ({first.device_kind})"
-    return f"{count}{first.platform}{card}" + (f" in {processes} processes" * (processes > 1))
+    team = f" in {processes} processes" if processes > 1 else ""
+    return f"{count}{first.platform}{card}{team}"
 
 
 def out_of_memory(settings: Settings, detail: str) -> ModelFailed:
     """The error for a batch that does not fit."""
     more = min(2 * settings.accumulate, settings.batch_size)
     divide = f"resume or train with --accumulate {more} or more, which gives the same result, or "
+    if more <= settings.accumulate:  # a pass already holds one example
+        divide = ""
     return ModelFailed(
-        f"out of memory: {detail}. To need less, {divide * (more > settings.accumulate)}train with "
-        "a smaller --batch-size, shorter sequences or a smaller model"
+        f"out of memory: {detail}. To need less, {divide}train with a smaller --batch-size, "
+        "shorter sequences or a smaller model"
     )
 
 

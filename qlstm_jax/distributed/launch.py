@@ -38,13 +38,7 @@ def launch(
 
     The callback itself runs here, for process 0.
     """
-    try:
-        pickled = cloudpickle.dumps(work)
-    except Exception as error:
-        raise InputError(
-            f"your circuit, cell, optimiser or data cannot be sent to other processes ({error}); "
-            "let it refer to no open file, lock or connection, or train in one process"
-        ) from None
+    pickled = to_send(work, "other processes", ", or train in one process")
     if len(team.ranks) > len(cores()):
         say(f"Warning: {team.size} processes share {len(cores())} cores; fewer would be faster.")
     if len(team.ranks) < team.size and team.ranks[0] == 0:
@@ -66,6 +60,17 @@ def launch(
         raise min(errors, key=lambda error: isinstance(error, PeerLost))
     interrupt.check()
     return workers[0].result
+
+
+def to_send(work: object, receiver: str, other_remedy: str = "") -> bytes:
+    """Work that holds the user's own objects, pickled for another process."""
+    try:
+        return cloudpickle.dumps(work)
+    except Exception as error:
+        raise InputError(
+            f"your circuit, cell, optimiser or data cannot be sent to {receiver} ({error}); "
+            f"let it refer to no open file, lock or connection{other_remedy}"
+        ) from None
 
 
 def _attend(
@@ -131,8 +136,10 @@ class _Worker:
                 self.send(True)
             except KeyboardInterrupt:
                 self.send(False)
-        else:
-            setattr(self, kind, content)
+        elif kind == "result":
+            self.result = content
+        elif kind == "error":
+            self.error = content
         return kind not in ("result", "error")
 
     def _cause_of_death(self) -> BaseException:

@@ -34,6 +34,8 @@ from qlstm_jax.console import say
 from qlstm_jax.errors import InputError
 from qlstm_jax.settings import Settings
 
+_SLURM_PORTS = range(61440, 2**16)
+
 rank: int | None = None
 """This process's number if it is a worker. ``worker`` sets it, once."""
 
@@ -94,7 +96,8 @@ def _hosts(settings: Settings) -> Team | None:
         environment = {"JAX_ENABLE_COMPILATION_CACHE": "false"}
     if (tasks := int(slurm.get("SLURM_STEP_NUM_TASKS", 1))) > 1:
         first = re.sub(r"\[(\d+)[^]]*]", r"\1", slurm["SLURM_STEP_NODELIST"]).split(",")[0]
-        address = address or f"{first}:{61440 + int(slurm['SLURM_JOB_ID']) % 4096}"
+        job_port = _SLURM_PORTS[int(slurm["SLURM_JOB_ID"]) % len(_SLURM_PORTS)]
+        address = address or f"{first}:{job_port}"
         size, number = size or tasks, int(slurm["SLURM_PROCID"]) if number is None else number
         if settings.device != "cpu" and (cards := _share_of_cards(slurm, tasks)):
             environment["JAX_LOCAL_DEVICE_IDS"] = slurm.get("JAX_LOCAL_DEVICE_IDS", cards)

@@ -12,9 +12,15 @@ from dataclasses import dataclass
 
 BLUE, ORANGE = "#1f6fb4", "#e07b1a"
 FAINT = "opacity:.7;font-size:90%"
+MOST_DOTS = 30
+"""A curve over more epochs marks none of them."""
+LOG_SPAN = 30
+"""A curve whose values span more than this factor gets a logarithmic scale."""
 _VOID = ("img", "meta")
 _ONE_WORD = re.compile(r"\S{,24}")
 """A browser would break 4.199e-06 after its minus sign."""
+_PROSE = 40
+"""A longer text gets a wide column."""
 _SMALLEST_LABEL = 10
 """In pixels. An image scrolls sideways rather than shrink its text below this."""
 _SCROLL_HINT = """.qlstm-wide{container-type:inline-size}
@@ -68,8 +74,8 @@ def table(rows: Sequence[Sequence[str]], align: str = "right") -> Html:
     """A table under its first row. The first column is to the left, and the others to ``align``."""
 
     def cell(kind: str, text: str, side: str) -> Html:
-        whole = ";white-space:nowrap" * (side == "right" or bool(_ONE_WORD.fullmatch(text)))
-        prose = ";min-width:14em" * (len(text) > 40)
+        whole = ";white-space:nowrap" if side == "right" or _ONE_WORD.fullmatch(text) else ""
+        prose = ";min-width:14em" if len(text) > _PROSE else ""
         return tag(kind, text, style=f"text-align:{side};padding:.2em .6em{whole}{prose}")
 
     def line(texts: Sequence[str], kind: str) -> Html:

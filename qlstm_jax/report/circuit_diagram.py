@@ -39,10 +39,10 @@ def diagram(circuits: dict[str, Circuit]) -> Picture:
             options = {"show_all_wires": True, "style": "rcParams", "max_length": _COLUMNS}
             rows = qml.drawer.tape_mpl(tape, range(circuit.n_qubits), fig=shared, **options)
             measured = ", ".join(f"⟨{observable}⟩" for observable in tape.observables)
-            name = literal(circuit.name) + " (its noise is not drawn)" * bool(circuit.noise)
+            name = literal(circuit.name) + (" (its noise is not drawn)" if circuit.noise else "")
             heading = f"{name}, in {user}\nmeasures {literal(measured, 70)}"
             rows[0][1].set_title(heading, loc="left", x=0.04, fontsize=14)
-            strips += [(axes, _HEADING * (row == 0)) for row, (_, axes) in enumerate(rows)]
+            strips += [(axes, 0 if row else _HEADING) for row, (_, axes) in enumerate(rows)]
 
     # The drawer fills the figure with each strip, at an inch a gate: stack them instead.
     sizes = [(np.ptp(axes.get_xlim()), np.ptp(axes.get_ylim())) for axes, _ in strips]

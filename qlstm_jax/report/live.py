@@ -13,7 +13,17 @@ from pathlib import Path
 from tqdm import tqdm
 
 from qlstm_jax.console import notebook, number, say, short_path
-from qlstm_jax.drawing.markup import BLUE, FAINT, ORANGE, Html, image, piece, tag
+from qlstm_jax.drawing.markup import (
+    BLUE,
+    FAINT,
+    LOG_SPAN,
+    MOST_DOTS,
+    ORANGE,
+    Html,
+    image,
+    piece,
+    tag,
+)
 from qlstm_jax.errors import InputError, Interrupted
 from qlstm_jax.report.text import epoch_line
 from qlstm_jax.storage.folder import RunFolder
@@ -97,7 +107,9 @@ class _Panel(Watcher):
         self._first: tuple[float, float] | None = None
         """The time and the position at the first step."""
         self._recent: Points = []
-        self._counted, self._drawn = (-1, 0.0, 0.0), -math.inf
+        self._counted = -1, 0.0, 0.0
+        """At the last redraw: the epoch, and its sums of the loss and of the loss's weight."""
+        self._drawn = -math.inf
         self._output = display(_bundle("Reading and compiling", {}), raw=True, display_id=True)
 
     def saves_in(self, folder: Path) -> None:
@@ -110,7 +122,8 @@ class _Panel(Watcher):
         _, old_loss, old_weight = self._counted if self._counted[0] == epoch else (epoch, 0, 0)
         if weight > old_weight:
             self._recent.append((self._position, (loss - old_loss) / (weight - old_weight)))
-            self._recent = self._recent[:: 1 + (len(self._recent) > _MOST_POINTS)]
+            if len(self._recent) > _MOST_POINTS:
+                self._recent = self._recent[::2]
         self._counted = epoch, loss, weight
         self._draw(f"Epoch {epoch + 1} of {self._epochs}, step {batch} of {batches}{self._left()}")
 
@@ -155,18 +168,19 @@ class _Panel(Watcher):
         spent, done = time.monotonic() - start, self._position - first
         if spent < 1 or done <= 0:
             return ""
-        return (
-            f", about {tqdm.format_interval(spent / done * (self._epochs - self._position))} left"
-        )
+        seconds = spent / done * (self._epochs - self._position)
+        return f", about {tqdm.format_interval(seconds)} left"
 
     def _draw(self, state: str, goes_on: bool = True) -> None:
-        shown = self._history[:: -1 - len(self._history) // _MOST_POINTS][::-1]
+        stride = 1 + len(self._history) // _MOST_POINTS
+        shown = self._history[::-stride][::-1]  # counted from the newest, which is always shown
         lines = [
             [(line["epoch"], line[name]) for line in shown if line[name] is not None]
             for name in ("train_loss", "val_loss")
         ]
         last = epoch_line(self._history[-1], self._epochs) if self._history else ""
         recent = self._recent if len(self._history) < _FEW_EPOCHS else []
+        # The axis ends at 10, 20, 40, ... epochs, so that the curve seldom moves.
         reach = 10 * 2 ** math.ceil(math.log2(max(self._position / 10, 1)))
         chart = _chart(recent, lines[0], lines[1], min(reach, self._epochs))
         bar = {"value": f"{self._position:.3f}", "max": self._epochs}
@@ -188,12 +202,12 @@ def _bundle(
 
 
 def _chart(recent: Points, training: Points, validation: Points, epochs: int) -> Html | None:
-    """The losses over so many epochs, on a log scale if they span over a factor of 30."""
+    """The losses over so many epochs."""
     values = [y for _, y in (*recent, *training, *validation)]
     if not values:
         return None
     low, high = min(values), max(values)
-    logarithmic = 0 < 30 * low < high
+    logarithmic = 0 < LOG_SPAN * low < high
     scale: Callable[[float], float] = math.log if logarithmic else float
 
     def at(x: float, y: float) -> tuple[float, float]:
@@ -216,7 +230,7 @@ def _chart(recent: Points, training: Points, validation: Points, epochs: int) ->
         parts.append(label(str(x) if x else "epoch 0", at(x, low)[0], _BOTTOM + 20, "middle"))
     for points, colour in ((training, BLUE), (validation, ORANGE)):
         parts.append(line(points, colour, stroke_width=2))
-        dots = (at(*point) for point in points[-1 if epochs > 30 else 0 :])
+        dots = (at(*point) for point in (points[-1:] if epochs > MOST_DOTS else points))
         parts += [tag("circle", cx=x, cy=y, r=3, fill=colour) for x, y in dots]
     parts.append(label("training loss", _LEFT, 14, "start", BLUE))
     if validation:

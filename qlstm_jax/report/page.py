@@ -118,7 +118,7 @@ def _results(run: SavedRun) -> Html:
         last = epoch_line(run.history[-1], epochs) if run.history else None
         return join([tag("p", state), tag("p", last, style=f"{FAINT};white-space:pre-wrap")])
     verdict = tag("p", tag("b", summary["verdict"])) if summary["verdict"] else None
-    early = " Training stopped early." * summary["stopped_early"]
+    early = " Training stopped early." if summary["stopped_early"] else ""
     cost = tag("p", cost_line(summary), early, style=FAINT)
     bill = tag("p", bill_line(summary)) if summary.get("bill") else None
     return join([table(results_table(summary)), verdict, cost, bill])

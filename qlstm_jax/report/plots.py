@@ -1,5 +1,6 @@
 """The plots of one run, and the curves of several."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,8 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 
+from qlstm_jax.data.wording import count
 from qlstm_jax.drawing.canvas import Picture, literal
-from qlstm_jax.drawing.markup import BLUE, ORANGE
+from qlstm_jax.drawing.markup import BLUE, LOG_SPAN, MOST_DOTS, ORANGE
 from qlstm_jax.report.comparison.seed_groups import Group
 from qlstm_jax.report.saved_run import SavedRun
 
@@ -18,8 +20,8 @@ def curves(run: SavedRun) -> Picture:
     """The losses, and beside them the task's headline on the validation split."""
     headline, epochs = run.headline[0], run.curve("epoch")
     figure = Picture(9.6 if run.validated else 5.5, 3.6)
-    panels = figure.grid(1, 1 + run.validated)[0]
-    style = {"marker": "o" if len(epochs) <= 30 else None, "markersize": 4}
+    panels = figure.grid(1, 2 if run.validated else 1)[0]
+    style = {"marker": "o" if len(epochs) <= MOST_DOTS else None, "markersize": 4}
     panels[0].plot(epochs, run.curve("train_loss"), color=BLUE, label="training", **style)
     if run.validated:
         panels[0].plot(epochs, run.curve("val_loss"), color=ORANGE, label="validation", **style)
@@ -40,7 +42,7 @@ def overlaid(groups: Sequence[Group], headline: str) -> Picture:
     if any(run.validated for group in groups for run in group.runs):
         columns |= {"val_loss": "validation loss", headline: f"validation {headline}"}
     across = 1 if max(len(group.name) for group in groups) > 30 or len(columns) == 1 else 3
-    figure = Picture(1.5 + 3.1 * len(columns), 3.5 + 0.22 * -(-len(groups) // across))
+    figure = Picture(1.5 + 3.1 * len(columns), 3.5 + 0.22 * math.ceil(len(groups) / across))
     colours = colormaps["tab10" if len(groups) <= 10 else "tab20"]
     for axes, (name, label) in zip(figure.grid(1, len(columns))[0], columns.items(), strict=True):
         lines = []
@@ -51,7 +53,9 @@ def overlaid(groups: Sequence[Group], headline: str) -> Picture:
             # A mean over only the seeds that had not yet stopped would flatter the later epochs.
             common = np.array([seed[: min(map(len, seeds))] for seed in seeds])
             epochs, mean = np.arange(common.shape[1]) + 1, common.mean(axis=0)
-            lines += axes.plot(epochs, mean, marker="." if len(epochs) <= 30 else None, **style)
+            lines += axes.plot(
+                epochs, mean, marker="." if len(epochs) <= MOST_DOTS else None, **style
+            )
             if len(seeds) > 1:
                 spread = common.std(axis=0, ddof=1)
                 axes.fill_between(epochs, mean - spread, mean + spread, fc=colour, alpha=0.15)
@@ -59,7 +63,7 @@ def overlaid(groups: Sequence[Group], headline: str) -> Picture:
                     later = np.arange(len(epochs), len(seed) + 1)
                     axes.plot(later, seed[len(epochs) - 1 :], linewidth=0.6, alpha=0.6, **style)
         _over_epochs(axes, label)
-    names = [literal(f"{g.name} ({g.seeds_text})", 90) for g in groups]
+    names = [literal(f"{g.name} ({count(len(g.runs), 'seed')})", 90) for g in groups]
     figure.legend(lines, names, loc="outside lower center", ncols=across, frameon=False)
     return figure
 
@@ -69,7 +73,7 @@ def _over_epochs(axes: Axes, name: str) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     values = np.concatenate([line.get_ydata() for line in axes.lines])
     values = values[np.isfinite(values)]
-    if len(values) and "accuracy" not in name and 0 < 30 * values.min() < values.max():
+    if len(values) and "accuracy" not in name and 0 < LOG_SPAN * values.min() < values.max():
         axes.set_yscale("log")
 
 
@@ -85,10 +89,11 @@ def gates(
     for column, (gate, activations) in zip(grid.T, responses.items(), strict=True):
         column[0].set_title(gate, fontsize=11)
         for axes, units in zip(column, activations, strict=True):
-            count = units.shape[1]
+            n_units = units.shape[1]
             lines = [np.column_stack([sweep, unit]) for unit in units.T]
-            thin = LineCollection(lines, color=BLUE, linewidth=0.7, alpha=min(0.8, 2 / count**0.5))
-            thin.set_rasterized(count > 16)  # or a page would hold megabytes of paths
+            alpha = min(0.8, 2 / n_units**0.5)
+            thin = LineCollection(lines, color=BLUE, linewidth=0.7, alpha=alpha)
+            thin.set_rasterized(n_units > 16)  # or a page would hold megabytes of paths
             axes.add_collection(thin)
             axes.plot(sweep, units.mean(axis=1), color="black", linewidth=1.8)
             low = -1 if gate == "candidate" else 0
@@ -96,7 +101,7 @@ def gates(
             axes.set_xticks([-np.pi, 0, np.pi], ["−π", "0", "π"])
     for axes, name in zip(grid[:, 0], inputs, strict=True):
         axes.set_ylabel(f"moving {name}")
-    figure.suptitle(f"The gates of {place}: each of {count} units, and their mean", size=12)
+    figure.suptitle(f"The gates of {place}: each of {n_units} units, and their mean", size=12)
     figure.supxlabel(
         "one circuit input, less its value at x = h = 0; the others are held at +π/4", size=10
     )

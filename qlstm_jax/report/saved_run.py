@@ -26,12 +26,9 @@ class SavedRun:
     @classmethod
     def read(cls, folder: RunFolder) -> "SavedRun":
         """The folder as it is now, with one number under each name of the test's figures."""
-        record, history, summary = (
-            folder.read_record(),
-            folder.read_metrics(),
-            folder.read_summary(),
-        )
-        summary = summary and summary | {"test": flat(summary["test"])}
+        record, history = folder.read_record(), folder.read_metrics()
+        if summary := folder.read_summary():
+            summary["test"] = flat(summary["test"])
         return cls(folder.path, record, history, summary, folder.read_failure())
 
     @property
@@ -40,11 +37,6 @@ class SavedRun:
         results = [*self.history[:1], *(self.summary or {}).get("baselines", {}).values()]
         figures = {name for one in results for name in one}
         return TASKS[self.record.task].headline_among(figures, self.summary)
-
-    @property
-    def classical(self) -> bool:
-        """Whether the model is a control, with no circuit."""
-        return self.record.classical
 
     @property
     def validated(self) -> bool:
@@ -65,8 +57,11 @@ class SavedRun:
         quantum, own = f"{name} circuit on {qubits}", self.record.cell
         if own and "circuit" in own["ignores"]:
             quantum = "its own circuits"
-        quantum += ", unentangled" * (not settings.entangle)
-        circuit = "classical" if self.classical else quantum + ", frozen" * settings.freeze_circuits
+        if not settings.entangle:
+            quantum += ", unentangled"
+        if settings.freeze_circuits:
+            quantum += ", frozen"
+        circuit = "classical" if self.record.classical else quantum
         size = settings.hidden_size or "of the free qubits"
         return f"{own['name'] if own else settings.cell} cell ({circuit}), hidden size {size}"
 

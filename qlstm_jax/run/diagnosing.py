@@ -14,7 +14,7 @@ from qlstm_jax.report.diagnosis import Diagnosis
 from qlstm_jax.report.saved_run import SavedRun
 from qlstm_jax.run.handle import Run, load
 from qlstm_jax.run.opened import Opened, importing
-from qlstm_jax.settings import CIRCUITS, SEED, Settings
+from qlstm_jax.settings import CIRCUITS, NOISES, SEED, Settings
 from qlstm_jax.settings.declaring import checked
 from qlstm_jax.storage.folder import RunFolder
 
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from qlstm_jax.circuits import Circuit
 
 _SHOTS, _NOISE = (10, 100, 1000), (0.001, 0.01, 0.1)
-_IDEAL: dict[str, Any] = dict.fromkeys(("depolarizing", "amplitude_damping", "readout_error"), 0.0)
-_IDEAL["shots"] = "exact"
+"""The shots, and the depolarising probabilities, at which a run is tested."""
+_IDEAL: dict[str, Any] = {"shots": "exact", **dict.fromkeys(NOISES, 0.0)}
 
 
 def diagnose(
@@ -80,11 +80,16 @@ def circuit_of(settings: Settings, own: "Circuit | None") -> "Circuit":
     return Blueprint.from_settings(settings, own).circuit
 
 
+def _trained_circuits(opened: Opened) -> dict[str, tuple["Circuit", Any]]:
+    """The engine that the run named may be unable to run here, so this takes any."""
+    return opened.best(replace(opened.settings, engine="auto")).circuits()
+
+
 def _of_own_cell(opened: Opened) -> dict[str, "Circuit"]:
     """Each circuit of the user's cell, by the first layer that has it."""
     found: dict[Circuit, str] = {}
     firsts: dict[str, Circuit] = {}
-    for name, (circuit, _) in opened.best({"engine": "auto"}).circuits().items():
+    for name, (circuit, _) in _trained_circuits(opened).items():
         if layer := name.partition(".cell.")[2]:
             found.setdefault(firsts.setdefault(layer, circuit), layer)
     return {layer: circuit for circuit, layer in found.items()}
@@ -100,7 +105,7 @@ def _examine(circuit: "Circuit", seed: int) -> dict[str, Any]:
 
 
 def _of_run(opened: Opened, data: Source | None, seed: int) -> Diagnosis:
-    settings, folder = opened.usual(), opened.folder
+    settings, folder = opened.settings, opened.folder
     if opened.record.classical:
         raise InputError(
             f"the cell {settings.cell} is classical: it has no circuit to diagnose, and shots and "
@@ -109,7 +114,8 @@ def _of_run(opened: Opened, data: Source | None, seed: int) -> Diagnosis:
     checkpoint = folder.newest()
     if data is not None:  # data that was given must be right, while lost data is done without
         opened = replace(opened, dataset=opened.training_data(settings, data))
-    circuits = _of_own_cell(opened) if opened.cell else {"": circuit_of(settings, opened.circuit)}
+    own = opened.own
+    circuits = _of_own_cell(opened) if own.cell else {"": circuit_of(settings, own.circuit)}
     (layer, circuit), *others = circuits.items()
     found = _examine(circuit, seed)
     notes = found["notes"]
@@ -133,15 +139,15 @@ def _test_figures(opened: Opened, seed: int, notes: list[str]) -> tuple[dict[str
     """A diagnosis's ``test``, and the name of the best baseline."""
     from qlstm_jax.diagnostics import MOST_NOISY_QUBITS
 
-    settings, saved = opened.usual(), SavedRun.read(opened.folder)
-    # The engine that the run named may be unable to take noise, or to run here.
-    circuits = opened.best({"engine": "auto"}).circuits().values()
+    settings, saved = opened.settings, SavedRun.read(opened.folder)
+    circuits = _trained_circuits(opened).values()
     widest = max(circuit.n_qubits for circuit, _ in circuits)
     run = Run(replace(opened, dataset=opened.training_data(settings)))
     figure, sign = saved.headline
     say(f"Scoring the test split of {short_path(saved.path)} under shots and noise.")
 
     def score(**changes: Any) -> float:
+        # The engine that the run named may be unable to take noise.
         return run.evaluate(engine="auto", **_IDEAL | changes)[figure]
 
     def sweep(name: str, levels: tuple[float, ...], **more: Any) -> dict[str, float]:

@@ -1,4 +1,9 @@
-"""The ``Run`` that ``train`` and ``load`` return."""
+"""The ``Run`` that ``train`` and ``load`` return. It checks its arguments, and hands on the work.
+
+``Run.predict`` asks `Opened.best` for a `BestModel`, which is the task's Flax model filled from the
+newest checkpoint. That calls ``predict`` in the task's ``task.py``, which reads the input, runs the
+model and makes the table.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -7,20 +12,20 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 import pandas as pd
 
-from qlstm_jax import tasks
 from qlstm_jax.console import say
 from qlstm_jax.data.source import Source
 from qlstm_jax.drawing.markup import Html
 from qlstm_jax.errors import InputError, TrainingError
 from qlstm_jax.report import page
 from qlstm_jax.report.saved_run import SavedRun
-from qlstm_jax.run import reporting, user_objects
-from qlstm_jax.run.opened import EVALUATING, Opened, read
-from qlstm_jax.run.other_data import reading
-from qlstm_jax.run.pictures import Views
+from qlstm_jax.run import user_objects
+from qlstm_jax.run.opened import Opened, read_data
+from qlstm_jax.run.other_data import reading_settings
+from qlstm_jax.run.pictures import Views, write_report
 from qlstm_jax.run.plan import Plan
-from qlstm_jax.settings import Role, Settings
-from qlstm_jax.storage.folder import RunFolder
+from qlstm_jax.run.user_objects import UserObjects
+from qlstm_jax.settings import SEED, Role, Settings
+from qlstm_jax.settings.declaring import checked
 from qlstm_jax.tasks import TASKS
 from qlstm_jax.training.watching import Callback, Epoch
 
@@ -54,12 +59,10 @@ def load(
     >>> len(qj.load("runs/sine").resume(epochs=2).history)
     2
     """
-    folder = RunFolder(path)
-    record = folder.read_record()
-    circuit, own = user_objects.again(record, circuit, cell)
-    opened = Opened(folder, record, data, circuit, optimizer, own, settings)
-    opened.changed(record.settings, settings, Role.PLACE, "load")
-    return Run(opened)
+    opened = Opened.at(path, data=data, own=UserObjects(optimizer=optimizer), placing=settings)
+    user_objects.require(opened.record, circuit, cell)
+    opened.changed(opened.record.settings, settings, Role.PLACE, "load")  # refuses any others
+    return Run(opened.given_again(circuit, cell))
 
 
 class Run:
@@ -136,19 +139,16 @@ class Run:
         """
         opened = self._opened.given_again(circuit, cell)
         record = opened.folder.read_record()
-        optimizer = opened.optimizer if optimizer is None else optimizer
+        own = opened.own if optimizer is None else opened.own._replace(optimizer=optimizer)
         changes = opened.placing | settings | ({} if epochs is None else {"epochs": epochs})
         chosen = opened.changed(record.settings, changes, _RESUMABLE, "resume")
-        user_objects.check_optimizer_given(record, optimizer)
+        user_objects.check_optimizer_given(record, own.optimizer)
         source = opened.training_source(data)
-        own = opened.circuit, optimizer, opened.cell
-        plan = Plan(self.task, source, self.path, chosen, *own, resumes=True)
+        plan = Plan(self.task, source, self.path, chosen, own, resumes=True)
         try:
             self._opened = plan.carry_out(callback)
         except (KeyboardInterrupt, TrainingError):  # the next call needs nothing passed again
-            given = None if tasks.locate(self.task, source) else source
-            record = opened.folder.read_record()
-            self._opened = Opened(opened.folder, record, given, *own)
+            self._opened = Opened.at(self.path, data=plan.data_in_memory, own=own)
             raise
         return self
 
@@ -169,18 +169,19 @@ class Run:
         ``device`` may differ from training's, as may how the file is read.
         """
         opened = self._opened
-        chosen = opened.changed(opened.usual(), settings, EVALUATING, "evaluate")
-        chosen = user_objects.with_shots(chosen, shots)
-        user_objects.check_reaches(opened.record.cell, chosen, opened.usual())
-        seed = user_objects.shot_seed(chosen, seed)
-        backend = user_objects.backend(chosen, opened.circuit, opened.cell, seed, pennylane_device)
+        chosen = opened.settings_to("evaluate", settings, shots)
+        if seed is not None and not chosen.sampled:
+            raise InputError("seed only seeds the shots; give shots too, or leave it out")
+        seed = chosen.seed if seed is None else checked("seed", seed, int, SEED)
+        backend = opened.backend(chosen, seed, pennylane_device)
         if data is None:
             dataset = opened.training_data(chosen)
         else:
-            dataset = read(self.task, data, reading(opened.record, data, settings), training=False)
+            reading = reading_settings(opened.record, data, settings)
+            dataset = read_data(self.task, data, reading, training=False)
             if dataset.digest == opened.record.data_digest:
                 say("This is the data that the run trained on, so the figures flatter the model.")
-        return opened.best(settings, backend, shots).evaluate(dataset, data is None, seed)
+        return opened.best(chosen, backend).evaluate(dataset, data is None, seed)
 
     def predict(
         self, data: Source | None = None, *, text: str | Iterable[str] | None = None, **options: Any
@@ -192,18 +193,19 @@ class Run:
         """
         if data is not None and text is not None:
             raise InputError("predict takes data or text, not both")
-        other = data
+        opened, other_data = self._opened, data
         if data is None and text is None:
             if TASKS[self.task].without_input == "training data":
-                data = self._opened.training_source()
+                data = opened.training_source()
             elif TASKS[self.task].without_input == "refuse":
                 raise InputError("there is nothing to predict on; give a file, or --text")
         texts = None if text is None else _texts(text)
-        names = self.settings.having(Role.PLACE | Role.READ)
-        settings = {name: options.pop(name) for name in names if name in options}
-        best = self._opened.best(settings, shots=options.pop("shots", None))
-        best.task.settings = reading(self._opened.record, other, settings)
-        return best.predict(data, texts, options)
+        # The shots and these settings are every task's. The other options are the task's own.
+        shots, names = options.pop("shots", None), self.settings.having(Role.PLACE | Role.READ)
+        changes = {name: options.pop(name) for name in names if name in options}
+        best = opened.best(opened.settings_to("predict", changes, shots))
+        reading = reading_settings(opened.record, other_data, changes)
+        return best.predict(data, texts, options, reading)
 
     def draw(self) -> dict[str, str]:
         """A text diagram of each circuit with its trained weights, by name."""
@@ -257,7 +259,7 @@ class Run:
 
         Without ``out``, it is ``report.html`` in the run folder. It says what it has to leave out.
         """
-        return reporting.write(self._opened, out, data)[0]
+        return write_report(self._opened, out, data)[0]
 
 
 def _texts(text: str | Iterable[str]) -> list[str]:

@@ -1,32 +1,29 @@
 """What a ``Run`` holds behind its public names: the folder, the user's objects and the model."""
 
 import importlib
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from qlstm_jax import tasks
-from qlstm_jax.console import notebook
+from qlstm_jax.console import notebook, say
 from qlstm_jax.data.datasets.base import Dataset
 from qlstm_jax.data.source import Source
 from qlstm_jax.errors import InputError, suggest
 from qlstm_jax.run import user_objects
-from qlstm_jax.settings import Role, Settings, declarations
+from qlstm_jax.run.user_objects import UserObjects
+from qlstm_jax.settings import Role, Settings, cell_kind, declarations
 from qlstm_jax.storage.folder import Record, RunFolder
 from qlstm_jax.storage.migration import FORMAT
 from qlstm_jax.training.interrupts import Interrupt
 
 if TYPE_CHECKING:
-    from optax import GradientTransformation as Optimizer
-
     from qlstm_jax.circuits import Circuit
     from qlstm_jax.engines.device import Backend
-    from qlstm_jax.nn.cells.own import OwnCell
-    from qlstm_jax.run.best_weights import Trained
-
-EVALUATING = Role.EVALUATE | Role.PLACE | Role.READ
+    from qlstm_jax.run.best_model import BestModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,30 +33,41 @@ class Opened:
     folder: RunFolder
     record: Record
     data: Source | None = None
-    circuit: "Circuit | None" = None
-    optimizer: "Optimizer | None" = None
-    cell: "OwnCell | None" = None
+    own: UserObjects = field(default_factory=UserObjects)
     placing: dict[str, Any] = field(default_factory=dict)
     """The engine and device asked for when the run was loaded."""
     process_id: int = 0
     dataset: Dataset | None = None
     """The training data, for a caller that has read it and will need it many times."""
-    _trained: "dict[object, Trained]" = field(default_factory=dict, init=False)
-    """The best weights, under the checkpoint and the summary that they came from."""
+    _best: "dict[object, BestModel]" = field(default_factory=dict, init=False)
+    """The last model that `best` built, under the checkpoint and the summary that it came from."""
 
-    def usual(self) -> Settings:
+    @classmethod
+    def at(cls, path: str | os.PathLike, **fields: Any) -> Self:
+        """The run that this folder now holds."""
+        folder = RunFolder(path)
+        return cls(folder, folder.read_record(), **fields)
+
+    @property
+    def settings(self) -> Settings:
         """The settings to predict with. A run trained on a GPU must open where there is none."""
         settings = self.record.settings
         device = "auto" if settings.device == "gpu" else settings.device
         return replace(replace(settings, device=device), **self.placing)
 
-    def given_again(self, circuit: "Circuit | str | None", cell: object) -> "Opened":
-        """This run, with each of its own circuit and cell that is not None checked and taken."""
+    def given_again(self, circuit: "Circuit | str | None", cell: object) -> Self:
+        """This run, with each of its own circuit and cell that is not None checked and taken.
+
+        No path that the run recorded is imported.
+        """
         if circuit is None and cell is None:
             return self
-        circuit = self.circuit if circuit is None else circuit
-        circuit, own = user_objects.again(self.record, circuit, self.cell if cell is None else cell)
-        return replace(self, circuit=circuit, cell=own)
+        circuit = self.own.circuit if circuit is None else circuit
+        cell = self.own.cell if cell is None else cell
+        user_objects.require(self.record, circuit, cell)
+        circuit = user_objects.same_circuit(self.record, circuit)
+        cell = user_objects.same_cell(self.record, cell, circuit)
+        return replace(self, own=self.own._replace(circuit=circuit, cell=cell))
 
     def changed(
         self, settings: Settings, changes: dict[str, Any], roles: Role, verb: str
@@ -73,33 +81,60 @@ class Opened:
             raise InputError(f"{verb} takes no {name!r} for {task}; {suggest(name, allowed)}")
         return replace(settings, **changes)
 
-    def best(
-        self,
-        changes: dict[str, Any] | None = None,
-        backend: "Backend | None" = None,
-        shots: object = None,
-    ) -> "Trained":
-        """The best weights, in a model built with these changes to the settings and these shots."""
-        user_objects.require(self.record, self.circuit, self.cell)  # a report may lack them
-        settings = self.changed(self.usual(), changes or {}, EVALUATING, "predict")
-        settings = user_objects.with_shots(settings, shots)
-        user_objects.check_reaches(self.record.cell, settings, self.usual())
-        named = "engine" in self.placing | (changes or {})
-        if settings.sampled and not (self.record.settings.sampled or named):
+    def settings_to(self, verb: str, changes: dict[str, Any], shots: object) -> Settings:
+        """The settings to predict or evaluate with. ``shots`` is a number, exact, or None."""
+        roles = Role.EVALUATE | Role.PLACE | Role.READ
+        settings = self.changed(self.settings, changes, roles, verb)
+        if isinstance(shots, str):
+            if shots != "exact":
+                raise InputError(f"shots is {shots!r}, but it must be a whole number, or 'exact'")
+            settings = replace(settings, shots=None)
+        elif shots is not None:
+            _require_circuits(settings)
+            settings = replace(settings, shots=shots)  # type: ignore[arg-type]
+        user_objects.check_reaches(self.record.cell, settings, self.settings)
+        engine_is_named = "engine" in self.placing | changes
+        if settings.sampled and not (self.record.settings.sampled or engine_is_named):
             settings = replace(settings, engine="auto")  # training's may be unable to draw shots
-        with importing():
-            from qlstm_jax.run.best_weights import Trained
+        return settings
 
-        parts = self.record.task, settings, self.folder, self.circuit, self.cell
-        if backend is not None or settings != self.usual():
-            return Trained(*parts, backend)
+    def best(
+        self, settings: Settings | None = None, backend: "Backend | None" = None
+    ) -> "BestModel":
+        """The model with the best weights. It is kept for the next call, if it is the run's own."""
+        user_objects.require(self.record, self.own.circuit, self.own.cell)  # a report may lack them
+        with importing():
+            from qlstm_jax.run.best_model import BestModel
+
+        task, settings = self.record.task, settings or self.settings
+        if backend is not None or settings != self.settings:
+            return BestModel(task, settings, self.folder, self.own, backend)
         # A callback or another process may see training move on, or finish.
         newest = self.folder.newest(), self.folder.finished_at()
-        if newest not in self._trained:
-            self._trained.clear()
-            self._trained[newest] = Trained(*parts)
-        self._trained[newest].task.settings = settings
-        return self._trained[newest]
+        if newest not in self._best:
+            self._best.clear()
+            self._best[newest] = BestModel(task, settings, self.folder, self.own)
+        return self._best[newest]
+
+    def backend(self, settings: Settings, seed: int, name: str | None) -> "Backend | None":
+        """A fresh PennyLane device, if one is named or no engine can draw the circuit's shots."""
+        circuit, _, cell = self.own
+        if name is None and (circuit or cell) and settings.sampled:
+            from qlstm_jax.engines.shots import objection
+            from qlstm_jax.nn.programs import TRACING
+
+            with TRACING:
+                circuits = [circuit] if circuit else []
+                circuits += cell.circuits(circuit) if cell else []
+                if reason := next(filter(None, map(objection, circuits)), None):
+                    name = "default.qubit"
+                    say(f"PennyLane's {name} draws this circuit's shots, which is slow: {reason}.")
+        if name is None:
+            return None
+        _require_circuits(settings, self.record.cell)
+        from qlstm_jax.engines.device import Backend
+
+        return Backend(name=name, shots=settings.shots, seed=seed)
 
     def training_source(self, given: Source | None = None) -> Source:
         """Where the training data is now."""
@@ -123,10 +158,15 @@ class Opened:
         if given is None and self.dataset is not None:
             return self.dataset
         source = self.training_source(given)
-        return read(self.record.task, source, settings, same_as=self.record)
+        return read_data(self.record.task, source, settings, same_as=self.record)
 
 
-def read(
+def _require_circuits(settings: Settings, cell: dict[str, Any] | None = None) -> None:
+    if cell_kind(settings.cell, cell).classical:
+        raise InputError(f"the cell {settings.cell} is classical: it has no circuits to run")
+
+
+def read_data(
     task: str,
     source: Source,
     settings: Settings,

@@ -20,9 +20,10 @@ from qlstm_jax.storage.folder import Record
 from qlstm_jax.tasks import locate
 
 _YIELDING = "encoding", "separator", "sheet", "decimal"
+"""The run's flags that give way where another file leaves no doubt."""
 
 
-def reading(record: Record, other: Source | None, given: dict[str, Any]) -> Settings:
+def reading_settings(record: Record, other: Source | None, given: dict[str, Any]) -> Settings:
     """The settings to read all of ``other`` with, or with None the run's own file.
 
     The run's columns are preferred by name, and ``given`` overrides everything.

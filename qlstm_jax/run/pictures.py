@@ -1,25 +1,29 @@
-"""A run's pictures by kind: those of every run, and its task's own.
+"""A run's pictures by kind, those of every run and its task's own, and the report that has them.
 
 JAX and matplotlib are imported only when a picture needs them.
 """
 
 import inspect
+import os
 import pkgutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from qlstm_jax.console import say
 from qlstm_jax.data.datasets.base import Dataset
 from qlstm_jax.data.source import Source
 from qlstm_jax.drawing.markup import tag
 from qlstm_jax.errors import InputError, suggest
-from qlstm_jax.report import diagnosis
+from qlstm_jax.report import diagnosis, page
 from qlstm_jax.report.saved_run import SavedRun
 from qlstm_jax.run.opened import Opened, importing
 from qlstm_jax.settings import Settings
+from qlstm_jax.storage import outputs
 from qlstm_jax.tasks import TASKS
 from qlstm_jax.tasks.views import Drawn, Subject, T, View, check_from_one
 
@@ -31,13 +35,13 @@ class Views(Subject):
         self.opened, self.saved, self._data = opened, SavedRun.read(opened.folder), data
         self.settings, self._found = self.saved.record.settings, dict[object, Any]()
         self.kinds = {"curves": _CURVES, **_of_task(self.saved.record.task), **_OF_CIRCUITS}
-        if self.saved.classical:
+        if self.saved.record.classical:
             reason = f"the cell {self.settings.cell} is classical, so it has no circuits"
             for name, view in _OF_CIRCUITS.items():  # bottleneck has gates without circuits
                 if name != "gates" or _no_gates(self.settings):
                     self.kinds[name] = view._replace(objection=lambda _: reason)
 
-    def fitting(self) -> dict[str, View]:
+    def available(self) -> dict[str, View]:
         """The pictures that a run with these settings has."""
         with importing():
             return {n: view for n, view in self.kinds.items() if not view.objection(self.settings)}
@@ -48,10 +52,10 @@ class Views(Subject):
         with importing():
             objection = view.objection(self.settings) if view else self._of_another_task(kind)
         if view is None or view.plot is None or objection:
-            fitting = [name for name, other in self.fitting().items() if other.plot]
+            choices = [name for name, other in self.available().items() if other.plot]
             if objection:
-                raise InputError(f"{objection}; choose one of {', '.join(fitting)}")
-            raise InputError(f"there is no picture {kind!r}; {suggest(str(kind), fitting)}")
+                raise InputError(f"{objection}; choose one of {', '.join(choices)}")
+            raise InputError(f"there is no picture {kind!r}; {suggest(str(kind), choices)}")
         if view.takes_data:
             self._data = options.pop("data", self._data)
         for name in options.keys() - list(inspect.signature(view.plot).parameters)[1:]:
@@ -87,6 +91,28 @@ class Views(Subject):
         return self._found[find]
 
 
+def write_report(
+    opened: Opened, out: str | os.PathLike | None = None, data: Source | None = None
+) -> tuple[Path, dict[str, str]]:
+    """Write the page. Returns its path, and for each picture that is left out, the reason."""
+    path = opened.folder.report if out is None else out
+    file = outputs.Output(path, outputs.PAGE, opened.record.data_path, data, opened.data)
+    views = Views(opened, data)
+    if data is not None:
+        _ = views.dataset  # data that was given must be right, while lost data is done without
+
+    kinds, pictures, left_out = views.available(), {}, {}
+    for kind, view in kinds.items():
+        try:
+            pictures[kind] = view.report(views) if view.report else [views.draw(kind, {})]
+        except InputError as error:
+            left_out[kind] = str(error)
+    for reason, lost in page.by_reason(left_out).items():
+        say(f"The report leaves out {', '.join(lost)}: {reason}")
+    file.write(page.report(views.saved, kinds, pictures, left_out))
+    return file.path, left_out
+
+
 def _of_task(task: str) -> dict[str, View]:
     return pkgutil.resolve_name(pictures) if (pictures := TASKS[task].pictures) else {}
 
@@ -107,7 +133,7 @@ def _circuit(run: Views) -> Drawn:
 
     users: dict[Circuit, dict[str, None]] = {}
     for name in sorted(found, key=lambda name: name.startswith("attention")):
-        part = name.partition(".cell.")[2] if run.opened.cell else ""
+        part = name.partition(".cell.")[2] if run.opened.own.cell else ""
         part = "the attention" if name.startswith("attention") else part or "the cell's gates"
         if not any(part in parts for parts in users.values()):
             users.setdefault(found[name][0], {})[part] = None

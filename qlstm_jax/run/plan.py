@@ -1,8 +1,10 @@
 """The one path to a trained run. A new run is one that has no folder and no checkpoint yet."""
 
 import os
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+import shlex
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,19 +15,17 @@ from qlstm_jax.data.source import Source
 from qlstm_jax.distributed import processes
 from qlstm_jax.distributed.launch import launch
 from qlstm_jax.errors import InputError, ModelFailed, TrainingError
+from qlstm_jax.messages import on_command_line
 from qlstm_jax.report import live
-from qlstm_jax.run import reporting, user_objects
-from qlstm_jax.run.opened import Opened, importing, read
-from qlstm_jax.settings import Settings
+from qlstm_jax.run.opened import Opened, importing, read_data
+from qlstm_jax.run.pictures import write_report
+from qlstm_jax.run.user_objects import UserObjects, own_code
+from qlstm_jax.settings import CUSTOM, Settings
 from qlstm_jax.storage import outputs, tensorboard
 from qlstm_jax.storage.folder import Record, RunFolder
 from qlstm_jax.training.watching import Callback
 
 if TYPE_CHECKING:
-    from optax import GradientTransformation as Optimizer
-
-    from qlstm_jax.circuits import Circuit
-    from qlstm_jax.nn.cells.own import OwnCell
     from qlstm_jax.run.fitting import Job
 
 
@@ -37,9 +37,7 @@ class Plan:
     data: Source
     out: str | os.PathLike | None
     settings: Settings
-    circuit: "Circuit | None"
-    optimizer: "Optimizer | None"
-    cell: "OwnCell | None" = None
+    own: UserObjects
     resumes: bool = False
     """Whether ``out`` holds the run already."""
 
@@ -49,19 +47,20 @@ class Plan:
         return RunFolder(self.out or "")
 
     @property
-    def own(self) -> tuple["Circuit | None", "Optimizer | None", "OwnCell | None"]:
-        """The user's own objects."""
-        return self.circuit, self.optimizer, self.cell
+    def data_in_memory(self) -> Source | None:
+        """The data, unless the run records where to find it again."""
+        return None if tasks.locate(self.task, self.data) else self.data
 
     def refusal(self, held: str, resumes_with: str = "") -> InputError:
         """For a folder that holds another run. Resuming with some settings may make it this one."""
-        where = short_path(RunFolder(self.out or "").path)
-        return InputError(
+        where = short_path(self.folder.path)
+        message = (
             f"{where} already holds a run {held}; to keep it, choose another out, and to replace "
             "it, delete the folder"
-            + f". To train it on instead: qj.load({where!r}).resume({resumes_with})"
-            * bool(resumes_with)
         )
+        if resumes_with:
+            message += f". To train it on instead: qj.load({where!r}).resume({resumes_with})"
+        return InputError(message)
 
     def carry_out(self, callback: Callback | None) -> Opened:
         """Train to the end, here or in workers."""
@@ -72,21 +71,23 @@ class Plan:
             )
         tensorboard.check_installed(self.settings)
         team = processes.to_start(self.settings, self.data)
-        rank, folder = team.ranks[0] if team else 0, self.out is not None and RunFolder(self.out)
-        if folder and not self.resumes and not rank:
-            folder.check_unused()
-        reported = bool(folder and not rank and outputs.is_page(folder.report))
-        with live.watching(callback, folder or None, self.settings.epochs) as callback:
+        rank = team.ranks[0] if team else 0
+        folder = None if self.out is None else self.folder
+        had_report = False
+        if folder and rank == 0:
+            if not self.resumes:
+                folder.check_unused()
+            had_report = outputs.is_page(folder.report)
+        with live.watching(callback, folder, self.settings.epochs) as callback:
             path, record = launch(team, self.train, callback) if team else self.train(callback)
-        data = None if tasks.locate(self.task, self.data) else self.data
-        opened = Opened(RunFolder(path), record, data, *self.own, process_id=rank)
-        if reported and not opened.folder.report.exists():
-            say(f"Wrote {short_path(reporting.write(opened, None, None)[0])} anew.")
+        opened = Opened(RunFolder(path), record, self.data_in_memory, self.own, process_id=rank)
+        if had_report and not opened.folder.report.exists():
+            say(f"Wrote {short_path(write_report(opened)[0])} anew.")
         return opened
 
     def dataset(self, earlier: Record | None = None) -> Dataset:
         """The data. For an ``earlier`` run, it must be what that trained on."""
-        return read(self.task, self.data, self.settings, same_as=earlier)
+        return read_data(self.task, self.data, self.settings, same_as=earlier)
 
     def job(self, dataset: Dataset, resumed: RunFolder | None = None) -> "Job":
         """The model and its trainer, new or from the last checkpoint."""
@@ -104,7 +105,7 @@ class Plan:
             if self.resumes:
                 held.enter_context(folder.locked())
                 earlier = folder.read_record()
-                held.enter_context(user_objects.saying_how_to_resume(earlier, folder.path))
+                held.enter_context(_saying_how_to_resume(earlier, folder.path))
             dataset = self.dataset(earlier)
             job = self.job(dataset, folder if earlier else None)
             record = self._record(job, dataset, earlier)
@@ -115,7 +116,7 @@ class Plan:
             if earlier is None:
                 folder = folder if self.out is not None else job.fresh_folder()
                 held.enter_context(folder.created(record, job.task.fitted))
-                held.enter_context(user_objects.saying_how_to_resume(record, folder.path))
+                held.enter_context(_saying_how_to_resume(record, folder.path))
             elif record != earlier:
                 folder.write_record(record)
             if done:
@@ -137,11 +138,17 @@ class Plan:
     def _record(self, job: "Job", dataset: Dataset, earlier: Record | None) -> Record:
         settings, location = self.settings.recorded(), tasks.locate(self.task, self.data)
         if earlier is None:
-            own = job.circuit_fingerprint(), job.optimizer_fingerprint
-            settings = dataset.suit(settings)
-            record = Record(self.task, settings, location, dataset.digest, *own, dataset.columns)
-            cell = self.cell.fingerprint if self.cell else None
-            return replace(record, cell=cell, digests=job.digests)
+            return Record(
+                self.task,
+                dataset.suit(settings),
+                location,
+                dataset.digest,
+                columns=dataset.columns,
+                circuit=job.circuit_fingerprint(),
+                optimizer=job.optimizer_fingerprint,
+                cell=self.own.cell.fingerprint if self.own.cell else None,
+                digests=job.digests,
+            )
         for name in (job.digests.keys() & earlier.digests.keys()) - {"optimizer"}:
             if job.digests[name] != earlier.digests[name]:
                 raise InputError(
@@ -149,3 +156,26 @@ class Plan:
                     "start a new run"
                 )
         return earlier.resumed(settings, location)
+
+
+@contextmanager
+def _saying_how_to_resume(record: Record, path: Path) -> Iterator[None]:
+    """Follow an interrupt with the way to go on."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        say(f"Interrupted. To continue from the last save: {_resume_hint(record, path)}")
+        raise
+
+
+def _resume_hint(record: Record, path: Path) -> str:
+    """The command, or the Python if it takes objects, that resumes a run."""
+    settings = record.settings
+    passed = ["data=..."] if record.data_path is None else []
+    passed += [f"{name}=..." for name in UserObjects._fields if getattr(settings, name) == CUSTOM]
+    files = {n: spec for n in own_code(settings) if (spec := getattr(settings, n)) != CUSTOM}
+    if passed or not on_command_line():
+        passed += [f"{name}={spec!r}" for name, spec in files.items()]
+        return f"qj.load({', '.join([repr(str(path)), *passed])}).resume()"
+    flags = [word for name, spec in files.items() for word in (f"--{name}", spec)]
+    return shlex.join(["qlstm", "resume", str(path), *flags])

@@ -53,7 +53,7 @@ def train(
     rest = left_to_do(plan) if one_host else plan
     if rest is not None:
         return Run(rest.carry_out(callback))
-    return Run(Opened(plan.folder, plan.folder.read_record(), data, *plan.own))
+    return Run(Opened.at(plan.folder.path, data=data, own=plan.own))
 
 
 def left_to_do(plan: P, lacking: Collection[str] = ()) -> P | None:
@@ -66,8 +66,8 @@ def left_to_do(plan: P, lacking: Collection[str] = ()) -> P | None:
         return plan
     folder = plan.folder
     record, where = folder.read_record(), short_path(folder.path)
-    if folder.holds_only_a_plan():
-        folder.discard_plan()
+    if folder.saved_nothing():
+        folder.discard_if_unsaved()
         say(f"The run in {where} had saved nothing, so this one replaces it.")
         return plan
     if plan.task != record.task:
@@ -115,12 +115,12 @@ def _allowed_changes(
 def _check_same_model(plan: Plan, record: Record, lacking: Collection[str]) -> None:
     try:
         if "circuit" not in lacking:
-            user_objects.same_circuit(record, plan.circuit)
+            user_objects.same_circuit(record, plan.own.circuit)
     except Miscomputed:
         raise
     except InputError:
         raise plan.refusal("with another circuit") from None
-    if not lacking and not user_objects.is_same_cell(record, plan.cell, plan.circuit):
+    if not lacking and not user_objects.is_same_cell(record, plan.own.cell, plan.own.circuit):
         raise plan.refusal("with another cell")
 
 
@@ -129,7 +129,7 @@ def _check_same_digests(
 ) -> None:
     """Those of the user's own optimiser, and of the files that give first weights."""
     digests = user_objects.file_digests(plan.task, plan.settings)
-    if plan.optimizer and not lacking:
+    if plan.own.optimizer and not lacking:
         job = plan.job(dataset)
         if user_objects.is_other_optimizer(record, job):
             raise plan.refusal("with another optimiser")

@@ -1,4 +1,4 @@
-"""The user's own circuit, cell, optimiser and PennyLane device, which a run folder cannot hold.
+"""The user's own circuit, optimiser and cell, which a run folder cannot hold.
 
 A run records a fingerprint of each, asks for the object again, and checks that it is the same.
 """
@@ -7,18 +7,16 @@ import functools
 import hashlib
 import math
 import os
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from qlstm_jax.console import say, user_path
+from qlstm_jax.console import user_path
 from qlstm_jax.errors import InputError, Miscomputed
 from qlstm_jax.messages import on_command_line
-from qlstm_jax.settings import CELLS, CIRCUITS, CUSTOM, SEED, Role, Settings, cell_kind, read_toml
-from qlstm_jax.settings.declaring import checked
+from qlstm_jax.settings import CELLS, CIRCUITS, CUSTOM, Role, Settings, cell_kind, read_toml
 from qlstm_jax.storage.folder import Record
 from qlstm_jax.tasks import TASKS, resolve
 
@@ -26,18 +24,24 @@ if TYPE_CHECKING:
     from optax import GradientTransformation as Optimizer
 
     from qlstm_jax.circuits import Circuit
-    from qlstm_jax.engines.device import Backend
     from qlstm_jax.nn.cells.own import OwnCell
-    from qlstm_jax.run.fitting import Job
 
-OBJECTS = "circuit", "optimizer", "cell"
-"""The settings that take an object in place of a name."""
+
+class UserObjects(NamedTuple):
+    """The settings that take an object in place of a name. Each is None if the run uses ours."""
+
+    circuit: "Circuit | None" = None
+    optimizer: "Optimizer | None" = None
+    cell: "OwnCell | None" = None
+
+
+def _objects_among(given: dict[str, Any]) -> dict[str, Any]:
+    return {n: x for n, x in given.items() if n in UserObjects._fields and not isinstance(x, str)}
 
 
 def plain(given: dict[str, Any]) -> dict[str, Any]:
-    """The keywords, with what a run records in place of each object."""
-    objects = {name: given[name] for name in OBJECTS if not isinstance(given.get(name, ""), str)}
-    return given | {name: getattr(x, "named_as", CUSTOM) for name, x in objects.items()}
+    """The keywords, with the name that a run records in place of each object."""
+    return given | {n: getattr(x, "named_as", CUSTOM) for n, x in _objects_among(given).items()}
 
 
 def separate(
@@ -46,14 +50,14 @@ def separate(
     config: str | os.PathLike | None,
     given: dict[str, Any],
     among_cells: bool = False,
-) -> tuple[Settings, "Circuit | None", "Optimizer | None", "OwnCell | None"]:
+) -> tuple[Settings, UserObjects]:
     """``train``'s keywords as plain settings, and the user's circuit, optimiser and cell.
 
     A setting that cannot reach the user's cell is refused. ``among_cells`` leaves it to the others.
     """
-    objects = {name: given[name] for name in OBJECTS if not isinstance(given.get(name, ""), str)}
+    objects = _objects_among(given)
     settings = resolve(task, preset, config, **plain(given))
-    for name in OBJECTS:
+    for name in UserObjects._fields:
         if getattr(settings, name) == CUSTOM and objects.get(name) is None:
             raise InputError(f"{name} needs a name, or in Python the object itself")
 
@@ -69,9 +73,9 @@ def separate(
     circuit = None
     if settings.circuit not in CIRCUITS:
         circuit = _as_circuit(objects.get("circuit", settings.circuit))
-        settings, circuit = _beside(circuit, settings, given), circuit.with_noise(None)
+        settings, circuit = _fitted_to(circuit, settings, given), circuit.with_noise(None)
     if settings.cell in CELLS:
-        return settings, circuit, optimizer, None
+        return settings, UserObjects(circuit, optimizer)
 
     with _trying(objects.get("cell", settings.cell)) as (own, cell):
         if not isinstance(cell, own.OwnCell):
@@ -81,10 +85,10 @@ def separate(
         check_reaches(cell.fingerprint, settings, usual)
     unreached = {name: getattr(usual, name) for name in out_of_reach(settings, cell.fingerprint)}
     settings = replace(settings, **unreached)
-    return settings, None if settings.circuit in CIRCUITS else circuit, optimizer, cell
+    return settings, UserObjects(None if settings.circuit in CIRCUITS else circuit, optimizer, cell)
 
 
-def _beside(circuit: "Circuit", settings: Settings, given: dict[str, Any]) -> Settings:
+def _fitted_to(circuit: "Circuit", settings: Settings, given: dict[str, Any]) -> Settings:
     """The settings, with the qubits and the noise of the user's circuit."""
     if given.get("qubits", circuit.n_qubits) != circuit.n_qubits or "circuit_layers" in given:
         raise InputError(
@@ -112,12 +116,14 @@ def out_of_reach(settings: Settings, cell: dict[str, Any]) -> dict[str, str]:
 
 def check_reaches(cell: dict[str, Any] | None, settings: Settings, usual: Settings) -> None:
     """Refuse a change from the ``usual`` settings that would not change the user's cell."""
-    for name, why in out_of_reach(settings, cell).items() if cell else ():
+    if cell is None:
+        return
+    for name, why in out_of_reach(settings, cell).items():
         if getattr(settings, name) != getattr(usual, name):
-            flag = f"--{'no-' * (name == 'entangle')}{name.replace('_', '-')}"
+            flag = "--no-entangle" if name == "entangle" else f"--{name.replace('_', '-')}"
             raise InputError(
-                f"{flag} has no effect on the cell {cell and cell['name']}, which {why}; leave "
-                "it out, or change the class"
+                f"{flag} has no effect on the cell {cell['name']}, which {why}; leave it out, or "
+                "change the class"
             )
 
 
@@ -152,29 +158,21 @@ def _as_circuit(given: object) -> "Circuit":
     return circuit
 
 
-def again(
-    record: Record, circuit: "Circuit | str | None", cell: object
-) -> tuple["Circuit | None", "OwnCell | None"]:
-    """The run's own circuit and cell, given again. No path that the run recorded is imported."""
-    require(record, circuit, cell)
-    own = same_circuit(record, circuit)
-    return own, same_cell(record, cell, own)
-
-
 def require(record: Record, circuit: object, cell: object) -> None:
     """Ask for whichever of the run's own circuit and cell is None."""
     settings, given = record.settings, {"circuit": circuit, "cell": cell}
-    if lacking := [name for name in _own_code(settings) if given[name] is None]:
+    if lacking := [name for name in own_code(settings) if given[name] is None]:
         specs = {name: getattr(settings, name) for name in lacking}
         named = (n if spec == CUSTOM else f"{n} (it was {spec!r})" for n, spec in specs.items())
-        flags = (f"--{name}{' file.py:name' * on_command_line()}" for name in lacking)
+        flags = (f"--{name} file.py:name" if on_command_line() else f"--{name}" for name in lacking)
         raise InputError(
             f"this run used its own {' and '.join(named)}, and opening a run executes no code by "
             f"itself; pass {'them' if lacking[1:] else 'it'} again with {' and '.join(flags)}"
         )
 
 
-def _own_code(settings: Settings) -> list[str]:
+def own_code(settings: Settings) -> list[str]:
+    """Those of ``circuit`` and ``cell`` that are the user's own."""
     ours = {"circuit": CIRCUITS, "cell": tuple(CELLS)}
     return [name for name, known in ours.items() if getattr(settings, name) not in known]
 
@@ -255,15 +253,20 @@ def check_optimizer_given(record: Record, optimizer: object) -> None:
         _check_optimizer_type(optimizer)
 
 
-def is_other_optimizer(record: Record, job: "Job") -> bool:
+class _Job(Protocol):
+    optimizer_fingerprint: list[float] | None
+    digests: dict[str, str]
+
+
+def is_other_optimizer(record: Record, job: _Job) -> bool:
     """Whether a job's optimiser is shown to differ from the recorded one."""
     pairs = zip(record.optimizer or [], job.optimizer_fingerprint or [], strict=False)
-    (old, then), (new, now) = (
-        digests.get("optimizer", "").partition(" ")[::2]
-        for digests in (record.digests, job.digests)
-    )
-    alike = all(math.isclose(first, second, rel_tol=1e-3) for first, second in pairs)
-    return not alike or (then == now and old != new)
+    if not all(math.isclose(first, second, rel_tol=1e-3) for first, second in pairs):
+        return True
+    # A digest is followed by the libraries' versions, and tells nothing under other ones.
+    old_digest, _, old_versions = record.digests.get("optimizer", "").partition(" ")
+    new_digest, _, new_versions = job.digests.get("optimizer", "").partition(" ")
+    return old_versions == new_versions and old_digest != new_digest
 
 
 def file_digests(task: str, settings: Settings) -> dict[str, str]:
@@ -282,75 +285,3 @@ def _file_digest(path: Path, *stamp: int) -> str:
     """Each member of a study asks, and the file may hold gigabytes."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def with_shots(settings: Settings, shots: object) -> Settings:
-    """The settings under ``shots``: a number, ``exact``, or None for the run's own."""
-    if shots is None:
-        return settings
-    if isinstance(shots, str):
-        if shots != "exact":
-            raise InputError(f"shots is {shots!r}, but it must be a whole number, or 'exact'")
-        return replace(settings, shots=None)
-    _require_circuits(settings)
-    return replace(settings, shots=shots)  # type: ignore[arg-type]
-
-
-def shot_seed(settings: Settings, seed: int | None) -> int:
-    """The seed of an evaluation's shots: by default, the run's."""
-    if seed is not None and not settings.sampled:
-        raise InputError("seed only seeds the shots; give shots too, or leave it out")
-    return settings.seed if seed is None else checked("seed", seed, int, SEED)
-
-
-def backend(
-    settings: Settings,
-    circuit: "Circuit | None",
-    cell: "OwnCell | None",
-    seed: int,
-    name: str | None,
-) -> "Backend | None":
-    """A fresh PennyLane device, if one is named or no engine can draw the circuit's shots."""
-    if name is None and (circuit or cell) and settings.sampled:
-        from qlstm_jax.engines.shots import objection
-        from qlstm_jax.nn.programs import TRACING
-
-        with TRACING:
-            circuits = [*([circuit] if circuit else []), *(cell.circuits(circuit) if cell else [])]
-            if reason := next(filter(None, map(objection, circuits)), None):
-                name = "default.qubit"
-                say(f"PennyLane's {name} draws this circuit's shots, which is slow: {reason}.")
-    if name is None:
-        return None
-    _require_circuits(settings, cell.fingerprint if cell else None)
-    from qlstm_jax.engines.device import Backend
-
-    return Backend(name=name, shots=settings.shots, seed=seed)
-
-
-def _require_circuits(settings: Settings, cell: dict[str, Any] | None = None) -> None:
-    if cell_kind(settings.cell, cell).classical:
-        raise InputError(f"the cell {settings.cell} is classical: it has no circuits to run")
-
-
-@contextmanager
-def saying_how_to_resume(record: Record, path: Path) -> Iterator[None]:
-    """Follow an interrupt with the way to go on."""
-    try:
-        yield
-    except KeyboardInterrupt:
-        say(f"Interrupted. To continue from the last save: {_resume_hint(record, path)}")
-        raise
-
-
-def _resume_hint(record: Record, path: Path) -> str:
-    """The command, or the Python if it takes objects, that resumes a run."""
-    settings = record.settings
-    passed = ["data=..."] if record.data_path is None else []
-    passed += [f"{name}=..." for name in OBJECTS if getattr(settings, name) == CUSTOM]
-    files = {n: spec for n in _own_code(settings) if (spec := getattr(settings, n)) != CUSTOM}
-    if passed or not on_command_line():
-        passed += [f"{name}={spec!r}" for name, spec in files.items()]
-        return f"qj.load({', '.join([repr(str(path)), *passed])}).resume()"
-    flags = [word for name, spec in files.items() for word in (f"--{name}", spec)]
-    return shlex.join(["qlstm", "resume", str(path), *flags])

@@ -8,6 +8,7 @@ from qlstm_jax.settings.registry import CELLS, POOLINGS, CellKind, cell_kind
 from qlstm_jax.settings.shared import (
     CIRCUITS,
     CUSTOM,
+    NOISES,
     NOT_NEGATIVE,
     POSITIVE,
     PROBABILITY,

@@ -16,6 +16,7 @@ CUSTOM = "custom"
 Share = Literal["none", "input", "both"]
 Gradient = Literal["exact", "parameter-shift"]
 CIRCUITS = ("chain", "basic", "strong", "chen", "reupload", "fellner")
+NOISES = ("depolarizing", "amplitude_damping", "readout_error")
 
 POSITIVE = Check(lambda x: x > 0, "more than 0")
 NOT_NEGATIVE = Check(lambda x: x >= 0, "0 or more")

@@ -128,7 +128,7 @@ def _read(path: Path) -> Checkpoint | None:
     """None if the files are not the ones that were written. Orbax never sees damaged bytes."""
     try:
         sums = (path / _SUMS).read_bytes()
-        listed = [path / os.fsdecode(line[66:]) for line in sums.splitlines()]
+        listed = [path / os.fsdecode(line.partition(b"  ")[2]) for line in sums.splitlines()]
         present = {file for file in path.rglob("*") if file.is_file()}
         # Files that are not listed are a file manager's. A list cut short has lost its last line.
         if listed[-1:] != [path / "progress.json"] or not present.issuperset(listed):

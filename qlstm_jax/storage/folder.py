@@ -50,10 +50,11 @@ from qlstm_jax.training.watching import Epoch
 _RESTORE = "restore it from a copy"
 _LOCK = ".lock"
 _FAILURE = "failure.json"
-_PLAN = _FAILURE, "metrics.jsonl", "fitted.json", "run.json"
-_OWN = {_LOCK, *_PLAN, "summary.json", "checkpoints"}
+_BEFORE_SAVING = _FAILURE, "metrics.jsonl", "fitted.json", "run.json"
+"""What a run may hold before its first checkpoint."""
+_PARTS_OF_A_RUN = {_LOCK, *_BEFORE_SAVING, "summary.json", "checkpoints"}
 _CHECKPOINT = re.compile(r"epoch-(\d+)-batch-(\d+)")
-_UNBORN = {_LOCK, "fitted.json", "fitted.json.tmp", "run.json.tmp"}
+_LEFTOVERS = {_LOCK, "fitted.json", "fitted.json.tmp", "run.json.tmp"}
 """What a process leaves when it is killed before ``run.json`` makes the folder a run."""
 
 
@@ -109,7 +110,8 @@ def newest_first(directory: Path) -> list[Path]:
 def belongs_to_a_run(path: Path) -> bool:
     """Whether a path is, or lies in, one of the things that some run keeps in its folder."""
     parts = [path.resolve(), *path.resolve().parents]
-    return any(p.name.lower() in _OWN and os.path.lexists(p.with_name("run.json")) for p in parts)
+    named_so = [part for part in parts if part.name.lower() in _PARTS_OF_A_RUN]
+    return any(os.path.lexists(part.with_name("run.json")) for part in named_so)
 
 
 def _digest(fitted: dict[str, Any]) -> str:
@@ -200,16 +202,16 @@ class RunFolder:
         found = {p.parent for depth in ("*", "*/*") for p in self.path.glob(f"{depth}/run.json")}
         return sorted(found, key=lambda run: re.sub(r"\d+", lambda n: n[0].zfill(20), str(run)))
 
-    def holds_only_a_plan(self) -> bool:
+    def saved_nothing(self) -> bool:
         """Whether the run here stopped before its first save, and nothing else lies beside it."""
-        names = {entry.name for entry in self.path.iterdir()} - _UNBORN
-        return names <= set(_PLAN) and not self.read_metrics()
+        names = {entry.name for entry in self.path.iterdir()} - _LEFTOVERS
+        return names <= set(_BEFORE_SAVING) and not self.read_metrics()
 
-    def discard_plan(self) -> None:
+    def discard_if_unsaved(self) -> None:
         """Make room for a new run, unless somebody has trained this one meanwhile."""
         with self.locked():
-            if self.holds_only_a_plan():
-                for name in _PLAN:
+            if self.saved_nothing():
+                for name in _BEFORE_SAVING:
                     (self.path / name).unlink(missing_ok=True)
 
     def check_unused(self) -> None:
@@ -223,7 +225,7 @@ class RunFolder:
             raise InputError(f"{self.path} is a part of another run; choose another --out")
         if self.path.is_dir():
             names = {entry.name for entry in self.path.iterdir()}
-            if not names or (_LOCK in names and names <= _UNBORN):
+            if not names or (_LOCK in names and names <= _LEFTOVERS):
                 return
         if os.path.lexists(self.path):
             raise InputError(f"{self.path} exists and is not an empty folder; choose another --out")
@@ -331,9 +333,8 @@ class RunFolder:
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         """Mark the run as finished, with its figures."""
-        self._write(
-            "summary.json", to_json(summary | {"checkpoint": self.newest()}, indent=2) + "\n"
-        )
+        content = summary | {"checkpoint": self.newest()}
+        self._write("summary.json", to_json(content, indent=2) + "\n")
 
     def read_summary(self) -> dict[str, Any] | None:
         """The figures of a finished run."""

@@ -177,10 +177,9 @@ def _device(device: torch.device) -> Any:
     failure = start_backends()
     if device.type not in ("cpu", "cuda"):
         raise InputError(f"JAX cannot read tensors on {device}; keep this module on cpu or cuda")
+    backend = "cpu" if device.type == "cpu" else "gpu"
     try:
-        return jax.local_devices(backend="cpu" if device.type == "cpu" else "gpu")[
-            device.index or 0
-        ]
+        return jax.local_devices(backend=backend)[device.index or 0]
     except (RuntimeError, IndexError) as error:
         raise InputError(
             f"the module is on {device}, which JAX cannot use ({failure or error}); "

@@ -115,10 +115,8 @@ class QuantumLayer(torch.nn.Module):
 
     def extra_repr(self) -> str:
         given = self._given
-        return (
-            f"circuit={given.circuit.name}, engine={given.engine!r}"
-            + f", shots={given.shots}" * bool(given.shots)
-        )
+        shots = f", shots={given.shots}" if given.shots else ""
+        return f"circuit={given.circuit.name}, engine={given.engine!r}{shots}"
 
     def forward(self, inputs: Tensor) -> Tensor:
         bridge.refuse_tracing()

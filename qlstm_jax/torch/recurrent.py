@@ -28,6 +28,8 @@ from qlstm_jax.torch import bridge
 State = tuple[Tensor, Tensor]
 
 _CPU = torch.device("cpu")
+_FEWEST_STEPS = 16
+"""A sequence that is padded gets at least so many."""
 
 
 @dataclass(frozen=True)
@@ -145,8 +147,6 @@ class QLSTM(torch.nn.Module):
     (torch.Size([2, 10, 8]), torch.Size([1, 2, 8]))
     """
 
-    bias, proj_size = True, 0
-
     def __init__(
         self,
         input_size: int,
@@ -175,27 +175,29 @@ class QLSTM(torch.nn.Module):
             )
         if proj_size:
             raise InputError(f"proj_size={proj_size}: QLSTM has no projection; leave it out")
-        self.bias = bool(bias)
+        self.bias, self.proj_size = bool(bias), 0
         self.input_size, self.hidden_size, self.num_layers = input_size, hidden_size, num_layers
         self.dropout = checked("dropout", dropout, float, PROBABILITY)
         self.batch_first, self.bidirectional = bool(batch_first), bool(bidirectional)
-        circuit, ways = chain() if circuit is None else circuit, 1 + self.bidirectional
-        widths = [input_size] + [ways * hidden_size] * (num_layers - 1)
+        circuit = chain() if circuit is None else circuit
+        directions = 2 if self.bidirectional else 1
+        widths = [input_size] + [directions * hidden_size] * (num_layers - 1)
         self._layers = [
-            _Layer(n, hidden_size, circuit, engine, share, ways, shots, gradient) for n in widths
+            _Layer(n, hidden_size, circuit, engine, share, directions, shots, gradient)
+            for n in widths
         ]
-        self._shapes = bridge.Shapes(1, 16)
+        self._shapes = bridge.Shapes(1, _FEWEST_STEPS)
         with bridge.computing_as(_CPU, torch.float32):
             blanks = [_weights(nnx.eval_shape(layer.flax)) for layer in self._layers]
         shapes = [{name: x.shape for name, x in blank.items()} for blank in blanks]
         self.cells = torch.nn.ModuleList(
-            _Cell(one, self.bias) for one in shapes for _ in range(ways)
+            _Cell(one, self.bias) for one in shapes for _ in range(directions)
         )
         self.to(device=device, dtype=dtype).reset_parameters()
 
     def _each_cell(self) -> Iterator[tuple[_Layer, Any]]:
         for place, cell in enumerate(self.cells):
-            yield self._layers[place // (1 + self.bidirectional)], cell
+            yield self._layers[place // self._layers[0].directions], cell
 
     def reset_parameters(self) -> None:
         """Start the weights as Flax does, from a seed that PyTorch's generator draws."""
@@ -208,12 +210,15 @@ class QLSTM(torch.nn.Module):
 
     def extra_repr(self) -> str:
         first = self._layers[0]
+        bias = "" if self.bias else ", bias=False"
+        shots = f", shots={first.shots}" if first.shots else ""
         return (
             f"{self.input_size}, {self.hidden_size}, num_layers={self.num_layers}, "
             f"batch_first={self.batch_first}, dropout={self.dropout}, "
             f"bidirectional={self.bidirectional}, circuit={first.circuit.name} on "
             f"{first.circuit.n_qubits} qubits, engine={first.engine!r}, share={first.share!r}"
-        ) + (", bias=False" * (not self.bias) + f", shots={first.shots}" * bool(first.shots))
+            f"{bias}{shots}"
+        )
 
     def forward(self, input: Tensor | PackedSequence, hx: State | None = None) -> tuple[Any, State]:
         """The last layer's outputs, and every layer's final ``(h, c)``."""
@@ -280,10 +285,10 @@ class QLSTM(torch.nn.Module):
             lengths = torch.full((batch,), time, device=x.device) if lengths is None else lengths
             lengths = functional.pad(lengths, (0, rows - batch))
             x = functional.pad(x, (0, 0, 0, steps - time, 0, rows - batch))
-        lengths, ways = lengths if lengths is None else lengths.int(), 1 + self.bidirectional
+        lengths = None if lengths is None else lengths.int()
         hs, cs = [], []
         for number, layer in enumerate(self._layers):
-            own = range(number * ways, (number + 1) * ways)
+            own = range(number * layer.directions, (number + 1) * layer.directions)
             first: list[Tensor | None] = [None, None]
             if state is not None:
                 first = [functional.pad(part[own], (0, 0, 0, rows - batch)) for part in state]
@@ -335,7 +340,7 @@ class QLSTM(torch.nn.Module):
                 "from_flax cannot copy an nnx.Bidirectional with its own merge_fn; leave that out, "
                 "and merge the two halves of the module's outputs yourself"
             )
-        first = _described(rnns[0], 1 + both)
+        first = _described(rnns[0], 2 if both else 1)
         module = cls(
             first.in_features,
             first.hidden,

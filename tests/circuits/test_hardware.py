@@ -201,7 +201,7 @@ def test_awkward_circuits_on_a_device(fn):
 
 def test_a_circuits_own_noise_moves_into_the_settings():
     noisy = qj.circuits.chain(2).with_noise(NOISE)
-    settings, circuit, *_ = user_objects.separate("classify", None, None, {"circuit": noisy})
+    settings, (circuit, *_) = user_objects.separate("classify", None, None, {"circuit": noisy})
     assert (settings.depolarizing, settings.readout_error, circuit.noise) == (0.05, 0.03, None)
     with pytest.raises(qj.InputError, match="in one place"):
         user_objects.separate("classify", None, None, {"circuit": noisy, "depolarizing": 0.1})

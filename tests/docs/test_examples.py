@@ -204,9 +204,9 @@ def small(tiny_reviews, tmp_path, monkeypatch):
     write_samples(tiny_reviews)
     separate, resume, members = user_objects.separate, qj.Run.resume, grid.members
 
-    def few_epochs(*arguments):
-        settings, *own = separate(*arguments)
-        return replace(settings, epochs=min(settings.epochs, EPOCHS)), *own
+    def few_epochs(*arguments, **keywords):
+        settings, own = separate(*arguments, **keywords)
+        return replace(settings, epochs=min(settings.epochs, EPOCHS)), own
 
     def one_more(run, epochs=None, **keywords):
         return resume(run, epochs and min(epochs, len(run.history) + 1), **keywords)

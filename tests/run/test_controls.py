@@ -115,7 +115,7 @@ def test_a_control_that_would_be_the_model_or_be_blind_is_explained(plan, settin
         assert why in note
     bottleneck = next(member for name, member in rows.items() if name.startswith("bottleneck"))
     width = settings["circuit"].n_inputs if "circuit" in settings else settings.get("qubits")
-    assert bottleneck.circuit is None
+    assert bottleneck.own.circuit is None
     assert bottleneck.settings.qubits == (width or rows[""].settings.qubits)
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from qlstm_jax import InputError, tasks
-from qlstm_jax.run.other_data import reading
+from qlstm_jax.run.other_data import reading_settings
 from qlstm_jax.storage.folder import Record
 from qlstm_jax.tasks import resolve
 from qlstm_jax.tasks.classify.reading import read_texts
@@ -18,8 +18,8 @@ def after(write):
         path, chosen = write(content), resolve(task, **settings)
         columns = tasks.load(task, path, chosen, training=False).columns
         record = Record(task, chosen, tasks.locate(task, path), "", columns=columns)
-        assert reading(record, path, {}).encoding == chosen.encoding
-        return (other := write(other, name)), reading(record, other, dict(given))
+        assert reading_settings(record, path, {}).encoding == chosen.encoding
+        return (other := write(other, name)), reading_settings(record, other, dict(given))
 
     return after
 

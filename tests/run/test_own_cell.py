@@ -22,7 +22,7 @@ from qlstm_jax.engines.device import Backend
 from qlstm_jax.nn.blueprint import Blueprint
 from qlstm_jax.nn.layout import Layout
 from qlstm_jax.nn.quantum import Frozen, banks
-from qlstm_jax.run import placement, user_objects
+from qlstm_jax.run import placement, plan, user_objects
 from qlstm_jax.run.studies import controls, grid
 from qlstm_jax.storage.folder import Record, RunFolder
 from qlstm_jax.tasks.architecture import Architecture
@@ -111,11 +111,11 @@ class Plain(nnx.GRUCell):
 
 @functools.cache
 def tried(cls):
-    return user_objects.separate("forecast", None, None, {"cell": cls})[3]
+    return user_objects.separate("forecast", None, None, {"cell": cls})[1].cell
 
 
 def layers(cls, backend=None, **given):
-    settings, circuit, _, cell = user_objects.separate(
+    settings, (circuit, _, cell) = user_objects.separate(
         "forecast", None, None, {"cell": tried(cls), "hidden_size": 3, **given}
     )
     blueprint = Blueprint.from_settings(settings, circuit, backend, cell)
@@ -225,20 +225,20 @@ def test_a_new_name_or_spelling_is_the_same_cell():
 )
 def test_other_equations_are_another_cell(change, message):
     with pytest.raises(qj.InputError, match=rf"{message}.*trained with \(Gated\)"):
-        user_objects.again(record_of(Gated), None, defined(*change))
+        user_objects.same_cell(record_of(Gated), defined(*change), None)
 
 
 @heavy
 def test_other_first_weights_can_open_a_run_but_not_repeat_it():
     cell = tried(defined("n_inputs, rngs", "n_inputs, bias_init=nnx.initializers.ones, rngs"))
-    assert user_objects.again(record_of(Gated), None, cell)[1].make is cell.make
+    assert user_objects.same_cell(record_of(Gated), cell, None).make is cell.make
     assert not user_objects.is_same_cell(record_of(Gated), cell, None)
 
 
 @slow
 def test_the_fingerprint_does_not_depend_on_the_run():
     given = {"engine": "qnode", "shots": 7, "qubits": 3, "hidden_size": 5, "entangle": False}
-    cell = user_objects.separate("lm", None, None, {"cell": Gated, **given})[3]
+    cell = user_objects.separate("lm", None, None, {"cell": Gated, **given})[1].cell
     assert cell.fingerprint == tried(Gated).fingerprint
 
 
@@ -357,9 +357,9 @@ def test_repeating_the_call_never_gives_the_run_of_another_cell(trained, tmp_pat
 def test_a_changed_cell_shares_no_program_and_no_timing(trained, monkeypatch, tmp_path):
     settings, fitted = trained.run.settings, RunFolder(trained.run.path).read_fitted()
     cls = defined()
-    before = user_objects.separate("forecast", None, None, {"cell": cls})[3]
+    before = user_objects.separate("forecast", None, None, {"cell": cls})[1].cell
     cls.__call__.__globals__["LEAK"] = 0.5
-    after = user_objects.separate("forecast", None, None, {"cell": cls})[3]
+    after = user_objects.separate("forecast", None, None, {"cell": cls})[1].cell
     task = tasks.get("forecast")(settings, fitted)
     identities = [Architecture(task, None, cell=cell).identity for cell in (before, after)]
     assert identities[0] != identities[1] and identities[0].objects  # which keep it off the disk
@@ -377,11 +377,11 @@ def test_a_changed_cell_shares_no_program_and_no_timing(trained, monkeypatch, tm
 @heavy
 def test_the_hint_names_the_cell(tmp_path):
     record = record_of(Gated)
-    assert user_objects._resume_hint(record, tmp_path).endswith(", cell=...).resume()")
+    assert plan._resume_hint(record, tmp_path).endswith(", cell=...).resume()")
     record = replace(record, settings=replace(record.settings, cell="my cell.py:Gated"))
-    assert user_objects._resume_hint(record, tmp_path).endswith("--cell 'my cell.py:Gated'")
+    assert plan._resume_hint(record, tmp_path).endswith("--cell 'my cell.py:Gated'")
     with messages.command_line(False):
-        assert "cell='my cell.py:Gated'" in user_objects._resume_hint(record, tmp_path)
+        assert "cell='my cell.py:Gated'" in plan._resume_hint(record, tmp_path)
 
 
 def test_a_built_in_cells_run_records_and_takes_no_other(tmp_path):
@@ -432,11 +432,11 @@ def test_the_controls_of_a_cell_with_its_own_circuit(tmp_path):
     )
     _, _, unentangled, frozen, bottleneck, lstm = members
     assert notes == ["Plain is a control itself, so it gets none of its own."]
-    assert unentangled.cell is frozen.cell is tried(Odd)
+    assert unentangled.own.cell is frozen.own.cell is tried(Odd)
     assert not unentangled.settings.entangle and frozen.settings.freeze_circuits
-    assert (bottleneck.cell, bottleneck.settings.qubits) == (None, 3)
+    assert (bottleneck.own.cell, bottleneck.settings.qubits) == (None, 3)
     # The model trains 6 + 1 + 4 weights, and the smallest LSTM's 14.
-    assert (lstm.cell, lstm.settings.hidden_size) == (None, 1)
+    assert (lstm.own.cell, lstm.settings.hidden_size) == (None, 1)
 
 
 @heavy

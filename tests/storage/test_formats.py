@@ -52,7 +52,9 @@ def check_predictions(run, expected):
 
 def test_every_format_is_stored_and_the_present_one_with_every_task():
     formats = {path: read(path / "run/run.json")["format"] for path in STORED}
-    assert set(formats.values()) == set(range(1, FORMAT + 1)), "run: python scripts/generate/store_runs.py"
+    assert set(formats.values()) == set(range(1, FORMAT + 1)), (
+        "run: python scripts/generate/store_runs.py"
+    )
     assert {path.name for path in STORED if formats[path] == FORMAT} == set(TASKS)
     assert FORMATS / str(FORMAT) / "study" in STUDIES
 

@@ -2,7 +2,6 @@
 
 import math
 import os
-import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,7 +16,7 @@ from qlstm_jax.report import page
 from qlstm_jax.report.comparison import conclusions, exports, row_names, significance
 from qlstm_jax.report.comparison.seed_groups import Group, gather
 from qlstm_jax.report.saved_run import SavedRun
-from qlstm_jax.report.text import aligned
+from qlstm_jax.report.text import aligned, wrapped
 from qlstm_jax.storage import outputs
 
 if TYPE_CHECKING:
@@ -122,9 +121,8 @@ class Comparison:
         return exports.WRITERS[suffix](table.rename_axis("model"), best, self._contrasts)
 
     def __repr__(self) -> str:
-        notes = [textwrap.fill(note, 100, subsequent_indent="  ") for note in self.notes]
         answers = [*aligned(exports.answers(self._contrasts)), ""] if self._contrasts else []
-        return "\n".join([*aligned(self._cells()), _KEY, "", *answers, *notes])
+        return "\n".join([*aligned(self._cells()), _KEY, "", *answers, *map(wrapped, self.notes)])
 
     def _repr_html_(self) -> str:
         notes = tag("ul", *(tag("li", note) for note in self.notes))
@@ -163,8 +161,8 @@ class Comparison:
 
     def _cells(self) -> list[list[str]]:
         def figure(row: dict[str, Any], name: str) -> str:
-            spread = row.get(f"{name}_std", math.nan) if name == self._headline else math.nan
-            return number(row.get(name)) + f" ± {spread:.2g}" * math.isfinite(spread)
+            spread = row.get(f"{name}_std") if name == self._headline else None
+            return exports.with_spread(row.get(name), spread)
 
         costs = ["val_loss", "parameters", "epochs", "seconds"]
         cells = [["", *self._counts, *self._figures, *costs, "runs"]]
@@ -177,16 +175,16 @@ class Comparison:
                 f"{round(row['epochs'], 1):g}",
                 f"{row['seconds']:.1f}",
             )
-            folders = group.runs[0].path.name + ", …" * (len(group.runs) > 1)
+            folders = group.runs[0].path.name + (", …" if len(group.runs) > 1 else "")
             counts = (str(row[name]) for name in self._counts)
             cells.append([group.name, *counts, *figures, *spent, folders])
         for name, row in self._rows.items():
             if not row["seeds"]:
-                cells.append([name, "0", str(row["failed"]), *[""] * (len(cells[0]) - 3)])
+                cells.append([name, "0", str(row["failed"])])
         blank = [""] * len(self._counts)
         for name, row in self._baselines.items():
-            cells.append([name, *blank, *(figure(row, n) for n in self._figures), *[""] * 5])
-        return cells
+            cells.append([name, *blank, *(figure(row, n) for n in self._figures)])
+        return [line + [""] * (len(cells[0]) - len(line)) for line in cells]
 
 
 def as_json(comparison: Comparison) -> dict[str, Any]:

@@ -24,9 +24,9 @@ _CONTROLS = {
 def notes(groups: Sequence[Group], found: list[Contrast]) -> list[str]:
     """The answer in sentences: warnings, then ``found``, then the baselines, then the limits."""
     said = []
-    if exams := differing(group.exam for group in groups):
+    if unlike := differing(group.tested_on for group in groups):
         said.append(
-            f"Warning: the runs differ in {', '.join(exams)}, so they were not all tested on the "
+            f"Warning: the runs differ in {', '.join(unlike)}, so they were not all tested on the "
             "same thing. Only rows that agree there can be compared."
         )
     run, varied = groups[0].runs[0], differing(group.recipe for group in groups)
@@ -58,7 +58,8 @@ def _sentence(contrast: Contrast) -> str:
         gap += f", adjusted p {contrast.p_adjusted:.2g}"
     parts = {"unentangled": "entangling", "frozen": "training the circuits"}
     part = parts.get(contrast.control, "the quantum cell")
-    alone = " once the number of comparisons is allowed for" * ((contrast.p_value or 1) < LEVEL)
+    counts_alone = (contrast.p_value or 1) < LEVEL
+    alone = " once the number of comparisons is allowed for" if counts_alone else ""
     return {
         "not finite": f"{quantum} against {control}: no answer, as a {figure} is not finite.",
         "too few seeds": f"{quantum} against {control}: {gap}, but one seed or two are too few to "
@@ -91,7 +92,7 @@ def _cautions(contrast: Contrast, rows: dict[str, Group]) -> str:
 def _limits(tested: list[Contrast], rows: dict[str, Group]) -> list[str]:
     if not tested:
         return []
-    how = f"Holm's method allows for making {len(tested)} comparisons. " * (len(tested) > 1)
+    how = f"Holm's method allows for making {len(tested)} comparisons. " if len(tested) > 1 else ""
     said = [
         f"A difference counts if its adjusted p is under {LEVEL}. {how}The spread is over seeds, "
         "on one split and with these settings. Another split, or tuning each model, can change "
@@ -130,7 +131,9 @@ def _beside_baselines(groups: Sequence[Group]) -> list[str]:
 def pick(groups: Sequence[Group]) -> tuple[str | None, list[str]]:
     """The row to choose, and a note if there was a choice. The test figures play no part in it."""
     units = groups[0].runs[0].record.settings.having(Role.UNIT)
-    measures = [group.exam | {name: group.recipe.get(name) for name in units} for group in groups]
+    measures = [
+        group.tested_on | {name: group.recipe.get(name) for name in units} for group in groups
+    ]
     if differing(measures) or not np.isfinite([group.val_loss for group in groups]).all():
         return None, []
     best = min(groups, key=lambda group: group.val_loss)
@@ -143,4 +146,4 @@ def pick(groups: Sequence[Group]) -> tuple[str | None, list[str]]:
         f"By mean validation loss, the row to pick is {best.name} ({number(best.val_loss)}). "
         "Picking by a test figure would flatter it."
     )
-    return best.name, [note] * (len(groups) > 1)
+    return best.name, [note] if len(groups) > 1 else []

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import pandas as pd
@@ -15,6 +16,12 @@ _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[":
 _LATEX |= {"±": r"$\pm$", "→": r"$\to$", **{sign: f"\\{sign}" for sign in "&%$#_{}"}}
 
 
+def with_spread(mean: float | None, deviation: float | None) -> str:
+    """A mean, and ± its standard deviation if it has one."""
+    known = deviation is not None and math.isfinite(deviation)
+    return f"{number(mean)} ± {deviation:.2g}" if known else number(mean)
+
+
 def _cells(table: pd.DataFrame) -> list[list[str]]:
     """The headings, then a line for each row."""
 
@@ -23,8 +30,7 @@ def _cells(table: pd.DataFrame) -> list[list[str]]:
             return ""
         if name in ("seeds", "failed", "parameters"):
             return f"{int(row[name]):,}"
-        spread = row.get(f"{name}_std", math.nan)
-        return number(row[name]) + ("" if pd.isna(spread) else f" ± {spread:.2g}")
+        return with_spread(row[name], row.get(f"{name}_std"))
 
     names = [name for name in table.columns if not name.endswith("_std")]
     rows = ({str(k): x for k, x in row.items()} for row in table.to_dict("records"))
@@ -49,11 +55,12 @@ def _csv(table: pd.DataFrame, best: str | None, contrasts: Sequence[Contrast]) -
     """One file holds one table, so each control's row says how the models did against it."""
     table = table.assign(best=table.index == best)
     if contrasts:
-        said = [
-            (one.classical, f"{model}: {answer}" + f" (adjusted p {p})" * bool(p))
-            for one, (model, _, _, p, answer) in zip(contrasts, answers(contrasts)[1:], strict=True)
-        ]
-        table["answers"] = ["; ".join(x for row, x in said if row == name) for name in table.index]
+        against = defaultdict(list)
+        for one, (model, _, _, p, answer) in zip(contrasts, answers(contrasts)[1:], strict=True):
+            against[one.classical].append(
+                f"{model}: {answer}" + (f" (adjusted p {p})" if p else "")
+            )
+        table["answers"] = ["; ".join(against[name]) for name in table.index]
     return to_csv(table.reset_index())
 
 

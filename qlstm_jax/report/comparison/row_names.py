@@ -35,13 +35,15 @@ def words(runs: Sequence[SavedRun], recipes: Sequence[dict[str, Any]]) -> list[W
     """Each row's value of every setting in which the rows differ."""
     plain = ["cell", *(name for name, _ in ABLATIONS.values())]
     varied = [name for name in differing(recipes) if name not in plain]
-    if "circuit" not in varied and any(run.record.circuit and not run.classical for run in runs):
+    if "circuit" not in varied and any(
+        run.record.circuit and not run.record.classical for run in runs
+    ):
         varied.insert(0, "circuit")
     shown = {name: _shown([r[name] for r in recipes if name in r]) for name in varied}
     found = [{n: f"{n}={shown[n][str(r[n])]}" for n in varied if n in r} for r in recipes]
     if "data" in varied:
-        for said, data in zip(found, _readings(runs) or _sources(runs), strict=True):
-            said["data"] = data
+        for row, data in zip(found, _readings(runs) or _sources(runs), strict=True):
+            row["data"] = data
     models = [place for place, recipe in enumerate(recipes) if recipe["cell"] != "lstm"]
     if len({recipes[place]["hidden_size"] for place in models}) == 1:
         for place in models:  # only the LSTM was resized, to match them
@@ -50,59 +52,61 @@ def words(runs: Sequence[SavedRun], recipes: Sequence[dict[str, Any]]) -> list[W
 
 
 def names(
-    recipes: Sequence[dict[str, Any]], said: Sequence[Words], settings: Settings
+    recipes: Sequence[dict[str, Any]], spelled: Sequence[Words], settings: Settings
 ) -> tuple[list[str], list[str]]:
     """Each row's name, and a note of the differences that the names leave out, if any."""
     cells = _shown([recipe["cell"] for recipe in recipes])
-    kinds = [
-        (
-            cells[r["cell"]],
-            *(word for word, (name, value) in ABLATIONS.items() if r.get(name) == value),
-        )
-        for r in recipes
-    ]
-    kept = _by_weight(said, settings)
-    if max(map(len, said)) > _MOST_SETTINGS:
-        exam = [name for name in kept if name in ("data", *settings.examined())]
-        rows = [(kind, *map(one.get, exam)) for kind, one in zip(kinds, said, strict=True)]
-        kept = exam + _telling(said, kept, range(len(said)), rows)
+    kinds = []  # each row's cell, and then any words of ABLATIONS
+    for recipe in recipes:
+        cuts = (word for word, (name, value) in ABLATIONS.items() if recipe.get(name) == value)
+        kinds.append((cells[recipe["cell"]], *cuts))
+    kept = _by_importance(spelled, settings)
+    if max(map(len, spelled)) > _MOST_SETTINGS:
+        tested = [name for name in kept if name in ("data", *settings.examined())]
+        rows = [(kind, *map(one.get, tested)) for kind, one in zip(kinds, spelled, strict=True)]
+        kept = tested + _distinguishing(spelled, kept, range(len(spelled)), rows)
     found = [
         " ".join([cell, *(word for name, word in one.items() if name in kept), *ablations])
-        for (cell, *ablations), one in zip(kinds, said, strict=True)
+        for (cell, *ablations), one in zip(kinds, spelled, strict=True)
     ]
-    rest = (" ".join(word for name, word in one.items() if name not in kept) for one in said)
+    rest = (" ".join(word for name, word in one.items() if name not in kept) for one in spelled)
     more = "; ".join(f"{row} has {text}" for row, text in zip(found, rest, strict=True) if text)
-    return found, [f"The rows differ in more than their names say: {more}."] * bool(more)
+    return found, [f"The rows differ in more than their names say: {more}."] if more else []
 
 
-def causes(said: Sequence[Words], results: Sequence[Hashable], settings: Settings) -> list[str]:
+def causes(spelled: Sequence[Words], results: Sequence[Hashable], settings: Settings) -> list[str]:
     """For each row, the settings that account for its result where the rows' results differ."""
-    needed = _telling(said, _by_weight(said, settings), results, [None] * len(said))
-    return [" ".join(word for name, word in one.items() if name in needed) for one in said]
+    needed = _distinguishing(
+        spelled, _by_importance(spelled, settings), results, [None] * len(spelled)
+    )
+    return [" ".join(word for name, word in one.items() if name in needed) for one in spelled]
 
 
-def _by_weight(said: Sequence[Words], settings: Settings) -> list[str]:
+def _by_importance(spelled: Sequence[Words], settings: Settings) -> list[str]:
     """The data first, then what is tested, the task's own settings, and the model's."""
-    exam, shared = settings.examined(), declarations(Settings)
+    tested, shared = settings.examined(), declarations(Settings)
     training = settings.having(Role.PLAN | Role.VALUE | Role.PLACE)
-    every = dict.fromkeys(name for one in said for name in one)
-    return sorted(every, key=lambda n: (n != "data", n not in exam, n in shared, n in training))
+    every = dict.fromkeys(name for one in spelled for name in one)
+    return sorted(every, key=lambda n: (n != "data", n not in tested, n in shared, n in training))
 
 
-def _telling(
-    said: Sequence[Words], order: list[str], results: Sequence[Hashable], known: Sequence[Hashable]
+def _distinguishing(
+    spelled: Sequence[Words],
+    order: list[str],
+    results: Sequence[Hashable],
+    known: Sequence[Hashable],
 ) -> list[str]:
     """Each setting that tells more results apart than ``known`` and the earlier ones do."""
     found = []
     for name in order:
-        more = [(before, one.get(name)) for before, one in zip(known, said, strict=True)]
-        if _confused(more, results) < _confused(known, results):
+        more = [(before, one.get(name)) for before, one in zip(known, spelled, strict=True)]
+        if _confused_pairs(more, results) < _confused_pairs(known, results):
             known = more
             found.append(name)
     return found
 
 
-def _confused(keys: Sequence[Hashable], results: Sequence[Hashable]) -> int:
+def _confused_pairs(keys: Sequence[Hashable], results: Sequence[Hashable]) -> int:
     """The ordered pairs of rows that have one key and two results."""
     alike, same = Counter(keys), Counter(zip(keys, results, strict=True))
     return sum(n * n for n in alike.values()) - sum(n * n for n in same.values())
@@ -117,10 +121,10 @@ def _readings(runs: Sequence[SavedRun]) -> list[str]:
     names = runs[0].record.settings.having(Role.READ)
     read = [{name: getattr(run.record.settings, name) for name in names} for run in runs]
     varied = differing(read)
-    said = [" ".join(f"{name}={text(one[name])}" for name in varied) for one in read]
-    data = {(words, run.record.data_digest) for words, run in zip(said, runs, strict=True)}
+    spelled = [" ".join(f"{name}={text(one[name])}" for name in varied) for one in read]
+    data = {(words, run.record.data_digest) for words, run in zip(spelled, runs, strict=True)}
     one_source = len({run.record.data_path for run in runs}) == 1
-    return said if one_source and len(data) == len(set(said)) else []
+    return spelled if one_source and len(data) == len(set(spelled)) else []
 
 
 def _sources(runs: Sequence[SavedRun]) -> list[str]:
@@ -130,10 +134,10 @@ def _sources(runs: Sequence[SavedRun]) -> list[str]:
         paths.setdefault(run.record.data_digest, run.record.data_path or "in-memory")
     shown, uses = _shown(list(paths.values())), Counter(paths.values())
     numbers = {path: itertools.count(1) for path in uses}
-    named = {
-        digest: f"data={shown[path]}" + f"#{next(numbers[path])}" * (uses[path] > 1)
-        for digest, path in paths.items()
-    }
+    named = {}
+    for digest, path in paths.items():
+        suffix = f"#{next(numbers[path])}" if uses[path] > 1 else ""
+        named[digest] = f"data={shown[path]}{suffix}"
     return [named[run.record.data_digest] for run in runs]
 
 

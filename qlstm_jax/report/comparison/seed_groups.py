@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from qlstm_jax.console import short_path
-from qlstm_jax.data.wording import count
 from qlstm_jax.report.comparison import row_names
 from qlstm_jax.report.saved_run import SavedRun
 from qlstm_jax.settings import Role, Settings, cell_kind
@@ -36,15 +35,11 @@ class Group:
 
     @property
     def classical(self) -> bool:
-        return self.runs[0].classical
+        return self.runs[0].record.classical
 
     @property
     def seeds(self) -> list[int]:
         return [run.record.settings.seed for run in self.runs]
-
-    @property
-    def seeds_text(self) -> str:
-        return count(len(self.runs), "seed")
 
     @property
     def lost_text(self) -> str:
@@ -57,7 +52,7 @@ class Group:
         return ""
 
     @property
-    def exam(self) -> dict[str, Any]:
+    def tested_on(self) -> dict[str, Any]:
         """Test figures can be compared only where this is equal."""
         names = self.runs[0].record.settings.examined()
         return {name: self.recipe.get(name) for name in ("data", *names)}
@@ -112,15 +107,16 @@ def gather(
     if not firsts:
         return [], notes
     lost, recipes = Counter(map(_key, failed)), [recipe_of(run.record) for run in firsts.values()]
+    # Rows whose recipes are equal differ in their optimisers' digests, so those must name them.
     twins = [recipes.count(recipe) > 1 for recipe in recipes]
     for recipe, run in itertools.compress(zip(recipes, firsts.values(), strict=True), twins):
         recipe["optimizer"] += f"-{_tag(run.record.digests.get('optimizer'))}"
     words = row_names.words(list(firsts.values()), recipes)
     names, unnamed = row_names.names(recipes, words, runs[0].record.settings)
     groups = []
-    for name, said, recipe, key in zip(names, words, recipes, firsts, strict=True):
+    for name, own_words, recipe, key in zip(names, words, recipes, firsts, strict=True):
         done = list(seeds.get(key, {}).values())
-        groups.append(Group(name, said, recipe, done, lost[key], len(begun[key]) - len(done)))
+        groups.append(Group(name, own_words, recipe, done, lost[key], len(begun[key]) - len(done)))
     return groups, notes + unnamed
 
 

@@ -75,7 +75,7 @@ def _controls(model: Group, groups: Sequence[Group]) -> Iterator[tuple[Group, st
     LSTM, and where there is no such row, it is also the one nearest in parameters.
     """
     yield from ((g, word, []) for g in groups if (word := ablation(model.recipe, g.recipe)))
-    rivals = [group for group in groups if group.classical and group.exam == model.exam]
+    rivals = [group for group in groups if group.classical and group.tested_on == model.tested_on]
     ours = model.recipe | {"qubits": width(model.runs[0].record)}
     for cell in dict.fromkeys(group.recipe["cell"] for group in rivals):
         rows = [group for group in rivals if group.recipe["cell"] == cell]

@@ -113,20 +113,10 @@ def _attempt(member: Member, finished: SavedRun) -> SavedRun:
     """What a member that failed was to be. It may have failed before it had a folder."""
     if member.folder.holds_a_run():
         return SavedRun.read(member.folder)
-    from qlstm_jax.circuits.fingerprint import fingerprint
-
-    with quietly():
-        dataset = member.dataset()
-    record = replace(
-        finished.record,
-        settings=dataset.suit(member.settings.recorded()),
-        data_digest=dataset.digest,
-        circuit=None if member.circuit is None else fingerprint(member.circuit),
-        began_with={},
-        digests=file_digests(member.task, member.settings)
-        | {n: x for n, x in finished.record.digests.items() if n == "optimizer"},
-        cell=member.cell.fingerprint if member.cell else None,
-    )
+    # Every member has the same optimiser, but only a model's weights give its fingerprint.
+    digests = file_digests(member.task, member.settings)
+    digests |= {name: x for name, x in finished.record.digests.items() if name == "optimizer"}
+    record = replace(member.intended_record(), optimizer=finished.record.optimizer, digests=digests)
     return SavedRun(member.folder.path, record, [], None)
 
 
@@ -139,7 +129,8 @@ def _unfinished(members: list[Member]) -> list[Member]:
             notes, rest = member.dataset().notes, left_to_do(member)
         say(*(note for note in notes if note not in said))
         said.update(notes)
-        if rest is not None and not rest.resumes:
-            member.folder.check_unused()
-        left += [] if rest is None else [rest]
+        if rest is not None:
+            if not rest.resumes:
+                member.folder.check_unused()
+            left.append(rest)
     return left

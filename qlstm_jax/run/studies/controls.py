@@ -16,7 +16,6 @@ from qlstm_jax.circuits.fingerprint import fingerprint
 from qlstm_jax.console import quietly
 from qlstm_jax.distributed.devices import computing
 from qlstm_jax.errors import InputError
-from qlstm_jax.nn.cells.own import OwnCell
 from qlstm_jax.nn.programs import TRACING
 from qlstm_jax.nn.quantum import circuits_of
 from qlstm_jax.nn.unentangled import objection, unentangled
@@ -25,8 +24,8 @@ from qlstm_jax.report.comparison.seed_groups import recipe_of, width
 from qlstm_jax.report.comparison.significance import ablation
 from qlstm_jax.run.studies import grid
 from qlstm_jax.run.studies.grid import Member
+from qlstm_jax.run.user_objects import UserObjects
 from qlstm_jax.settings import CELLS, Role, Settings, declarations
-from qlstm_jax.storage.folder import Record
 from qlstm_jax.tasks.architecture import Architecture
 from qlstm_jax.training.weights import Skeleton
 
@@ -39,11 +38,13 @@ def add(members: list[Member]) -> tuple[list[Member], list[str]]:
     One that equals a row of the study, or an earlier control, comes once.
     """
     seeds = [member.settings.seed for member in members[: members[0].seeds]]
-    rows = {member: _recipe(member) for member in members[:: len(seeds)]}
+    rows = {member: recipe_of(member.intended_record()) for member in members[:: len(seeds)]}
     known = {json.dumps(recipe, sort_keys=True) for recipe in rows.values()}
     more, notes = list[Member](), []
     for model, recipe in rows.items():
-        if _record(model).classical or any(ablation(other, recipe) for other in rows.values()):
+        if model.intended_record().classical or any(
+            ablation(other, recipe) for other in rows.values()
+        ):
             notes.append(f"{_name(model)} is a control itself, so it gets none of its own.")
             continue
         try:
@@ -54,7 +55,9 @@ def add(members: list[Member]) -> tuple[list[Member], list[str]]:
         for control in found:
             if isinstance(control, str):
                 notes.append(control)
-            elif (key := json.dumps(_recipe(control), sort_keys=True)) not in known:
+            elif (
+                key := json.dumps(recipe_of(control.intended_record()), sort_keys=True)
+            ) not in known:
                 known.add(key)
                 if any(other.row == control.row for other in more[:: len(seeds)]):
                     # The data suited the two rows differently, in a setting that no name shows.
@@ -74,16 +77,14 @@ def _controls(model: Member) -> Iterator[Member | str]:
     with computing(here):
         fitted = json.loads(json.dumps(kind.fit(here, dataset)))
 
-    def blank(
-        settings: Settings, circuit: Circuit | None = None, cell: OwnCell | None = None
-    ) -> Any:
+    def blank(settings: Settings, own: UserObjects) -> Any:
         with computing(here):
-            return Architecture(kind(settings, fitted), circuit, cell=cell).blank
+            return Architecture(kind(settings, fitted), own.circuit, cell=own.cell).blank
 
     def size(model: Any) -> int:
         return sum(array.size for array in Skeleton.split(model)[0].values())
 
-    ours = blank(here, model.circuit, model.cell)
+    ours = blank(here, model.own)
     with TRACING:
         reasons = {
             "unentangled": _why_not_unentangled(model, circuits_of(ours)),
@@ -96,9 +97,13 @@ def _controls(model: Member) -> Iterator[Member | str]:
             changed = replace(model.settings, **{name: value})
             yield replace(model, row=f"{grid.CONTROL}{word}_{model.row}", settings=changed)
 
-    yield _classical(model, _without_circuits(settings, "bottleneck"), qubits=width(_record(model)))
+    yield _classical(
+        model, _without_circuits(settings, "bottleneck"), qubits=width(model.intended_record())
+    )
     lstm = _without_circuits(here, "lstm")
-    nearest = _nearest(lambda hidden: size(blank(replace(lstm, hidden_size=hidden))), size(ours))
+    nearest = _nearest(
+        lambda hidden: size(blank(replace(lstm, hidden_size=hidden), UserObjects())), size(ours)
+    )
     yield _classical(model, _without_circuits(settings, "lstm"), hidden_size=nearest)
 
 
@@ -114,7 +119,8 @@ def _nearest(parameters: Callable[[int], int], wanted: int) -> int:
 def _why_not_unentangled(model: Member, circuits: set[Circuit]) -> str | None:
     if not model.settings.entangle:
         return "it has no entangling gates already"
-    held = circuits if model.cell else [model.circuit] if model.circuit else []
+    # The user's cell may hold any circuits. Ours hold the one that was given, and the attention's.
+    held = circuits if model.own.cell else filter(None, [model.own.circuit])
     own = (circuit.with_noise(None) for circuit in held if not is_preset(circuit))
     if why := min(filter(None, map(objection, own)), default=None):
         return why
@@ -160,23 +166,9 @@ def _classical(model: Member, settings: Settings, **size: Any) -> Member:
     left_out = {"cell", *grid.ignored(settings)}
     labels = {name: x for name, x in model.labels.items() if name not in left_out} | size
     row = f"{grid.CONTROL}{settings.cell}_{grid.row_of(dict(sorted(labels.items())))}"
-    return replace(model, row=row, settings=settings, circuit=None, cell=None)
-
-
-def _recipe(member: Member) -> dict[str, Any]:
-    """As the comparison will see it."""
-    return recipe_of(_record(member))
-
-
-def _record(member: Member) -> Record:
-    with quietly():
-        dataset = member.dataset()
-    settings = dataset.suit(member.settings.recorded())
-    circuit = None if member.circuit is None else fingerprint(member.circuit)
-    cell = member.cell.fingerprint if member.cell else None
-    return Record(member.task, settings, None, dataset.digest, circuit, cell=cell)
+    return replace(model, row=row, settings=settings, own=UserObjects(None, model.own.optimizer))
 
 
 def _name(member: Member) -> str:
     labels = (f"{n}={x}".partition("#")[0] for n, x in member.labels.items() if n != "cell")
-    return " ".join([member.cell.name if member.cell else member.settings.cell, *labels])
+    return " ".join([member.own.cell.name if member.own.cell else member.settings.cell, *labels])

@@ -23,8 +23,8 @@ from qlstm_jax.report.comparison.seed_groups import own_name, unused
 from qlstm_jax.run import user_objects
 from qlstm_jax.run.plan import Plan
 from qlstm_jax.run.starting import left_to_do
-from qlstm_jax.run.user_objects import plain
-from qlstm_jax.settings import CELLS, CIRCUITS, POSITIVE, SEED, Role, Settings
+from qlstm_jax.run.user_objects import UserObjects, plain
+from qlstm_jax.settings import CELLS, CIRCUITS, NOISES, POSITIVE, SEED, Role, Settings
 from qlstm_jax.settings.declaring import checked
 from qlstm_jax.storage.folder import Record, RunFolder
 
@@ -35,7 +35,6 @@ if TYPE_CHECKING:
 MOST_MEMBERS = 100_000
 CONTROL = "control-"
 """How the name of a control's folder starts."""
-_NOISE = ("depolarizing", "amplitude_damping", "readout_error")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -60,6 +59,22 @@ class Member(Plan):
         return InputError(
             f"{short_path(self.folder.path)} already holds a run {held}; to keep that study, "
             f"choose another --out, and to replace it, delete {short_path(self.folder.path.parent)}"
+        )
+
+    def intended_record(self) -> Record:
+        """What a comparison must know of the run, before it has a folder."""
+        from qlstm_jax.circuits.fingerprint import fingerprint
+
+        with quietly():
+            dataset = self.dataset()
+        circuit, _, cell = self.own
+        return Record(
+            self.task,
+            dataset.suit(self.settings.recorded()),
+            tasks.locate(self.task, self.data),
+            dataset.digest,
+            circuit=None if circuit is None else fingerprint(circuit),
+            cell=None if cell is None else cell.fingerprint,
         )
 
     def dataset(self, earlier: Record | None = None) -> Dataset:
@@ -94,39 +109,28 @@ def members(
     data, read = tasks.locate(task, data) or data, _reader(task, data)
     rows: dict[str, list[Member]] = {}
     combinations: dict[str, dict[str, Any]] = {}
-    cells: dict[tuple[int, int], dict[str, Any]] = {}
+    tried_cells: dict[tuple[int, int], dict[str, Any]] = {}
     notes: dict[str, None] = {}
     for values in itertools.product(*axes.values()):
         varied = dict(zip(axes, values, strict=True))
-        cell = tasks.resolve(task, preset, config, **plain(given | varied))
-        if cell.cell in CELLS:
-            varied = {name: value for name, value in varied.items() if name not in ignored(cell)}
+        asked = tasks.resolve(task, preset, config, **plain(given | varied))
+        if asked.cell in CELLS:
+            varied = {name: value for name, value in varied.items() if name not in ignored(asked)}
         # The user's cell is read and tried once, so that its rows can share their programs.
-        tried = cells.setdefault((id(varied.get("cell")), id(varied.get("circuit"))), {})
-        call = task, preset, config, given | varied | tried, "cell" in axes
-        settings, circuit, optimizer, own = user_objects.separate(*call)
-        if own is not None:
-            tried["cell"] = own
-            for name, why in user_objects.out_of_reach(settings, own.fingerprint).items():
+        tried = tried_cells.setdefault((id(varied.get("cell")), id(varied.get("circuit"))), {})
+        settings, own = user_objects.separate(
+            task, preset, config, given | varied | tried, among_cells="cell" in axes
+        )
+        if own.cell is not None:
+            tried["cell"] = own.cell
+            for name, why in user_objects.out_of_reach(settings, own.cell.fingerprint).items():
                 varied.pop(name, None)
-                if getattr(cell, name) != getattr(settings, name):
-                    notes[f"The setting {name} is left out for {own.name}, which {why}."] = None
-        if settings.nprocs > 1 or settings.coordinator or (settings.processes or 1) > 1:
-            raise InputError(
-                "a study gives each run one process, and uses every core by itself; leave out "
-                "--nprocs and the settings for hosts, and for more machines use "
-                + ("--dask" if on_command_line() else "executor=")
-            )
-        if settings.profile:
-            raise InputError("a study's runs cannot be profiled; give --profile to `qlstm train`")
-        labels = {name: getattr(settings, name) for name in sorted(varied)}
-        if "circuit" in labels and circuit is not None:
-            from qlstm_jax.circuits.fingerprint import fingerprint
-
-            labels["circuit"] = own_name(fingerprint(circuit))
-            labels |= {n: x for n in _NOISE if (x := getattr(settings, n)) != getattr(cell, n)}
-        if "cell" in labels and own is not None:
-            labels["cell"] = own_name(own.fingerprint)
+                if getattr(asked, name) != getattr(settings, name):
+                    notes[f"The setting {name} is left out for {own.cell.name}, which {why}."] = (
+                        None
+                    )
+        _check_one_process(settings)
+        labels = _labels(varied, asked, settings, own)
         row = row_of(labels)
         if (first := combinations.setdefault(row, varied)) != varied:
             name = next(n for n in varied if first[n] != varied[n])
@@ -134,13 +138,41 @@ def members(
                 f"two values of {name} cannot be told apart, and would share {row}seed-*; "
                 "leave one out, or give each function or class its own name"
             )
-        plan = task, data, None, settings, circuit, optimizer, own
-        one = Member(*plan, row=row, labels=labels, seeds=len(chosen), read=read)
+        one = Member(
+            task, data, None, settings, own, row=row, labels=labels, seeds=len(chosen), read=read
+        )
         rows[row] = seeded(one, home, chosen)
     say(*notes)
     for folder in _other_rows(home, rows):
         _check_related(replace(one, out=folder.path), [*axes], preset, config, given)
     return [member for row in rows.values() for member in row]
+
+
+def _check_one_process(settings: Settings) -> None:
+    if settings.nprocs > 1 or settings.coordinator or (settings.processes or 1) > 1:
+        raise InputError(
+            "a study gives each run one process, and uses every core by itself; leave out "
+            "--nprocs and the settings for hosts, and for more machines use "
+            + ("--dask" if on_command_line() else "executor=")
+        )
+    if settings.profile:
+        raise InputError("a study's runs cannot be profiled; give --profile to `qlstm train`")
+
+
+def _labels(
+    varied: Iterable[str], asked: Settings, settings: Settings, own: UserObjects
+) -> dict[str, Any]:
+    """A row's value of each varied setting. The user's own objects go by name and fingerprint."""
+    labels = {name: getattr(settings, name) for name in sorted(varied)}
+    if "circuit" in labels and own.circuit is not None:
+        from qlstm_jax.circuits.fingerprint import fingerprint
+
+        labels["circuit"] = own_name(fingerprint(own.circuit))
+        # The noise that came with the circuit is now in the settings.
+        labels |= {n: x for n in NOISES if (x := getattr(settings, n)) != getattr(asked, n)}
+    if "cell" in labels and own.cell is not None:
+        labels["cell"] = own_name(own.cell.fingerprint)
+    return labels
 
 
 def check_size(runs: int) -> None:
@@ -169,11 +201,11 @@ def seeded(one: Member, home: Path, seeds: Iterable[int]) -> list[Member]:
     ]
 
 
-def ignored(cell: Settings, own: dict[str, Any] | None = None) -> set[str]:
+def ignored(settings: Settings, own: dict[str, Any] | None = None) -> set[str]:
     """The settings that give a row of these no further members when they are varied."""
-    names = set(unused(cell, own)) - {*cell.having(Role.READ | Role.LOG | Role.DEFAULTS)}
+    names = set(unused(settings, own)) - {*settings.having(Role.READ | Role.LOG | Role.DEFAULTS)}
     # The user's circuit gives a control its width.
-    if "qubits" not in names and cell.circuit not in CIRCUITS:
+    if "qubits" not in names and settings.circuit not in CIRCUITS:
         names -= {"circuit"}
     return names
 
@@ -188,7 +220,7 @@ def _other_rows(home: Path, rows: dict[str, list[Member]]) -> Iterable[RunFolder
     return {
         name.rpartition("seed-")[0]: folder
         for name, folder in folders.items()
-        if name not in ours and not name.startswith(CONTROL) and not folder.holds_only_a_plan()
+        if name not in ours and not name.startswith(CONTROL) and not folder.saved_nothing()
     }.values()
 
 
@@ -207,22 +239,21 @@ def _check_related(
     given = given | {name: began[name] for name in (*varied, "seed")}
     lacking = [name for name in ("circuit", "cell") if name in varied and getattr(record, name)]
     if lacking:  # they may not be at hand, and they decided these settings
-        decided = ["qubits", *_NOISE] * bool(record.circuit)
+        decided = ["qubits", *NOISES] if record.circuit else []
         if record.cell:
             decided += user_objects.out_of_reach(record.settings, record.cell)
             decided += record.settings.having(Role.DEFAULTS)
         settings = tasks.resolve(other.task, preset, config, **plain(given))
         settings = replace(settings, **{name: began[name] for name in decided})
-        circuit, cell = None, None
+        own = UserObjects()
         if record.circuit and "circuit" not in lacking:
-            circuit = user_objects.separate(other.task, preset, config, given | {"cell": "qlstm"})[
-                1
-            ]
+            _, own = user_objects.separate(other.task, preset, config, given | {"cell": "qlstm"})
     else:
-        given |= {"cell": other.cell} if other.cell and "cell" not in varied else {}
-        settings, circuit, _, cell = user_objects.separate(other.task, preset, config, given)
+        if other.own.cell and "cell" not in varied:
+            given["cell"] = other.own.cell
+        settings, own = user_objects.separate(other.task, preset, config, given)
     with quietly():
-        left_to_do(replace(other, settings=settings, circuit=circuit, cell=cell), lacking)
+        left_to_do(replace(other, settings=settings, own=own), lacking)
 
 
 def _home(out: object) -> Path:
@@ -259,9 +290,8 @@ def _axes(vary: object, given: dict[str, Any]) -> dict[str, list[Any]]:
 
 def _seeds(seeds: object, first: int) -> list[int] | range:
     if isinstance(seeds, numbers.Number | str) or not isinstance(seeds, Iterable):
-        last = checked(
-            "the last seed", first + checked("seeds", seeds, int, POSITIVE) - 1, int, SEED
-        )
+        how_many = checked("seeds", seeds, int, POSITIVE)
+        last = checked("the last seed", first + how_many - 1, int, SEED)
         return range(first, last + 1)
     if not (listed := list(dict.fromkeys(checked("a seed", s, int, SEED) for s in seeds))):
         raise InputError("seeds is empty; give how many, or a list of them")
@@ -272,9 +302,8 @@ def _word(value: object) -> str:
     """A part of a folder's name that no other value has, also where case is not told apart."""
     text = str(value).lower() if isinstance(value, bool | None) else str(value)
     word = re.sub(r"[^a-z0-9._+-]+", "-", text.lower()).strip("-.")[-32:]
-    return (
-        word if word == text else f"{word}-{hashlib.sha256(ascii(text).encode()).hexdigest()[:6]}"
-    )
+    tag = hashlib.sha256(ascii(text).encode()).hexdigest()[:6]
+    return word if word == text else f"{word}-{tag}"
 
 
 def _reader(task: str, data: Source) -> Callable[[Settings], Dataset]:

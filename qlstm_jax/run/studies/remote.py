@@ -1,5 +1,6 @@
 """A study's members in an executor's workers, which write into the study's folder themselves."""
 
+import itertools
 import math
 import pickle
 import time
@@ -10,9 +11,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-import cloudpickle
-
 from qlstm_jax.console import quietly, say
+from qlstm_jax.distributed.launch import to_send
 from qlstm_jax.errors import FolderTaken, InputError, Interrupted, ModelFailed, TrainingError
 from qlstm_jax.run.starting import left_to_do
 from qlstm_jax.run.studies.grid import Member
@@ -55,23 +55,17 @@ class _StopFile(Watcher):
 
 def train(members: list[Member], executor: Executor, progress: Progress) -> None:
     """Hand out every member, after one of each row has shown there that its model can run."""
-    try:
-        shared = [cloudpickle.dumps(replace(m, read=None, resumes=False)) for m in members]
-    except Exception as error:
-        raise InputError(
-            f"your circuit, cell, optimiser or data cannot be sent to the executor ({error}); "
-            "let it refer to no open file, lock or connection"
-        ) from None
+    pickles = {m: to_send(replace(m, read=None, resumes=False), "the executor") for m in members}
     futures, stop = {}, _StopFile(members[0].folder.path.with_name(f".stop-{uuid.uuid4().hex}"))
     try:
-        rows = {m.row: (m, pickled) for m, pickled in zip(members[::-1], shared[::-1], strict=True)}
-        for member, pickled in reversed(rows.values()):
-            futures[executor.submit(_try_out, pickled)] = member
+        for _, row in itertools.groupby(members, lambda member: member.row):
+            first = next(row)
+            futures[executor.submit(_try_out, pickles[first])] = first
         for future in futures:
             _failure(future)
         futures.clear()
-        for member, pickled in zip(members, shared, strict=True):
-            futures[executor.submit(_work, pickled, stop)] = member
+        for member in members:
+            futures[executor.submit(_work, pickles[member], stop)] = member
         suspects = []
         for future in as_completed(futures):
             if (failure := _failure(future)) == _KILLED:
@@ -80,7 +74,7 @@ def train(members: list[Member], executor: Executor, progress: Progress) -> None
                 _end(futures[future], failure, progress)
         # Dask blames all that a worker was running when it died, so each is tried again alone.
         for member in suspects:
-            future = executor.submit(_work, shared[members.index(member)], stop)
+            future = executor.submit(_work, pickles[member], stop)
             futures[future] = member
             _end(member, _failure(future), progress)
     except KeyboardInterrupt:

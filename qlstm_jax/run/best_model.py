@@ -1,5 +1,6 @@
 """A run's best weights, to predict and evaluate with. ``run`` imports this late: it loads JAX."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,19 +13,30 @@ from qlstm_jax.data.source import Source
 from qlstm_jax.distributed.devices import computing, peers
 from qlstm_jax.engines.device import Backend
 from qlstm_jax.errors import InputError
-from qlstm_jax.nn.cells.own import OwnCell
 from qlstm_jax.nn.quantum import trained_circuits
 from qlstm_jax.nn.shots import run_key, seed_shots
+from qlstm_jax.run.user_objects import UserObjects
 from qlstm_jax.settings import Settings
 from qlstm_jax.storage import checkpoints
 from qlstm_jax.storage.folder import RunFolder
 from qlstm_jax.tasks.architecture import Architecture
+from qlstm_jax.tasks.base import Task
 from qlstm_jax.training.mesh import DeviceMesh
 from qlstm_jax.training.steps import Evaluator
-from qlstm_jax.training.weights import Skeleton, from_host
+from qlstm_jax.training.weights import Checkpoint, Skeleton, from_host
 
 
-class Trained:
+def with_best_weights(
+    task: Task[Any, Any], checkpoint: Checkpoint, own: UserObjects, backend: Backend | None = None
+) -> Any:
+    """The task's Flax model, filled from a checkpoint."""
+    blank = Architecture(task, own.circuit, backend, own.cell).blank
+    params, fixed = Skeleton.split(blank)
+    params, fixed = from_host(checkpoint.best, params), from_host(checkpoint.fixed, fixed)
+    return Skeleton(blank).merge(params, fixed)
+
+
+class BestModel:
     """A run's best weights, in a model built for settings that may differ from training's."""
 
     def __init__(
@@ -32,8 +44,7 @@ class Trained:
         name: str,
         settings: Settings,
         folder: RunFolder,
-        circuit: Circuit | None,
-        cell: OwnCell | None,
+        own: UserObjects,
         backend: Backend | None = None,
     ) -> None:
         checkpoint = checkpoints.restore(folder.checkpoints)
@@ -43,10 +54,7 @@ class Trained:
         self.task = tasks.get(name)(settings, folder.read_fitted())
         self.task.concluded = folder.read_summary() or {}
         with computing(settings):
-            blank = Architecture(self.task, circuit, backend, cell).blank
-            params, fixed = Skeleton.split(blank)
-            params, fixed = from_host(checkpoint.best, params), from_host(checkpoint.fixed, fixed)
-            self.model = Skeleton(blank).merge(params, fixed)
+            self.model = with_best_weights(self.task, checkpoint, own, backend)
             if settings.sampled:  # for a user who calls the model
                 seed_shots(self.model, run_key(settings.seed, 0, "prediction"))
 
@@ -66,11 +74,20 @@ class Trained:
             return evaluate(params, fixed, splits[-1])
 
     def predict(
-        self, data: Source | None, text: list[str] | None, options: dict[str, Any]
+        self,
+        data: Source | None,
+        text: list[str] | None,
+        options: dict[str, Any],
+        reading: Settings | None = None,
     ) -> pd.DataFrame:
-        """The task's table of predictions."""
-        with computing(self.settings):
-            return self.task.predict(self.model, data, text, **self.task.kind.options(options))
+        """The task's table of predictions. The task reads ``data`` by the settings ``reading``."""
+        task = self.task
+        task.settings = replace(reading or self.settings, shots=self.settings.shots)
+        try:
+            with computing(self.settings):
+                return task.predict(self.model, data, text, **task.kind.options(options))
+        finally:
+            task.settings = self.settings
 
     def circuits(self) -> dict[str, tuple[Circuit, np.ndarray]]:
         """Each of the model's circuits with its weights, by name."""
