@@ -44,6 +44,15 @@ def test_evaluation_takes_the_runs_shots_unless_told_otherwise(run):
     assert twice.equals(run.predict(text=["superb plot"] * 2)["p_positive"])
 
 
+def test_an_exact_run_predicts_with_new_shots_in_each_batch(train):
+    exact = train(shots=None, epochs=1)
+    size = exact.settings.batch_size
+    before = exact.predict(text="superb plot")
+    found = exact.predict(text=["superb plot"] * 2 * size, shots=10)["p_positive"].tolist()
+    assert found[:size] != found[size:]
+    assert exact.predict(text="superb plot").equals(before)
+
+
 def test_the_bill_counts_every_circuit_at_every_token(run, tiny_reviews):
     words = pd.read_csv(tiny_reviews)["text"].str.split().str.len().to_numpy()
     train, val, test = (
