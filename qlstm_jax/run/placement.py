@@ -3,6 +3,7 @@
 import json
 import statistics
 import time
+from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -19,7 +20,6 @@ from qlstm_jax.console import say
 from qlstm_jax.data.cache import cached_file
 from qlstm_jax.distributed import processes
 from qlstm_jax.distributed.devices import computing
-from qlstm_jax.engines.choice import Choice
 from qlstm_jax.engines.registry import FUSED
 from qlstm_jax.errors import InputError, TrainingError
 from qlstm_jax.nn.blueprint import Blueprint
@@ -57,25 +57,18 @@ def _layers(settings: Settings, circuit: Circuit | None, cell: OwnCell | None) -
     return blueprint.stack(_in_features(settings, cell), nnx.Rngs(0))
 
 
-def _choice(
+def _engine(
     settings: Settings,
     circuit: Circuit | None,
     cell: OwnCell | None,
     shape: tuple[int, int],
     fused: bool = True,
-) -> Choice:
+) -> str:
+    """The engine that the layers would take. Without ``fused``, that of a decoder's own loop."""
+    if not fused and cell_kind(settings.cell, cell.fingerprint if cell else None).classical:
+        return "polynomial"
     layers = nnx.eval_shape(lambda: _layers(settings, circuit, cell))
-    return layers.explain(*shape, jnp.result_type(float), fused)
-
-
-def _unfused(
-    settings: Settings, circuit: Circuit | None, cell: OwnCell | None, shape: tuple[int, int]
-) -> Settings:
-    """The settings with the engine that a decoder's own loop would take."""
-    name = "polynomial"
-    if not cell_kind(settings.cell, cell.fingerprint if cell else None).classical:
-        name = _choice(settings, circuit, cell, shape, fused=False).name
-    return replace(settings, engine=name)  # type: ignore[arg-type]
+    return layers.explain(*shape, jnp.result_type(float), fused).name
 
 
 def time_a_step(
@@ -141,7 +134,7 @@ def place(
         if chosen or device.platform == "cpu":
             return settings
         try:
-            fused = _choice(settings, circuit, cell, shape).name in FUSED
+            fused = _engine(settings, circuit, cell, shape) in FUSED
         except InputError:  # too large for the card, which the timing will find too
             fused = False
     if settings.decodes or not fused:
@@ -179,12 +172,11 @@ def _race(
         seconds = {}
         for name in ("cpu", "gpu"):
             placed = replace(settings, device=name)
-            try:
-                with computing(placed):
-                    placed = _unfused(placed, circuit, cell, shape) if settings.decodes else placed
-                    seconds[name] = time_a_step(placed, circuit, shape, dense, cell).step_seconds
-            except (InputError, TrainingError):
-                continue
+            with suppress(InputError, TrainingError), computing(placed):
+                if settings.decodes:
+                    engine = _engine(placed, circuit, cell, shape, fused=False)
+                    placed = replace(placed, engine=engine)  # type: ignore[arg-type]
+                seconds[name] = time_a_step(placed, circuit, shape, dense, cell).step_seconds
         path.write_text(json.dumps(seconds))
 
     model = [getattr(settings, name) for name in settings.having(Role.TIMED)], settings.decodes

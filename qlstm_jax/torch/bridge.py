@@ -18,19 +18,15 @@ from qlstm_jax.errors import InputError
 from qlstm_jax.nn.shots import M, give_shots, seed_shots
 from qlstm_jax.settings import Gradient
 
+Function = Callable[..., tuple[Array, ...]]
+"""From arrays to a tuple of arrays. It is hashable, and equal ones share their compilations."""
+
 _EXACT_SHAPES = 2
 _ALIGNMENT = 64
 _F = TypeVar("_F", bound=Callable[..., Any])
 _forked: list[bool] = []
 """For each fork that led to this process, whether JAX had started its threads, which it lost."""
 os.register_at_fork(after_in_child=lambda: _forked.append(backends_are_initialized()))
-
-
-class Function:
-    """A hashable function from arrays to a tuple of arrays. Equal ones share their compilations."""
-
-    def __call__(self, *arrays: Any) -> tuple[Array, ...]:
-        raise NotImplementedError
 
 
 def call(function: Function, *tensors: Tensor | None) -> tuple[Tensor, ...]:

@@ -27,7 +27,7 @@ Initialiser = Callable[[Tensor], Tensor] | Tensor
 
 
 @dataclass(frozen=True)
-class _Evaluation(bridge.Function):
+class _Evaluation:
     """From [samples, inputs], the shots' seed and the weights to [samples, outputs]."""
 
     circuit: Circuit

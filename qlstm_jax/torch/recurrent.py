@@ -33,7 +33,7 @@ _FEWEST_STEPS = 16
 
 
 @dataclass(frozen=True)
-class _Layer(bridge.Function):
+class _Layer:
     """One layer, in one direction or both."""
 
     in_features: int
@@ -80,7 +80,7 @@ class _Layer(bridge.Function):
 
 
 @dataclass(frozen=True)
-class _TimeFirst(bridge.Function):
+class _TimeFirst:
     """A layer on [time, batch, features]. Turning them inside the program spares two copies."""
 
     layer: _Layer

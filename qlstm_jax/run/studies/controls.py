@@ -39,12 +39,11 @@ def add(members: list[Member]) -> tuple[list[Member], list[str]]:
     """
     seeds = [member.settings.seed for member in members[: members[0].seeds]]
     rows = {member: recipe_of(member.intended_record()) for member in members[:: len(seeds)]}
-    known = {json.dumps(recipe, sort_keys=True) for recipe in rows.values()}
+    known = list(rows.values())
     more, notes = list[Member](), []
     for model, recipe in rows.items():
-        if model.intended_record().classical or any(
-            ablation(other, recipe) for other in rows.values()
-        ):
+        is_ablation = any(ablation(other, recipe) for other in rows.values())
+        if is_ablation or model.intended_record().classical:
             notes.append(f"{_name(model)} is a control itself, so it gets none of its own.")
             continue
         try:
@@ -55,10 +54,8 @@ def add(members: list[Member]) -> tuple[list[Member], list[str]]:
         for control in found:
             if isinstance(control, str):
                 notes.append(control)
-            elif (
-                key := json.dumps(recipe_of(control.intended_record()), sort_keys=True)
-            ) not in known:
-                known.add(key)
+            elif (its_recipe := recipe_of(control.intended_record())) not in known:
+                known.append(its_recipe)
                 if any(other.row == control.row for other in more[:: len(seeds)]):
                     # The data suited the two rows differently, in a setting that no name shows.
                     control = replace(control, row=f"{control.row}for_{model.row}")
@@ -97,9 +94,8 @@ def _controls(model: Member) -> Iterator[Member | str]:
             changed = replace(model.settings, **{name: value})
             yield replace(model, row=f"{grid.CONTROL}{word}_{model.row}", settings=changed)
 
-    yield _classical(
-        model, _without_circuits(settings, "bottleneck"), qubits=width(model.intended_record())
-    )
+    qubits = width(model.intended_record())
+    yield _classical(model, _without_circuits(settings, "bottleneck"), qubits=qubits)
     lstm = _without_circuits(here, "lstm")
     nearest = _nearest(
         lambda hidden: size(blank(replace(lstm, hidden_size=hidden), UserObjects())), size(ours)

@@ -126,9 +126,8 @@ def members(
             for name, why in user_objects.out_of_reach(settings, own.cell.fingerprint).items():
                 varied.pop(name, None)
                 if getattr(asked, name) != getattr(settings, name):
-                    notes[f"The setting {name} is left out for {own.cell.name}, which {why}."] = (
-                        None
-                    )
+                    note = f"The setting {name} is left out for {own.cell.name}, which {why}."
+                    notes[note] = None
         _check_one_process(settings)
         labels = _labels(varied, asked, settings, own)
         row = row_of(labels)
