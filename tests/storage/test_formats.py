@@ -1,6 +1,7 @@
 """Runs that earlier releases wrote still open, predict and resume.
 
 Commit 6820dd4 wrote formats/1, and 2e3d1d4, which had more settings, wrote formats/1-later.
+The first had no sequences task and no studies.
 If one of these fails, the change would break a user's run: fix the code, not the stored runs.
 Only for a format that is not yet released: python scripts/generate/store_runs.py --force
 """
@@ -23,7 +24,8 @@ from qlstm_jax.tasks import TASKS
 STORED = sorted(path.parent for path in FORMATS.glob("*/*/expected.json"))
 STUDIES = sorted(FORMATS.glob("*/study"))
 NOW_READ_DIFFERENTLY = [FORMATS / "1/classify-full-stops", FORMATS / "1-later/forecast-gaps"]
-READ_AS_THEN = [path for path in STORED if path not in NOW_READ_DIFFERENTLY]
+NOW_NEEDS_A_FLAG = FORMATS / "1-later/forecast-lone-value"
+READ_AS_THEN = [path for path in STORED if path not in (*NOW_READ_DIFFERENTLY, NOW_NEEDS_A_FLAG)]
 ON_OTHER_VERSIONS = ("classify", "forecast")
 
 
@@ -41,8 +43,8 @@ def copy_of(stored, tmp_path):
     return qj.load(shutil.copytree(stored / "run", tmp_path / "run"), data=stored / "data.csv")
 
 
-def check_predictions(run, expected):
-    table = run.predict(**expected["predict"])
+def check_predictions(run, expected, **flags):
+    table = run.predict(**expected["predict"], **flags)
     rows = json.loads(table.to_json(orient="records", date_format="iso"))
     for row, wanted in zip(rows, expected["predictions"], strict=True):
         for name, value in wanted.items():
@@ -118,6 +120,20 @@ def test_one_whose_data_reads_differently_predicts_and_reports_but_cannot_resume
         run.resume(len(run.history) + 1)
     (run.path / ".lock").unlink(missing_ok=True)
     assert contents(run.path) == files
+
+
+@pytest.mark.heavy
+def test_one_whose_data_a_new_check_stops_names_the_flag_and_goes_on_with_it(tmp_path):
+    expected, run = read(NOW_NEEDS_A_FLAG / "expected.json"), copy_of(NOW_NEEDS_A_FLAG, tmp_path)
+    assert "Learning curves" in run.report(tmp_path / "report.html").read_text(encoding="utf-8")
+    for stopped in (run.predict, run.resume):
+        with pytest.raises(qj.InputError, match="--missing none"):
+            stopped()
+    check_predictions(run, expected, missing="none")
+    new = run.resume(len(run.history) + 1, missing="none").history[-1]
+    losses = {name: new[name] for name in expected["next_epoch"]}
+    assert losses == pytest.approx(expected["next_epoch"], rel=1e-3)
+    assert len(run.predict(steps=3)) == 3  # the run now records the flag
 
 
 @each([path for path in READ_AS_THEN if path.parent.name != "1"])
