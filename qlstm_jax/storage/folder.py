@@ -260,7 +260,7 @@ class RunFolder:
 
     def write_record(self, record: Record) -> None:
         """Write ``run.json``."""
-        content = asdict(record) | {"format": FORMAT, "versions": versions()}
+        content: dict[str, Any] = asdict(record) | {"format": FORMAT, "versions": versions()}
         for name in record.settings.having(Role.LAUNCH):
             del content["settings"][name]
         self._write("run.json", json.dumps(content, indent=2) + "\n")

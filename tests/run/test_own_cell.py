@@ -387,7 +387,7 @@ def test_the_hint_names_the_cell(tmp_path):
 def test_a_built_in_cells_run_records_and_takes_no_other(tmp_path):
     record = Record("forecast", tasks.resolve("forecast"), "sine", "")
     RunFolder(tmp_path).write_record(record)
-    assert "cell" not in json.loads((tmp_path / "run.json").read_text())
+    assert json.loads((tmp_path / "run.json").read_text())["cell"] is None
     with pytest.raises(qj.InputError, match="uses the built-in cell qlstm; pass no cell"):
         qj.load(tmp_path, cell=Gated)
     RunFolder(tmp_path).write_record(replace(record, settings=replace(record.settings, cell="a:B")))
