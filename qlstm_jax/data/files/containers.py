@@ -75,7 +75,7 @@ def read_json(text: Text, notes: list[str]) -> tuple[pd.DataFrame, pd.Index | No
     keys = pd.to_numeric(frame.index.to_series(), errors="coerce")
     if len(keys) and keys.notna().all():  # pandas writes dates as the time since 1970
         numbers = keys.to_numpy()
-        dated = from_numbers(numbers, "t", stamps=True)
+        dated = from_numbers(numbers, "t")
         if dated and "1970" in dated[1]:
             frame.index = dated[0]
         elif 1e8 < (size := np.abs(numbers).max()) < 1e13:  # some are near 1970, or before it

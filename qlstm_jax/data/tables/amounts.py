@@ -136,12 +136,10 @@ def _powers(table: Table, column: int, written: dict[int, regex.Match[str]]) -> 
     """The power of ten in each number such as 1.25M, unless its letter is a unit."""
     last = {row: x.captures("unit")[-1] for row, x in written.items() if x.captures("unit")}
     found = {row: _POWERS[unit] for row, unit in last.items() if unit in _POWERS}
-    if table.old_rules:
-        found = {row: power for row, power in found.items() if last[row] != "MM"}
     if len(suffixes := {last[row] for row in found}) != 1:
         return found
     suffix, number = suffixes.pop(), written[next(iter(found))]
-    if table.old_rules or (suffix in ("K", "k") and _KELVIN.search(table.key(column))):
+    if suffix in ("K", "k") and _KELVIN.search(table.key(column)):
         return {}
     is_money = len(number.captures("unit")) > 1
     may_be_unit = len(suffix) == 1 and re.search(r"\d\s", number[0])
@@ -162,7 +160,7 @@ def _check_not_flags(table: Table, column: int, values: np.ndarray, scaled: list
     most = 100 if len(plain) > len(large) else 10_000
     if len(large) and len(plain) and large.min() > most * plain.max():
         cell = table.cells(column)[scaled[0]].strip()
-        table.doubt(
+        raise InputError(
             f"{table.where(scaled[0])}: the letter in {excerpt(cell)} may be a quality flag, since "
             f"the plain numbers in {table.show(column)} reach only {plain.max():.6g}; write the "
             f"number out, or give --missing {cell!r} to make it a gap"
@@ -236,13 +234,12 @@ def blank_codes(table: Table, column: int, values: np.ndarray, missing: tuple[st
             far = any(_is_far(distinct[i], times[i], rest) for i in group)
             if far or (size == 1 and _is_lone_negative(odd[0], rest, values)):
                 shown = [f"{value:.12g}" for value in odd]
-                table.doubt(
+                raise InputError(
                     f"{table.where(int(np.isin(values, odd).argmax()))}: {table.show(column)} is "
                     f"{' or '.join(shown)} in {count(times[group].sum(), 'row')}, far from its "
                     f"other values ({rest[0]:.6g} to {rest[-1]:.6g}); if that stands for a gap, "
                     f"give --missing {' --missing '.join(shown)}, and otherwise --missing none"
                 )
-                break
 
 
 def _as_number(code: str) -> float | None:

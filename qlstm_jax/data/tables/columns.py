@@ -10,6 +10,7 @@ from qlstm_jax.data.tables import names
 from qlstm_jax.data.tables.loading import OwnFormat, read_table
 from qlstm_jax.data.tables.table import Table
 from qlstm_jax.data.wording import count
+from qlstm_jax.errors import InputError
 from qlstm_jax.settings import Settings
 
 _WORD = regex.compile(
@@ -34,7 +35,7 @@ def find_text(table: Table, taken: int | None = None) -> int:
     if len(texts := [c for c in sorted(found + others) if c in found or _is_prose(table, c)]) > 1:
         joined = ",".join(table.name_of(c) or str(c + 1) for c in texts)
         if found and any(_is_prose(table, c) for c in texts):
-            table.doubt(
+            raise InputError(
                 f"{table.name}: several columns could be the text; give --text-column {joined} to "
                 f"join them, or --text-column one of: {table.listing(texts)}"
                 + "; or --separator none if each line is one value"

@@ -85,11 +85,6 @@ def is_midnight(cell: str) -> bool:
     return (parts := _parts(cell)) is None or not parts.seconds
 
 
-def is_respelt(cell: str) -> bool:
-    """Whether the cell is a range of times, or a date whose clock has no colon."""
-    return is_date(cell) and _usual_parts(tidy(cell).lower()) is None
-
-
 def _parts(cell: str) -> _Parts | None:
     if len(cell) > 60:
         return None
@@ -178,19 +173,14 @@ def by_format(cells: list[str], spelling: str) -> pd.DatetimeIndex:
 
 
 def parse_dates(
-    cells: list[str],
-    order: str,
-    where: Callable[[int], str],
-    notes: list[str],
-    *,
-    spans: bool = True,
+    cells: list[str], order: str, where: Callable[[int], str], notes: list[str]
 ) -> pd.DatetimeIndex:
     """The dates of a column, without time zone. ``where`` names a row for messages.
 
-    ``spans`` takes 2019/20 for a year, and 10:00-11:00 for an hour, where the whole column agrees.
+    2019/20 is a year, and 10:00-11:00 an hour, where the whole column agrees.
     """
     years = (re.fullmatch(r"\s*\d\d(\d\d)[-/](\d\d)\s*", cell) for cell in cells)
-    if spans and len(cells) > 2 and all(y and (int(y[1]) + 1) % 100 == int(y[2]) for y in years):
+    if len(cells) > 2 and all(y and (int(y[1]) + 1) % 100 == int(y[2]) for y in years):
         notes.append(f"read {excerpt(cells[0])} and the like as the year in which each starts")
         cells = [f"{cell.strip()[:4]}-01-01" for cell in cells]
     column = pd.Series(cells, dtype="str")
@@ -211,7 +201,7 @@ def parse_dates(
     if not in_order and short and not re.search(r"\d{4}", cells[0]):
         raise not_a_date(where(0), cells[0])  # "Jan 02" may be a day, not a year
     seconds, offsets = np.array([(part.seconds, part.offset) for part in parts]).T
-    if spans and len(set(offsets)) > 4 and len(set((seconds + offsets) % 86_400)) < 3:
+    if len(set(offsets)) > 4 and len(set((seconds + offsets) % 86_400)) < 3:
         offsets[:] = 0  # what looks like a time zone is where each row's time ends
     if not offsets.any() and any(_RANGE.search(x) or _DOTTED_RANGE.match(x) for x in cells[:1]):
         notes.append(f"dated each range of time by its start, as in {excerpt(cells[0])}")
@@ -305,9 +295,7 @@ def from_weeks(year: np.ndarray, week: np.ndarray) -> pd.DatetimeIndex:
     return min(tried, key=faults)
 
 
-def from_numbers(
-    numbers: np.ndarray, name: str, *, stamps: bool = True
-) -> tuple[pd.DatetimeIndex, str] | None:
+def from_numbers(numbers: np.ndarray, name: str) -> tuple[pd.DatetimeIndex, str] | None:
     """Dates stored as plain numbers in a column called ``name``, and what kind they are.
 
     It is enough that most are dates of one kind. The others are NaT.
@@ -317,14 +305,14 @@ def from_numbers(
         if found := _from_calendar(numbers, name):
             return found
         whole = numbers.astype(np.int64) if max(-low, high) < 2**62 else np.zeros(len(numbers), int)
-        if stamps and (whole == numbers).all() and (found := _from_stamps(whole)):
+        if (whole == numbers).all() and (found := _from_stamps(whole)):
             return found
     if low > 3000 and high < 80_000 and name not in ("t", "step", "time", "year", "week"):
         seconds = np.round((numbers - _DAY_OF_1970["excel"]) * 86_400)
         return pd.to_datetime(seconds, unit="s").as_unit("us"), "spreadsheet day numbers"
-    units = {1: "seconds", 10**3: "milliseconds", 10**9: "nanoseconds"}
+    units = {1: "seconds", 10**3: "milliseconds", 10**9: "nanoseconds", 10**6: "microseconds"}
     micros, kinds = np.full(len(numbers), np.nan), []
-    for scale, kind in (units | {10**6: "microseconds"} if stamps else units).items():
+    for scale, kind in units.items():
         if (fits := (numbers > 1e8 * scale) & (numbers < 4e9 * scale)).any():
             micros[fits] = np.round(numbers[fits] * (1e6 / scale))
             kinds.append(kind)

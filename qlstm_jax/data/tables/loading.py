@@ -21,10 +21,6 @@ wins over a number, over ``none`` and over a list.
 The ``digest`` that ``qlstm inspect`` prints is the SHA-256 of the content as read, so every
 spelling of one table has the same one. Column names are no part of it, and for ``classify`` neither
 is the order of the rows.
-
-A run from release 0.1.0 has ``--reader-version 1``, and reads every file by that release's rules.
-Its labels are cleaned like text, and where a code for a gap or several series would stop a new run,
-it gets a notice.
 """
 
 import re

@@ -38,7 +38,7 @@ TIME_PARTS = {
     for name in group.split()
 }
 """Other names for the parts of a date, to the English one."""
-MORE_TIME_PARTS = {
+VAGUE_TIME_PARTS = {
     **dict.fromkeys(("yyyy", "yy"), "year"),
     **dict.fromkeys(
         ("doy", "yday", "jday", "jd", "dayofyear", "day of year", "julian day"), "yearday"
@@ -46,6 +46,7 @@ MORE_TIME_PARTS = {
     **dict.fromkeys(("wk", "woche", "kw", "semana", "semaine", "weekofyear"), "week"),
     **dict.fromkeys(("hh", "he", "hour ending", "hour beginning", "hr end"), "hour"),
 }
+"""Names that tell the time only beside its other parts: alone, "kw" may be kilowatts."""
 TIMELIKE = re.compile(
     r"time|date|unix|epoch|stamp|zeit|tiempo|temps|время|yyyy|\b(ts|year|day|step|(epi|iso) week)\b"
 )

@@ -29,7 +29,6 @@ class Table:
     wanted: dict[str, str] = field(default_factory=dict)  # the columns that settings name
     used: dict[str, str | list[str]] = field(default_factory=dict)
     joined: list[int] = field(default_factory=list)  # columns whose cells were moved elsewhere
-    old_rules: bool = False  # whether a run that trained under reader_version 1 is reading
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -41,12 +40,6 @@ class Table:
         """Cells from all over the column, since files are often sorted."""
         most = min(500, 10 + 200_000 // len(self.headers))
         return self.frame[column].to_numpy()[:: len(self) // most + 1].tolist()
-
-    def doubt(self, message: str) -> None:
-        """Stop at what would probably be misread. A run that has trained on such data goes on."""
-        if not self.old_rules:
-            raise InputError(message)
-        self.notes.append(message)
 
     @cached_property
     def kinds(self) -> list[str]:
@@ -68,7 +61,7 @@ class Table:
         """The columns that are neither empty nor row numbers."""
         columns = [c for c in range(len(self.headers)) if any(map(str.strip, self.frame[c]))]
         columns = [c for c in columns if len(columns) == 1 or not self._is_index(c)]
-        spilt = [] if self.old_rules else list(filter(self._is_spilt, columns))
+        spilt = list(filter(self._is_spilt, columns))
         if not spilt or len(columns) - len(spilt) < 2:
             return columns
         rows = np.flatnonzero((self.frame[spilt] != "").any(axis=1))
@@ -183,7 +176,7 @@ class Table:
     def says_none(self, setting: str) -> bool:
         """Whether a setting is ``none``, and no column has that name."""
         given = self.wanted.get(setting, "")
-        return given.lower() == "none" and (self.old_rules or not self._called(given))
+        return given.lower() == "none" and not self._called(given)
 
     def says_all(self, setting: str) -> bool:
         """Whether a setting is ``all``, and no column has that name."""
@@ -275,12 +268,12 @@ class Table:
         cells = self.cells(column)
         nested = {row: x for row, x in enumerate(cells) if isinstance(x, containers.Nested)}
         if bad := [row for row, cell in nested.items() if cell.words is None or not words]:
-            self.doubt(
+            raise InputError(
                 f"{self.where(bad[0])}: {self.show(column)} holds a list or an array, "
                 f"{excerpt(cells[bad[0]])}; give one text, label or number a cell. To forecast "
                 "numbers, give one a row"
             )
-        elif nested and not self.old_rules:
+        if nested:
             self.replace(column, [getattr(cell, "words", cell) for cell in cells])
             self.notes.append(f"{self.show(column)}: joined {count(len(nested), 'list')} of words")
 

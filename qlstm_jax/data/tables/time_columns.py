@@ -63,8 +63,7 @@ def find_time_columns(table: Table, settings: DatedSettings, taken: list[int]) -
         given = _formatted(table, among.free, settings.date_format)
     if given is None:
         given = _written_dates(table, among.free, settings)
-    calendars = _CALENDARS[:: 3 if table.old_rules else 1]
-    if given is None and len(found := max((among.leading(*c) for c in calendars), key=len)) > 1:
+    if given is None and len(found := max((among.leading(*c) for c in _CALENDARS), key=len)) > 1:
         daily = "day" in found or "yearday" in found
         hours = among.leading("hour", "minute", "second") if daily else {}
         return found | (hours or (_clock(table, among, list(found.values())) if daily else {}))
@@ -81,11 +80,8 @@ def find_time_columns(table: Table, settings: DatedSettings, taken: list[int]) -
 
 def part_named(table: Table, column: int) -> str:
     """The part of a time that the column's name gives, in English, or else its name."""
-    name = table.key(column)
-    if not table.old_rules:
-        name = re.sub(r"^# ?| ?[(\[].*", "", name)
-        name = names.MORE_TIME_PARTS.get(name, name)
-    return names.TIME_PARTS.get(name, name)
+    name = re.sub(r"^# ?| ?[(\[].*", "", table.key(column))
+    return names.TIME_PARTS.get(name) or names.VAGUE_TIME_PARTS.get(name, name)
 
 
 def _parts(table: Table) -> dict[str, int]:
@@ -94,24 +90,18 @@ def _parts(table: Table) -> dict[str, int]:
     parts: dict[str, int] = {}
     part = ""
     for column in table.content:
-        part, before = part_named(table, column), part
-        if not table.old_rules:
-            part = _FOLLOWS.get((before, part), part)
+        name = part_named(table, column)
+        part = _FOLLOWS.get((part, name), name)
         if part in ("month", "quarter") or table.kinds[column] == "number":
             parts.setdefault(part, column)
-    if not table.old_rules:
-        if (
-            "day" in parts
-            and "month" not in parts
-            and plain_numbers(table, parts["day"]).max() > 31
-        ):
-            parts.setdefault("yearday", parts["day"])
-        if "hour" in parts and plain_numbers(table, parts["hour"]).max() > 24:
-            del parts["hour"]  # 1830 is a clock
-        if "week" in parts and not plain_numbers(table, parts["week"]).isin(range(1, 54)).all():
-            del parts["week"]
-        if "year" in parts and plain_numbers(table, parts["year"]).max() < 1000:
-            parts = {part: c for part, c in parts.items() if part not in ("week", "yearday")}
+    if "day" in parts and "month" not in parts and plain_numbers(table, parts["day"]).max() > 31:
+        parts.setdefault("yearday", parts["day"])
+    if "hour" in parts and plain_numbers(table, parts["hour"]).max() > 24:
+        del parts["hour"]  # 1830 is a clock
+    if "week" in parts and not plain_numbers(table, parts["week"]).isin(range(1, 54)).all():
+        del parts["week"]
+    if "year" in parts and plain_numbers(table, parts["year"]).max() < 1000:
+        parts = {part: c for part, c in parts.items() if part not in ("week", "yearday")}
     return parts
 
 
@@ -143,9 +133,7 @@ def _formatted(table: Table, columns: list[int], spelling: str) -> int:
 def _written_dates(table: Table, columns: list[int], settings: DatedSettings) -> int | None:
     """Of several columns of dates, the series' own runs one way and never repeats."""
     dated = [c for c in columns if table.kinds[c] == "date"]
-    if table.old_rules:
-        dated = [c for c in dated if not any(map(dates.is_respelt, table.sample(c)))]
-    elif len(dated) > 1:
+    if len(dated) > 1:
         dated = [c for c in dated if not _is_clock(table, c)] or dated
     if len(dated) < 2:
         return dated[0] if dated else None
@@ -165,7 +153,7 @@ def _numeric_time(table: Table, columns: list[int], has_target: bool) -> int | N
     numeric = [c for c in columns if table.kinds[c] == "number"]
     if not has_target and len(numeric) == 1:  # whatever its name, it is the series
         columns, numeric = [c for c in columns if c not in numeric], []
-    stamped = [] if table.old_rules else [c for c in numeric[:9] if is_stamp(table, c)]
+    stamped = [c for c in numeric[:9] if is_stamp(table, c)]
     counters = [c for c in numeric if any(table.key(c) in group for group in names.DATE)]
     alike = (
         c
@@ -179,7 +167,7 @@ def _numeric_time(table: Table, columns: list[int], has_target: bool) -> int | N
 
 def _is_dated_index(table: Table) -> bool:
     """Whether a first column with no name, which passes for row numbers, holds dates."""
-    if table.old_rules or 0 in table.content or table.key(0) not in ("", "unnamed 0"):
+    if 0 in table.content or table.key(0) not in ("", "unnamed 0"):
         return False
     numbers = plain_numbers(table, 0).to_numpy()
     if are_years(numbers):
@@ -193,7 +181,7 @@ def _check_none_is_unread(table: Table, columns: list[int]) -> None:
         if table.kinds[column] == "word" and names.TIMELIKE.search(table.key(column)):
             cells = table.sample(column)
             if all(sum(map(str.isdecimal, x)) >= 6 and not _CLOCK.fullmatch(x) for x in cells):
-                table.doubt(unknown_spelling(table, column))
+                raise InputError(unknown_spelling(table, column))
 
 
 def unknown_spelling(table: Table, column: int) -> str:
@@ -218,9 +206,6 @@ def is_stamp(table: Table, column: int) -> bool:
 def _clock(table: Table, among: _Candidates, day: list[int]) -> TimeColumns:
     """The column with the time of day, if the day's own columns have none."""
     others = [c for c in among.free if c not in day]
-    if table.old_rules:
-        found = [c for c in others if all(map(_CLOCK.fullmatch, table.sample(c)))]
-        return {"clock": found[0]} if found and table.kinds[day[0]] == "date" else {}
     sample = [cell for cell in table.sample(day[0]) if not numerals.is_missing(cell)]
     if table.kinds[day[0]] == "date":
         if not all(map(dates.is_midnight, sample)):

@@ -72,7 +72,7 @@ def drop_undated(table: Table, columns: TimeColumns, used: list[int]) -> np.ndar
         first = table.show(next(iter(columns.values())))
         raise InputError(f"{table.name}: {first} is empty; check --date-column")
     if blank.any() and len(rows := np.flatnonzero(blank & ~gaps(used).all(axis=0))):
-        table.doubt(
+        raise InputError(
             f"{table.name}, {table.places(rows)}: a value has no date; write the whole date in "
             "every row, or give --date-column none to take the rows as they stand"
         )
@@ -101,7 +101,7 @@ def read_times(table: Table, columns: TimeColumns, settings: DatedSettings) -> p
 
 def add_half_days(table: Table, times: pd.DatetimeIndex) -> pd.DatetimeIndex:
     """Complete a twelve-hour clock, or two readings a day, from a column of AM and PM."""
-    if table.old_rules or times.hour.max() > 12 or (times.is_unique and times.is_normalized):
+    if times.hour.max() > 12 or (times.is_unique and times.is_normalized):
         return times
     for column in (c for c in table.content if table.kinds[c] == "word"):
         halves = [cell.strip().lower().replace(".", "") for cell in table.cells(column)]
@@ -115,22 +115,20 @@ def add_half_days(table: Table, times: pd.DatetimeIndex) -> pd.DatetimeIndex:
 def _read_clock(table: Table, columns: TimeColumns, settings: DatedSettings) -> np.ndarray:
     if "clock" in columns:
         return clocks(table.cells(columns["clock"]), bare=True)
-    parts = [
-        part for part in _SECONDS if part in columns and (part != "second" or not table.old_rules)
-    ]
+    parts = [part for part in _SECONDS if part in columns]
     seconds = sum(_SECONDS[p] * read_numbers(table, columns[p], settings.decimal) for p in parts)
     return np.clip(seconds, 0, 90_000)
 
 
 def _read_days(table: Table, columns: TimeColumns, settings: DatedSettings) -> pd.Index:
-    first, new = next(iter(columns.values())), not table.old_rules
+    first = next(iter(columns.values()))
     if settings.date_format:
         return dates.by_format(table.cells(first), settings.date_format)
     if any(table.kinds[c] != "number" for c in columns.values()):
         cells = [
             " ".join(row).strip() for row in zip(*map(table.cells, columns.values()), strict=True)
         ]
-        return dates.parse_dates(cells, settings.date_order, table.where, table.notes, spans=new)
+        return dates.parse_dates(cells, settings.date_order, table.where, table.notes)
     numbers = {part: read_numbers(table, c, settings.decimal) for part, c in columns.items()}
     if "yearday" in numbers:  # which may have a fraction
         day, part = np.divmod(np.clip(numbers["yearday"], -1, 999), 1)
@@ -138,12 +136,12 @@ def _read_days(table: Table, columns: TimeColumns, settings: DatedSettings) -> p
         return days + pd.to_timedelta(np.round(part * 1440), unit="min").as_unit("us")
     if "date" not in numbers:
         return _from_parts(
-            {part: np.clip(x, -1, 10_000).astype(int) for part, x in numbers.items()}, new
+            {part: np.clip(x, -1, 10_000).astype(int) for part, x in numbers.items()}
         )
-    dated = dates.from_numbers(numbers["date"], part_named(table, first) or "date", stamps=new)
+    dated = dates.from_numbers(numbers["date"], part_named(table, first) or "date")
     if _hides_a_calendar(numbers["date"], dated[1] if dated else ""):
-        table.doubt(unknown_spelling(table, first))
-    if new and dated and "spreadsheet" in dated[1] and dated[0].min().year > dates.LAST_SHORT_YEAR:
+        raise InputError(unknown_spelling(table, first))
+    if dated and "spreadsheet" in dated[1] and dated[0].min().year > dates.LAST_SHORT_YEAR:
         raise InputError(
             f"{table.where(0)}: {excerpt(table.cells(first)[0])} in {table.show(first)} may be a "
             f"modified Julian day, or a spreadsheet's day in {dated[0][0].year}; give "
@@ -172,9 +170,9 @@ def _hides_a_calendar(numbers: np.ndarray, taken_for: str) -> bool:
     return False
 
 
-def _from_parts(parts: dict[str, np.ndarray], short_years: bool) -> pd.DatetimeIndex:
+def _from_parts(parts: dict[str, np.ndarray]) -> pd.DatetimeIndex:
     year, one = parts["year"], np.ones_like(parts["year"])
-    if short_years and year.min() >= 0 and year.max() < 100:
+    if year.min() >= 0 and year.max() < 100:
         year = dates.whole_years(year)
     if "week" in parts:
         return dates.from_weeks(year, parts["week"])
@@ -197,7 +195,7 @@ def check_not_typical_year(table: Table, times: pd.DatetimeIndex) -> None:
         and times.max() - times.min() > pd.Timedelta(days=400)
     ):
         row = int((times[1:] < times[:-1]).argmax()) + 1
-        table.doubt(
+        raise InputError(
             f"{table.where(row)}: the months run on but the year goes from {times[row - 1].year} "
             f"to {times[row].year}, as in a typical year made of several; give --date-column none "
             "to keep the rows in their order"
@@ -212,9 +210,8 @@ def check_not_water_year(table: Table, times: pd.DatetimeIndex) -> None:
         days = 32 * (12 * (times.year - (times.month >= start)) + times.month) + times.day
         if days.is_monotonic_increasing or days.is_monotonic_decreasing:
             first = "" if days.is_monotonic_increasing else "put the oldest row first and "
-            table.doubt(
+            raise InputError(
                 f"{table.name}: the year's number changes at month {start}, as in a water or "
                 f"fiscal year; write calendar years, or {first}give --date-column none to keep "
                 "the rows in their order"
             )
-            return

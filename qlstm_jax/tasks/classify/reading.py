@@ -145,7 +145,7 @@ def _columns(table: Table) -> tuple[int, int]:
     table.use(text_column=text, label_column=label)
     cells = table.sample(text)
     if sum(bool(_ARRAY.fullmatch(cell.strip()[:200])) for cell in cells) > 0.9 * len(cells):
-        table.doubt(
+        raise InputError(
             f"{table.name}: {table.show(text)} holds arrays of numbers, such as "
             f"{excerpt(cells[0])}, but classify reads texts; check --text-column"
         )
@@ -170,7 +170,7 @@ def _spellings(table: Table, column: int, settings: ClassifySettings) -> dict[st
     missing |= {spelt.identity(code, settings) for code in settings.missing if code != "none"}
     if "none" not in settings.missing and (code := spelt.lone_negative(classes - missing - {""})):
         rows = np.flatnonzero([spelling[cell] == code for cell in table.cells(column)])
-        table.doubt(
+        raise InputError(
             f"{table.where(rows[0])}: the label is {code} in {count(len(rows), 'row')}, and no "
             f"other is negative; if that means none, give --missing {code}, and if it is a class, "
             "--missing none"
@@ -219,7 +219,7 @@ def _check_not_slips(table: Table, classes: list[str], labels: np.ndarray) -> No
     usual = {spelt.simplified(name): name for name, n in zip(classes, sizes, strict=True) if n > 2}
     for rare in np.flatnonzero(sizes <= 2):
         if meant := usual.get(spelt.simplified(classes[rare])):
-            table.doubt(
+            raise InputError(
                 f"{table.name}, {table.places(np.flatnonzero(labels == rare))}: the label "
                 f"{excerpt(classes[rare])} may be {excerpt(meant)}; spell them alike, or give "
                 "--exact-labels to keep them apart"

@@ -115,4 +115,3 @@ def test_the_same_header_under_a_title_opens_another_table(read):
     with pytest.raises(InputError, match="--header-line 1 or 84"):
         read("forecast", content, target="Mkt")
     assert read("forecast", content, target="Mkt", header_line=1).values[:, 0].tolist() == VALUES
-    assert len(read("forecast", content, target="Mkt", reader_version=1).values) == 84

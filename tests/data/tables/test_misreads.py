@@ -24,7 +24,6 @@ def test_a_water_year_is_not_reordered(step, read):
     with pytest.raises(InputError, match=r"month 10, as in a water.*--date-column none"):
         read("forecast", content)
     assert values(read("forecast", content, date_column="none")) == VALUES[::step]
-    assert values(read("forecast", content, reader_version=1))[:9] == VALUES[3:12]
     honest = pd.DataFrame({"Year": MONTHS.year, "Month": MONTHS.month, "v": VALUES})
     by_year = honest.sort_values(["Year", "Month"], ascending=[step < 0, step > 0])
     assert values(read("forecast", by_year)) == VALUES
@@ -39,8 +38,7 @@ def test_stations_in_a_row_and_countries_in_turn(read):
         with pytest.raises(InputError, match=f"--series-column '{name}' .* --series 'A'"):
             read("forecast", content)
         assert values(read("forecast", content, series_column=name, series="B")) == second
-        for how in ({"series_column": "none"}, {"reader_version": 1}):
-            assert values(read("forecast", content, **how)) == VALUES
+        assert values(read("forecast", content, series_column="none")) == VALUES
     assert values(read("forecast", csv(date=MONTHS, sensor_status=blocks))) == VALUES
     assert values(read("forecast", csv(shift=["A", "B"] * 24))) == VALUES
 
@@ -87,7 +85,6 @@ def test_months_under_no_name(read):
     content = csv(-1, **{"": MONTHS.strftime("%Y%m")})
     found = read("forecast", content)
     assert (values(found), list(found.dates)) == (VALUES, list(MONTHS))
-    assert read("forecast", csv(**{"": MONTHS.strftime("%Y%m")}), reader_version=1).dates is None
     assert read("forecast", csv(**{"": range(200_001, 200_049)})).dates is None
 
 
@@ -98,7 +95,6 @@ def test_a_range_whose_end_has_the_year(start, read):
     content = csv(-1, Woche=weeks.strftime(start) + ends)
     found = read("forecast", content)
     assert (values(found), list(found.dates)) == (VALUES, list(weeks))
-    assert read("forecast", content, reader_version=1).dates is None
 
 
 def test_modified_julian_days(read):
@@ -106,8 +102,7 @@ def test_modified_julian_days(read):
     with pytest.raises(InputError, match="--date-format 'mjd' or --date-format 'excel'"):
         read("forecast", content)
     assert read("forecast", content, date_format="mjd").dates[0] == pd.Timestamp("2020-01-01")
-    for how in ({"date_format": "excel"}, {"reader_version": 1}):
-        assert read("forecast", content, **how).dates[0] == pd.Timestamp("2061-02-12")
+    assert read("forecast", content, date_format="excel").dates[0] == pd.Timestamp("2061-02-12")
 
 
 @pytest.mark.parametrize(

@@ -47,8 +47,7 @@ def test_a_code_stops_the_reader_until_it_is_settled(values, code, times, read):
     for source in (frame, frame.to_csv(index=False)):
         found = read("forecast", source, missing=advised)
         assert (found.filled.sum(), found.values[20, 0]) == (times, values[19])
-    for how in ({"missing": "none"}, {"reader_version": 1}):
-        assert read("forecast", frame, **how).values[20, 0] == code
+    assert read("forecast", frame, missing="none").values[20, 0] == code
 
 
 @pytest.mark.parametrize(

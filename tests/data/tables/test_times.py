@@ -173,12 +173,6 @@ def test_dates_sorted_as_text_are_no_typical_year(times, read):
     assert read("forecast", header + "".join(sorted(rows))).values[:, 0].tolist() == VALUES
 
 
-def test_an_older_run_keeps_the_times_that_it_read(read):
-    assert read("forecast", table("time", "{0:%Y%m%d%H%M}"), reader_version=1).dates[0].year == 1976
-    ranges = table("MTU", "{0:%d.%m.%Y %H:%M} - {1:%d.%m.%Y %H:%M}")
-    assert read("forecast", ranges, reader_version=1).dates is None
-
-
 def weeks(spelling):
     rows = (spelling.format(day, day + pd.Timedelta(days=6)) for day in DAYS[::7])
     return "week;v\n" + "".join(f"{row};1.5\n" for row in rows)
@@ -204,7 +198,6 @@ def test_short_stamps_are_no_spreadsheet_days(spelling, read):
     with pytest.raises(InputError, match="--date-format"):
         read("forecast", content)
     assert read("forecast", content, date_format=spelling).dates.equals(days)
-    assert (~read("forecast", content, reader_version=1).gaps).sum() == 90
 
 
 @pytest.mark.versions

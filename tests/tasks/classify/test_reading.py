@@ -17,21 +17,6 @@ def frame(labels):
 
 
 @pytest.mark.parametrize(
-    ("written", "counts"),
-    [
-        (["pos", "Pos", " POS ", "pos.", "ｐｏｓ", "neg"], {"neg": 1, "pos": 5}),
-        (["10", "2", "2.0", "+2", "2,0", "-1", "1e+01"], {"-1": 1, "2": 4, "10": 2}),
-        ([True, "TRUE", False], {"false": 1, "true": 2}),
-        (["none", "spam", "", None, "NaN", "#N/A"], {"none": 1, "spam": 1}),
-        (["tre\u0300s  bon", "Très bon"], {"très bon": 2}),
-    ],
-)
-def test_an_older_run_cleans_labels_like_text(written, counts, read):
-    found = read("classify", frame(written), reader_version=1)
-    assert list(found.describe()["labels"].items()) == [*counts.items()]
-
-
-@pytest.mark.parametrize(
     "labels",
     [
         ["C", "C#", "C++"],

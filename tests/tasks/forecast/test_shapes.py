@@ -72,7 +72,6 @@ def test_one_series_that_looks_like_several(read):
     ]:
         assert read("forecast", frame, target="y").values[:, 0].tolist() == VALUES
     assert len(read("forecast", PANELS["in turn"], series_column="none").values) == 60
-    assert len(read("forecast", PANELS["steps"], reader_version=1).values) == 90
 
 
 def test_the_end_of_summer_time_is_one_series(read):

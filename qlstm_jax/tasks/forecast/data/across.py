@@ -56,7 +56,7 @@ def turned(table: Table, in_rows: bool | None) -> Table:
         span = f"{excerpt(across.times[first])} to {excerpt(across.times[last])}"
         if across.part == "step" or across.down:
             span = f"{table.show(first)} to {table.show(last)}"
-        table.doubt(
+        raise InputError(
             f"{table.name}: the {across.part}s run across the columns ({span}); give "
             "--series-in-rows to read along each row"
         )

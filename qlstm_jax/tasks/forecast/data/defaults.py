@@ -21,9 +21,16 @@ _FEW_VALUES = 500
 """Up to so many training values, the weight decay is 1. Like a prior, it then yields to data."""
 
 
-def suited(series: Series, settings: Settings) -> ForecastSettings:
+class SeriesWithDefaults(Series):
+    """What the reader returns. `Series` cannot hold this method, whose rules are built on it."""
+
+    def suit(self, settings: Settings) -> Settings:
+        assert isinstance(settings, ForecastSettings)
+        return _suited(self, settings)
+
+
+def _suited(series: Series, settings: ForecastSettings) -> ForecastSettings:
     """The settings, with a window, a patch, a scaling and a weight decay."""
-    assert isinstance(settings, ForecastSettings)
     least = settings.window or max(USUAL_WINDOW, settings.patch)
     train = split.parts(series, replace(settings, window=least)).train
     season, rows = seasons.season(series, settings, train), series.rows_in(train)

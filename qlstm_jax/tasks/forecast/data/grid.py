@@ -12,6 +12,7 @@ from jaxtyping import Bool, Int
 from qlstm_jax.data import limits
 from qlstm_jax.data.tables.table import Table
 from qlstm_jax.data.wording import count
+from qlstm_jax.errors import InputError
 from qlstm_jax.tasks.forecast.data.order import at_clock_change
 
 _HOUR, _DAY, _WEEK = np.timedelta64(1, "h"), np.timedelta64(1, "D"), np.timedelta64(7, "D")
@@ -35,12 +36,11 @@ def left_out(table: Table, times: np.ndarray, owner: np.ndarray, rows: np.ndarra
         lengths, step = steps
         if (missing := np.maximum(lengths - 1, 0)).sum() > _MOST_GAPS_A_ROW * len(own):
             at = int(missing.argmax())
-            table.doubt(
+            raise InputError(
                 f"{table.name}, {table.places(rows[first + at : first + at + 2])}: the time jumps "
                 f"by {lengths[at]:,} steps, so the series would be nearly all gaps; correct the "
                 "date, or give --date-column none to take each row as one step"
             )
-            continue
         limits.check(table.name, missing.sum(), limits.ROWS, "gaps", "give --date-column none")
         before = np.repeat(np.arange(len(moves)), missing)
         nth = np.arange(len(before)) - (np.cumsum(missing) - missing)[before] + 1

@@ -27,6 +27,7 @@ from qlstm_jax.data.wording import count, excerpt, some
 from qlstm_jax.errors import InputError
 from qlstm_jax.tasks.forecast.data import across, grid, order, shapes, tsf
 from qlstm_jax.tasks.forecast.data import rows as row_rules
+from qlstm_jax.tasks.forecast.data.defaults import SeriesWithDefaults
 from qlstm_jax.tasks.forecast.data.series import Coming, Series
 from qlstm_jax.tasks.forecast.settings import USUAL_WINDOW, ForecastSettings
 
@@ -72,7 +73,7 @@ def _built_in(name: str, settings: ForecastSettings) -> Series:
     values, titles = values[:, columns].copy(), [names[c] for c in columns]
     gaps, n = np.zeros((len(values), len(targets)), bool), len(targets)
     chosen = {"target": titles[:n], "features": titles[n:]} if len(names) > 1 else {}
-    return Series(
+    return SeriesWithDefaults(
         values,
         titles,
         None,
@@ -149,7 +150,7 @@ def _from_table(table: Table, settings: ForecastSettings) -> Series:
     dates, later = (None if every is None else every[part] for part in (body, ~body))
     coming = Coming(cleaned[~body], later, np.searchsorted(kept, owner[~body]))
     named = [*labels, str(np.bincount(own).tolist())] if labels else []
-    return Series(
+    return SeriesWithDefaults(
         values,
         list(map(table.title, columns)),
         dates,

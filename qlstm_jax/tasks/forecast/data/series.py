@@ -9,7 +9,6 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from qlstm_jax.data.datasets.base import Dataset
-from qlstm_jax.settings import Settings
 
 
 class Coming(NamedTuple):
@@ -97,11 +96,6 @@ class Series(Dataset):
             coming=coming,
             counter=None if self.counter is None else self.counter[rows],
         )
-
-    def suit(self, settings: Settings) -> Settings:
-        from qlstm_jax.tasks.forecast.data.defaults import suited  # which needs this class
-
-        return suited(self, settings)
 
     def describe(self) -> dict[str, object]:
         categories = {self.names[column]: words for column, words in self.categories.items()}

@@ -112,16 +112,16 @@ def check_one_series(
     if found := found or named[:1]:
         flag = ",".join(table.name_of(c) or str(c + 1) for c in found)
         there = table.frame[found].drop_duplicates().agg(" ".join, axis=1).tolist()
-        table.doubt(
+        raise InputError(
             f"{table.name}: {' with '.join(map(table.show, found))} parts the rows into "
             f"{len(there):,} series ({some(map(excerpt, there))}); give "
             f"--series-column {flag!r} to forecast them all, and add --series {there[0]!r} for "
             "one. If they are all one series, give --series-column none"
         )
-    elif times is not None and table.key(time[0]) in _STEP_NAMES and times.dtype.kind == "f":
+    if times is not None and table.key(time[0]) in _STEP_NAMES and times.dtype.kind == "f":
         again = np.flatnonzero(times == times[0])
         if len(again) > 1 and np.diff(again).min() > 2 and (np.diff(times) > 0).mean() > 0.7:
-            table.doubt(
+            raise InputError(
                 f"{table.where(again[1])}: {table.show(time[0])} starts again, "
                 f"{count(len(again) - 1, 'time')}, so the file holds several series; name them in "
                 "a column for --series-column, or give --date-column none to read them as one"
