@@ -16,7 +16,8 @@ cell, ``NA``, ``null``, ``-``, ``#N/A``, ``***``, ``inf`` and the like are gaps.
 - A value looks like a code for a gap, and stops the reader until ``--missing`` is given, if it is
   far outside the rest and repeats, or is 0 or made of nines. So does a whole number that is the
   only negative one and stands apart, as −1 does among counts. A single spike is data.
-- In a series, rows before the first value are dropped, and so are dated rows after the last target.
+- A series runs from its first target to its last, or with no dates to the last row. A column that
+  begins later holds its first value until then, and one with no value in a series stops the reader.
   In a feature that holds words, each word of the training rows gets a column of 0 and 1.
 """
 

@@ -157,14 +157,27 @@ def test_several_header_rows_and_a_total(read):
 
 
 @pytest.mark.versions
-def test_gaps_are_filled_from_the_past_only(read):
+def test_a_gap_takes_the_value_before_or_else_the_first(read):
     content = "date,y,x\n2024-01-05,5,\n2024-01-04,,40\n2024-01-03,,30\n2024-01-02,2,\n"
     found = read("forecast", content + ",,NA\n2024-01-01,1,\n", target="y", features=("x",))
-    assert found.values.tolist() == [[2, 30], [2, 40], [5, 40]]
-    assert found.filled.tolist() == [True, True, False]
+    assert found.values.tolist() == [[1, 30], [2, 30], [2, 30], [2, 40], [5, 40]]
+    assert found.filled.tolist() == [False, False, True, True, False]
     notes = "\n".join(found.notes)
-    for note in ("1 row with no date", "first 2 rows", "'y': filled 2 gaps", "'x': filled 1 gap "):
+    for note in ("1 row with no date", "'y': filled 2 gaps", "'x': filled 2 gaps with its first"):
         assert note in notes
+
+
+@pytest.mark.parametrize("role", ["features", "known", "target"])
+def test_a_column_that_begins_late_costs_no_row(role, read):
+    frame = pd.DataFrame({"shop": [*"AAABBBB"], "y": [1, 2, 3, None, 5, 6, 7]})
+    how = {"series_column": "shop", "target": "y", role: ["y", "x"] if role == "target" else "x"}
+    found = read("forecast", frame.assign(x=[None, 8, 9, None, None, None, 4]), **how)
+    assert found.values.tolist() == [[1, 8], [2, 8], [3, 9], [5, 4], [6, 4], [7, 4]]
+    assert found.gaps.sum(axis=0).tolist() == ([0, 3] if role == "target" else [0])
+    with pytest.raises(
+        InputError, match="'x' has no value up to the last target of the series 'A'"
+    ):
+        read("forecast", frame.assign(x=[None] * 6 + [4]), **how)
 
 
 def test_a_short_last_value_is_questioned(read):

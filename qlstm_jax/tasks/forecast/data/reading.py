@@ -131,8 +131,8 @@ def _from_table(table: Table, settings: ForecastSettings) -> Series:
     tail = tail or (None if times is None else "dropped {}, with no target")
     present = ~np.isnan(cleaned[rows])
     body, after = row_rules.trim(table, columns, rows, present, owner[rows], n, labels, tail)
-    # Each body begins where every column has, so no gap is filled from another series.
-    filled = pd.DataFrame(cleaned[rows]).ffill().to_numpy()
+    # Gaps before a column's first value in a series have no past, so they take that value.
+    filled = pd.DataFrame(cleaned[rows]).groupby(owner[rows]).ffill().bfill().to_numpy()
     used = body | after if known else body
     rows, body, filled = rows[used], body[used], filled[used]
     cleaned, owner = cleaned[rows], owner[rows]

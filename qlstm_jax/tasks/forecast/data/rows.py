@@ -14,7 +14,7 @@ class Kept(NamedTuple):
     """Masks over rows that are in order of series and time."""
 
     body: Bool[np.ndarray, " rows"]
-    """From where every column has begun, to the last target."""
+    """From a series' first target to its last."""
     after: Bool[np.ndarray, " rows"]
 
 
@@ -35,31 +35,40 @@ def trim(
     place = np.arange(len(rows))
     firsts = np.flatnonzero(np.diff(owner, prepend=-1))
     series = np.searchsorted(firsts, place, "right") - 1
+    # For each series and column, the first row with a value.
+    begins = np.minimum.reduceat(np.where(present, place[:, None], len(rows)), firsts)
+    first = begins[:, :targets].min(axis=1)
     counts = present[:, :targets].any(axis=1) if tail else True
     last = np.maximum.reduceat(np.where(counts, place, -1), firsts)
-    begun = np.minimum.reduceat(np.where(present, place[:, None], len(rows)), firsts).max(axis=1)
-    whole = begun <= last
-    if not whole.any():
-        raise InputError(f"{table.name}: a feature starts after the target ends; leave it out")
-    if lacking := [excerpt(labels[i]) for i in owner[firsts[~whole]]]:
-        table.notes.append(
-            f"left out {len(lacking):,} series in which a column has no value up to the last "
-            f"target ({some(lacking)})"
-        )
-    before, after = whole[series] & (place < begun[series]), whole[series] & (place > last[series])
+    kept = first <= last
+    for column, begin in zip(columns, begins.T, strict=True):
+        if len(lacking := owner[firsts[kept & (begin > last)]]):
+            whose = f" of the series {some(excerpt(labels[i]) for i in lacking)}" if labels else ""
+            raise InputError(
+                f"{table.name}: {table.show(column)} has no value up to the last target{whose}; "
+                "fill it in, or leave the column out"
+            )
+    if empty := [excerpt(labels[i]) for i in owner[firsts[~kept]]]:
+        table.notes.append(f"left out {len(empty):,} series with no target ({some(empty)})")
+    before, after = kept[series] & (place < first[series]), kept[series] & (place > last[series])
     if tail and after.any():
         what = f"the last {count(int(after.sum()), 'row')}"
         table.notes.append(f"{tail.format(what)} ({table.places(rows[after])})")
     if before.any():
         table.notes.append(
-            f"dropped the first {count(int(before.sum()), 'row')}, whose gaps have no past to be "
-            f"filled from ({table.places(rows[before])})"
+            f"dropped the first {count(int(before.sum()), 'row')}, with no target "
+            f"({table.places(rows[before])})"
         )
-    body = whole[series] & ~before & ~after
-    for column, gaps in zip(columns, ~present.T & body, strict=True):
-        if gaps.any():
-            table.notes.append(
-                f"{table.show(column)}: filled {count(int(gaps.sum()), 'gap')} with the value "
-                f"before ({table.places(rows[gaps])})"
-            )
+    body = kept[series] & ~before & ~after
+    for column, gaps, begin in zip(columns, ~present.T & body, begins.T, strict=True):
+        early = place < begin[series]
+        for found, filler in (
+            (gaps & early, "its first value"),
+            (gaps & ~early, "the value before"),
+        ):
+            if found.any():
+                table.notes.append(
+                    f"{table.show(column)}: filled {count(int(found.sum()), 'gap')} with {filler} "
+                    f"({table.places(rows[found])})"
+                )
     return Kept(body, after)

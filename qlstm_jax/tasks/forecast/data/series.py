@@ -24,8 +24,8 @@ class Series(Dataset):
     """``values[row, column]``: series after series, each with its oldest row first.
 
     The columns are the targets, the features, and last the ``known`` features. A gap holds the
-    last value before it; ``gaps[row, target]`` marks the targets' own. A column of words holds each
-    one's place among that column's ``categories``.
+    last value before it, or else the first after; ``gaps[row, target]`` marks the targets' own.
+    A column of words holds each one's place among that column's ``categories``.
     """
 
     values: np.ndarray
