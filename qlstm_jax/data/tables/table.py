@@ -112,8 +112,8 @@ class Table:
         return f"{self.name}, {self.places([row])}"
 
     def places(self, rows: Sequence[int] | np.ndarray) -> str:
-        index = self.frame.index
-        return f"{index.name}{'s' * (len(rows) > 1)} {some(index[np.asarray(rows)])}"
+        found = self.frame.index[np.asarray(rows)].unique()  # a line may hold many steps
+        return f"{found.name}{'s' * (len(found) > 1)} {some(found)}"
 
     def drop(self, unwanted: Sequence[bool] | np.ndarray, reason: str) -> None:
         """Remove rows, and say so."""

@@ -46,7 +46,7 @@ def test_a_year_in_each_row(header, read):
     assert found.dates.equals(pd.date_range("2001-01-01", periods=94, freq="MS", unit="us"))
 
 
-@pytest.mark.parametrize("name", ["{:02}:00", "h{}"])
+@pytest.mark.parametrize("name", ["{:02}:00", "hour {}"])
 def test_a_day_in_each_row(name, read):
     frame = pd.DataFrame(
         VALUES, pd.date_range("2020-01-01", periods=8, unit="us"), map(name.format, range(24))
@@ -56,6 +56,38 @@ def test_a_day_in_each_row(name, read):
     found = read("forecast", frame.to_csv(index_label="date"), series_in_rows=True)
     assert found.values[:, 0].tolist() == VALUES.ravel().tolist()
     assert found.dates.equals(pd.date_range("2020-01-01", periods=192, freq="h", unit="us"))
+
+
+@pytest.mark.parametrize("name", ["{}", "H{}"])
+def test_24_numbered_columns_are_hours_or_series_as_their_values_show(name, read):
+    rng = np.random.default_rng(0)
+    days = pd.date_range("2020-01-01", periods=60, unit="us")
+
+    def table(values):
+        return pd.DataFrame(values, days, map(name.format, range(1, 25))).to_csv(index_label="date")
+
+    for levels in (rng.uniform(100, 200, 24), 100 + 20 * np.arange(24)):
+        walks = (levels + rng.normal(size=(60, 24)).cumsum(axis=0)).round(2)
+        assert read("forecast", table(walks), target="all").values.tolist() == walks.tolist()
+    for noise in (0.1, 3, 30):
+        hours = 200 + 20 * np.sin(np.arange(24) * np.pi / 12) + rng.normal(0, noise, (60, 24))
+        with pytest.raises(InputError, match=r"--series-in-rows .* or --no-series-in-rows if"):
+            read("forecast", table(hours), target="all")
+        assert len(read("forecast", table(hours), series_in_rows=True).values) == 60 * 24
+
+
+@pytest.mark.parametrize("how", [{}, {"series_in_rows": True}])
+@pytest.mark.parametrize("remarks", ["", "  An index, in degrees\n  1991 to 2020 base\n"])
+def test_noaa_psl(remarks, how, read):
+    months = VALUES[:, :12].copy()
+    months[0, :2] = months[3, 4] = months[-1, 9:] = -999
+    rows = [f" {1950 + i}" + "".join(f"{x:8.3f}" for x in row) for i, row in enumerate(months)]
+    content = "\n".join([" 1950  1957", *rows, "  -999", remarks])
+    found = read("forecast", content, **how)
+    assert found.values[~found.filled, 0].tolist() == months[months > 0].tolist()
+    assert found.dates.equals(pd.date_range("1950-03-01", "1957-09-01", freq="MS", unit="us"))
+    with pytest.raises(InputError, match=r"line 6: .* not a year and twelve numbers"):
+        read("forecast", content.replace(" 500.500", "", 1), **how)
 
 
 def test_a_month_in_each_row(read):

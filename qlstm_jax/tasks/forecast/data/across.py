@@ -5,7 +5,8 @@
   columns. A row's name is in the columns before its values.
 - A row is a part of a series if it has a year, with the months, quarters or weeks across; a year
   and a month, with the days across; or a date, with the hours across. So is a month, with the years
-  across.
+  across. But 24 columns that are only numbered, and whose values follow on down the rows and not
+  along them, are 24 daily series.
 """
 
 import re
@@ -14,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from qlstm_jax.data import limits
 from qlstm_jax.data.tables import dates, names, numerals
@@ -28,6 +30,8 @@ _STAMP = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?")
 _NUMBERED = re.compile(r"(\D*)(\d{1,6})(?:\.0)?")
 _FEWEST_DATES, _FEWEST_STEPS = 5, 12
 
+Block = Float[np.ndarray, "rows columns"]
+
 
 class Across(NamedTuple):
     part: str
@@ -36,6 +40,8 @@ class Across(NamedTuple):
     """Each column's time."""
     down: dict[str, int]
     """The columns with the rest of the time, by their part."""
+    sure: bool = True
+    """False if the columns' names would fit series side by side as well."""
 
 
 def turned(table: Table, in_rows: bool | None) -> Table:
@@ -59,6 +65,7 @@ def turned(table: Table, in_rows: bool | None) -> Table:
         raise InputError(
             f"{table.name}: the {across.part}s run across the columns ({span}); give "
             "--series-in-rows to read along each row"
+            + ("" if across.sure else ", or --no-series-in-rows if each column is a series")
         )
     return table
 
@@ -154,9 +161,35 @@ def _parts(table: Table, numeric: list[int], down: dict[str, int], asked: bool) 
         if len(timed) >= _FEWEST_DATES:
             return Across("time", timed, down)
         daily = all(map(dates.is_midnight, table.sample(next(iter(down.values())))))
-        if size == 24 and daily and (asked or word in ("", "h", "he", "hr", "hour")):
-            return Across("hour", numbered, down)
+        if size == 24 and daily:
+            if asked or word in ("he", "hr", "hour"):
+                return Across("hour", numbered, down)
+            if word in ("", "h") and not _are_separate(_block(table, list(numbered))):
+                return Across("hour", numbered, down, sure=False)
     return None
+
+
+def _block(table: Table, columns: list[int]) -> Block:
+    """The numbers in the first rows of these columns."""
+    cells = table.frame[columns[:500]].iloc[:200].map(lambda cell: cell.replace(",", "."))
+    return cells.apply(pd.to_numeric, errors="coerce").to_numpy(float)
+
+
+def _usual_size(changes: np.ndarray) -> float:
+    """The median size of those that are known, or NaN."""
+    return float(pd.Series(np.abs(changes).ravel()).median())
+
+
+def _are_separate(days: Block) -> bool:
+    """Whether each column follows on from the day before, and not from the column before.
+
+    Hours may do the first too. But near hours are more alike than distant ones, and a day's last is
+    like the next day's first.
+    """
+    near, distant = (_usual_size(days[:, lag:] - days[:, :-lag]) for lag in (1, 8))
+    overnight = _usual_size(days[1:, 0] - days[:-1, -1])
+    joined = near < 0.6 * distant and overnight < 2 * distant
+    return _usual_size(np.diff(days, axis=0)) < near / 2 and not joined
 
 
 def _dates(row: list[str], *, evenly: bool = False) -> dict[int, str]:
@@ -183,11 +216,9 @@ def _look_like_series(table: Table, columns: list[int]) -> bool:
     """Whether the rows do, rather than the columns."""
     if any(table.kinds[c] == "word" and table.frame[c].is_unique for c in range(columns[0])):
         return True
-    cells = table.frame[columns[:500]].iloc[:200].map(lambda cell: cell.replace(",", "."))
-    block = cells.apply(pd.to_numeric, errors="coerce").to_numpy(float)
-    along, down = (np.abs(np.diff(block, axis=axis)).ravel() for axis in (1, 0))
-    along, down = along[np.isfinite(along)], down[np.isfinite(down)]
-    return bool(len(along) and (not len(down) or np.median(along) < np.median(down) / 2))
+    block = _block(table, columns)
+    along, down = (_usual_size(np.diff(block, axis=axis)) for axis in (1, 0))
+    return not np.isnan(along) and (bool(np.isnan(down)) or along < down / 2)
 
 
 def _unfolded(table: Table, across: Across) -> Table:

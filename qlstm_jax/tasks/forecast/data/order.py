@@ -73,7 +73,7 @@ def chronological(
             f"{excerpt(str(times[rows[first]]))} comes again with other values, as in "
             f"{count(int(differ.sum()), 'row')} in all. To make one row of each date, give "
             "--repeated last or --repeated mean; if the file holds several series, give "
-            "--series-column all the columns that name them, as a,b; if another column has the "
+            "--series-column a,b with the columns that name them; if another column has the "
             "rest of the time, give --date-column a,b; if each row is a step, give "
             "--date-column none"
         )

@@ -9,6 +9,7 @@ import pandas as pd
 from qlstm_jax.data import limits
 from qlstm_jax.data.datasets import builtin_series
 from qlstm_jax.data.datasets.base import digest
+from qlstm_jax.data.files.decoding import Text
 from qlstm_jax.data.notes import Notes
 from qlstm_jax.data.source import Source
 from qlstm_jax.data.tables import numerals, timeline
@@ -22,10 +23,10 @@ from qlstm_jax.data.tables.time_columns import (
     in_order,
     is_stamp,
 )
-from qlstm_jax.data.text.cleaning import tidy
+from qlstm_jax.data.text.cleaning import folded
 from qlstm_jax.data.wording import count, excerpt, some
 from qlstm_jax.errors import InputError
-from qlstm_jax.tasks.forecast.data import across, grid, order, shapes, tsf
+from qlstm_jax.tasks.forecast.data import across, grid, order, panels, psl, tsf
 from qlstm_jax.tasks.forecast.data import rows as row_rules
 from qlstm_jax.tasks.forecast.data.defaults import SeriesWithDefaults
 from qlstm_jax.tasks.forecast.data.series import Coming, Series
@@ -38,7 +39,7 @@ def load_series(source: Source, settings: ForecastSettings, *, training: bool) -
     else:
         named = "target", "features", "known", "date_column", "series_column", "series"
         in_rows = settings.series_in_rows
-        table = read_table(source, settings, *named, own_format=tsf.read_tsf, ragged=in_rows)
+        table = read_table(source, settings, *named, own_format=_own_format, ragged=in_rows)
         name, series = table.name, _from_table(table, settings)
     rows, window = int(np.diff(series.spans).max()), settings.window or USUAL_WINDOW
     if training and rows <= window + settings.reach:
@@ -48,6 +49,11 @@ def load_series(source: Source, settings: ForecastSettings, *, training: bool) -
             f"{settings.span_text}; add rows or lower --window"
         )
     return series
+
+
+def _own_format(text: Text, notes: Notes) -> pd.DataFrame | None:
+    frame = tsf.read_tsf(text, notes)
+    return psl.read_psl(text, notes) if frame is None else frame
 
 
 def _built_in(name: str, settings: ForecastSettings) -> Series:
@@ -103,11 +109,11 @@ def _from_table(table: Table, settings: ForecastSettings) -> Series:
     if settings.separator is None:
         _check_not_one_number(table)
     blank_words(table, settings.missing)
-    if table.notes.decided.get("format") == tsf.FORMAT:
+    if table.notes.decided.get("format") in (tsf.FORMAT, psl.FORMAT):
         table.wanted.setdefault("target", "value")
     else:
         table = across.turned(table, settings.series_in_rows)
-    naming, cells = shapes.choose_series(table)
+    naming, cells = panels.choose_series(table)
     columns, n, known, time = _choose_columns(table, settings)
     if time:
         dated = timeline.drop_undated(table, time, columns)
@@ -115,7 +121,7 @@ def _from_table(table: Table, settings: ForecastSettings) -> Series:
     times = _times(table, settings, columns, time, several=cells is not None)
     owner, labels = np.zeros(len(table), int), list[str]()
     if cells is not None:
-        owner, labels = shapes.number_series(table, cells, times)
+        owner, labels = panels.number_series(table, cells, times)
     categories = {
         i: found for i, c in enumerate(columns) if i >= n and (found := _categories(table, c))
     }
@@ -215,7 +221,7 @@ def _choose_columns(
         numeric = [c for c in numeric if c not in time.values()] or numeric * undated
         numeric = [c for c in numeric if c not in features] or numeric
         if len(numeric) > 1 and not undated:  # one may name the series, or end a span of time
-            aside = [c for c in numeric if shapes.names_series(table, c) or is_stamp(table, c)]
+            aside = [c for c in numeric if panels.names_series(table, c) or is_stamp(table, c)]
             numeric = [c for c in numeric if c not in aside] or numeric
         target = (
             numeric if every and numeric else [table.only(numeric, "numeric target", "--target")]
@@ -244,7 +250,7 @@ def _times(
     if isinstance(times, pd.DatetimeIndex):
         times = timeline.add_half_days(table, times)
     if not table.says_none("date_column") and not several:
-        shapes.check_one_series(table, times, list(time.values()), columns[:1])
+        panels.check_one_series(table, times, list(time.values()), columns[:1])
         if times is None:
             timeline.check_not_backwards(table, columns)
     if isinstance(times, pd.DatetimeIndex):
@@ -263,15 +269,11 @@ def _times(
     return times
 
 
-def _word(cell: str) -> str:
-    return tidy(cell).lower().rstrip(".")
-
-
 def _categories(table: Table, column: int) -> list[str]:
     """A feature's words, in lower case. There are none if it holds numbers, even mistyped ones."""
     if table.kinds[column] != "word" or is_truth(table.cells(column)):
         return []
-    cells = set(map(_word, set(table.cells(column))))
+    cells = set(map(folded, set(table.cells(column))))
     words = sorted(
         cell for cell in cells if cell in ("none", "nil") or not numerals.is_missing(cell)
     )
@@ -292,7 +294,7 @@ def _values(
 ) -> np.ndarray:
     if words:
         place = {word: i for i, word in enumerate(words)}
-        return np.array([place.get(_word(cell), np.nan) for cell in table.cells(column)])
+        return np.array([place.get(folded(cell), np.nan) for cell in table.cells(column)])
     values = read_numbers(table, column, settings.decimal)
     blank_codes(table, column, values, settings.missing)
     return values

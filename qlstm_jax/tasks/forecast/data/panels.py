@@ -10,6 +10,7 @@ import pandas as pd
 from qlstm_jax.data.tables import names, numerals
 from qlstm_jax.data.tables.table import Table
 from qlstm_jax.data.tables.time_columns import part_named, plain_numbers
+from qlstm_jax.data.text.cleaning import folded
 from qlstm_jax.data.wording import count, excerpt, some
 from qlstm_jax.errors import InputError
 from qlstm_jax.tasks.forecast.data import tsf
@@ -79,8 +80,7 @@ def number_series(
     cells = cells.reset_index(drop=True)
     spellings: dict[str, list[str]] = {}
     for name in cells.value_counts(sort=False).sort_values(ascending=False, kind="stable").index:
-        plain = unicodedata.normalize("NFKC", str(name)).casefold().rstrip(".")
-        spellings.setdefault(" ".join(plain.split()), []).append(str(name))
+        spellings.setdefault(folded(str(name).casefold()), []).append(str(name))
     alike = [group for group in spellings.values() if len(group) > 1]
     if alike:
         usual = cells.map({name: group[0] for group in spellings.values() for name in group})
