@@ -1,26 +1,28 @@
 """From bytes to text.
 
-UTF-8 and UTF-16 are read with or without a byte-order mark, and so are all line ends. For any other
-file, chardet chooses among the usual code pages, and a note shows a word as it was read.
-``--encoding`` may name any of Python's codecs.
+chardet chooses among UTF-8, UTF-16, UTF-32 and the usual code pages, and all line ends are read.
+A word or two may fit several code pages, so a note shows some as they were read. ``--encoding`` may
+name any of Python's codecs.
 """
 
 import codecs
 import io
-import json
 import re
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import IO, NamedTuple
+
+import chardet
 
 from qlstm_jax.data.notes import Notes
 from qlstm_jax.data.tables.names import Preferred
-from qlstm_jax.data.wording import excerpt
+from qlstm_jax.data.wording import excerpt, some
 from qlstm_jax.errors import InputError
 
+_MARKED = ["utf-8-sig", "utf-16", "utf-32"]
+_UNICODE = ["ascii", "utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", *_MARKED]
 _CODE_PAGES = ["cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257"]
 _CODE_PAGES += ["cp866", "cp874", "cp932", "cp949", "koi8-r", "gb18030", "big5", "euc-jp"]
-# A lone sign or accent fits many code pages, of which Windows-1252 is much the commonest.
-_WESTERN_START = 0.02
+_WORD = re.compile(rb'[^\s,;"]+')
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a]")
 
 
@@ -51,22 +53,25 @@ def decode(data: bytes, name: str, given: str | None, notes: Notes) -> Text:
 
     A byte-order mark outranks any given encoding, and valid UTF-8 that of a run's training file.
     """
-    encoding: str = json.detect_encoding(data)
-    marked = encoding in ("utf-8-sig", "utf-16", "utf-32")
-    named = not marked and given not in (None, "", "auto")
-    if named and not (isinstance(given, Preferred) and _is_utf8(data)):
+    words = _telling_words(data)
+    # UTF-16 and UTF-32 have zero bytes, and cannot be cut into words before they are decoded.
+    sample = data if b"\0" in data[:4096] else b" ".join(dict.fromkeys(words))
+    found = chardet.detect(
+        sample,
+        max_bytes=len(data) + 1,
+        include_encodings=_UNICODE + _CODE_PAGES,
+        compat_names=False,
+    )
+    encoding = codecs.lookup(found["encoding"] or "utf-8").name  # None is refused below
+    outranked = encoding in _MARKED or (encoding == "utf-8" and isinstance(given, Preferred))
+    if named := given not in (None, "", "auto") and not outranked:
         encoding = str(given)
-    elif encoding == "utf-8" and not _is_utf8(data):
-        encoding = _code_page(data, notes)
+    elif encoding not in _UNICODE:
+        _check_not_damaged_utf8(data, words, name)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        line = len(re.split("\r\n?|\n", data[: error.start].decode(encoding, "replace")))
-        if error.reason in ("unexpected end of data", "truncated data"):
-            problem = "the last character is incomplete; the file is cut short, or needs"
-        else:
-            problem = f"this is not text in {encoding}; save it as UTF-8, or give"
-        raise InputError(f"{name}, line {line}: {problem} --encoding, such as cp1252") from None
+        raise _not_text(error, encoding, name) from None
     except (LookupError, UnicodeError):
         raise InputError(f"--encoding {given!r} is unknown; try utf-8 or cp1252") from None
     if len(_CONTROL.findall(head := text[:4096].rstrip("\0"))) > len(head) / 50 + 1:
@@ -74,36 +79,34 @@ def decode(data: bytes, name: str, given: str | None, notes: Notes) -> Text:
             f"{name} is not text or a table in a known format; save it as CSV, JSON Lines, "
             "Parquet or xlsx, or give its --encoding, such as utf-16-le"
         )
-    if encoding.endswith(("-le", "-be")) and not named:
-        notes.append(f"read as {encoding}; --encoding names another")
+    if not named and encoding not in ("ascii", "utf-8", *_MARKED):
+        shown = (excerpt(word.decode(encoding, "replace")) for word in dict.fromkeys(words))
+        example = "" if encoding in _UNICODE else f", as in {some(shown, 3)}"
+        notes.append(f"not UTF-8, so read as {encoding}{example}; --encoding names another")
     notes.decided["encoding"] = encoding
     return Text(name, text.encode(errors="replace"))
 
 
-def _is_utf8(data: bytes) -> bool:
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        return False
-    return True
+def _telling_words(data: bytes) -> list[bytes]:
+    """The first words that are not ASCII. Among a table's digits, chardet would overlook them."""
+    lines = filterfalse(bytes.isascii, io.BytesIO(data))
+    words = (word[0] for line in lines for word in _WORD.finditer(line))
+    return list(islice(filterfalse(bytes.isascii, words), 2000))
 
 
-def _code_page(data: bytes, notes: Notes) -> str:
-    """The library's choice, from the words that are not ASCII, which a table's digits would drown.
+def _check_not_damaged_utf8(data: bytes, words: list[bytes], name: str) -> None:
+    """One bad byte makes a file pass for a code page, which would garble all its other words."""
+    if 2 * sum(word.decode(errors="ignore").encode() == word for word in words) >= len(words):
+        try:
+            data.decode()
+        except UnicodeDecodeError as error:
+            raise _not_text(error, "utf-8", name) from None
 
-    Where most of those words are UTF-8, the file is damaged UTF-8.
-    """
-    import chardet
 
-    lines = islice((line for line in io.BytesIO(data) if not line.isascii()), 2000)
-    words = [word for word in re.split(rb'[\s,;"]', b"".join(lines)) if not word.isascii()]
-    if 2 * sum(map(_is_utf8, words)) >= len(words):
-        return "utf-8"
-    sample = b"".join(word + b",\n" for word in dict.fromkeys(words))
-    found = chardet.detect_all(sample, ignore_threshold=True, include_encodings=_CODE_PAGES)
-    odds = {codecs.lookup(x["encoding"] or "cp1252").name: x["confidence"] for x in found}
-    odds["cp1252"] = odds.get("cp1252", 0) + _WESTERN_START
-    encoding = max(odds, key=odds.__getitem__)
-    example = excerpt(words[0].decode(encoding, "replace"))
-    notes.append(f"not UTF-8, so read as {encoding}, as in {example}; --encoding names another")
-    return encoding
+def _not_text(error: UnicodeDecodeError, encoding: str, name: str) -> InputError:
+    line = len(re.split("\r\n?|\n", error.object[: error.start].decode(encoding, "replace")))
+    if error.reason in ("unexpected end of data", "truncated data"):
+        problem = "the last character is incomplete; the file is cut short, or needs"
+    else:
+        problem = f"this is not text in {encoding}; save it as UTF-8, or give"
+    return InputError(f"{name}, line {line}: {problem} --encoding, such as cp1252")

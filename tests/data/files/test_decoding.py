@@ -6,7 +6,7 @@ from qlstm_jax.data.files.decoding import decode
 from qlstm_jax.data.notes import Notes
 from qlstm_jax.errors import InputError
 
-WESTERN = ["Temp (°C)", "£5", "5 €", "µg/m³", "Größe", "non è così", "ações", "“so” – it’s", "été"]
+WESTERN = ["Temp (°C)", "£5", "5 €", "m²", "Größe", "non è così", "ações", "“so” – it’s", "été"]
 CYRILLIC = ["год", "да", "руб.", "Цена", "хороший фильм", "Київ і Львів"]
 ENGLISH = "a long and ordinary line of text,1\n"
 
@@ -56,9 +56,18 @@ def test_damaged_utf8_is_taken_for_no_code_page():
         decode("café\ncrème\n".encode() + b"th\xe9\n", "a.csv", None, Notes())
 
 
-def test_unmarked_utf16_that_is_also_valid_utf8_is_refused():
-    with pytest.raises(InputError, match="--encoding"):
-        read("хороший фильм,1\n", "utf-16-le")
+def test_unmarked_utf16_that_is_also_valid_utf8():
+    assert read("хороший фильм,1\n", "utf-16-le") == "хороший фильм,1\n"
+
+
+def test_a_note_shows_the_words_and_the_flag_settles_them():
+    decode("Größe,Höhe\n".encode("cp1252"), "a.csv", None, notes := Notes())
+    assert "as in 'Größe', 'Höhe'; --encoding" in notes[0]
+    assert read("µg/m³,naïve\n", "cp1252", "cp1252") == "µg/m³,naïve\n"
+
+
+def test_the_start_of_a_binary_format_is_no_reason_to_refuse_text():
+    assert read("BM,ID3é\n1,2\n", "utf-8") == "BM,ID3é\n1,2\n"
 
 
 def test_a_byte_order_mark_outranks_the_flag():
