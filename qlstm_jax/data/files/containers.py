@@ -63,11 +63,8 @@ def read_json(text: Text, notes: list[str]) -> tuple[pd.DataFrame, pd.Index | No
             if values and "\n" in content[start:end]:
                 raise json.JSONDecodeError("the record runs on to another line", content, start)
         except (ValueError, RecursionError) as error:
-            raise InputError(
-                f"{text.name}, line {lines[-1] if values else getattr(error, 'lineno', 1)}: not "
-                f"valid JSON ({getattr(error, 'msg', 'too large')}); correct it, or check that "
-                "the file is not cut short"
-            ) from None
+            line = lines[-1] if values else getattr(error, "lineno", 1)
+            raise InputError(f"{text.name}, line {line}: not valid JSON{_why(error)}") from None
         values.append(value)
     if len(values) > 1:
         return _records(values), pd.Index(lines[1:], name="line")
@@ -82,6 +79,15 @@ def read_json(text: Text, notes: list[str]) -> tuple[pd.DataFrame, pd.Index | No
             unit = "ms" if size > 1e10 else "s"
             frame.index = pd.Index(numbers.astype("int64").astype(f"datetime64[{unit}]"))
     return frame, None
+
+
+def _why(error: Exception) -> str:
+    if not isinstance(error, json.JSONDecodeError):
+        return " (too large); correct it"
+    # Python points at the bracket after such a comma, and from 3.13 at the comma itself.
+    if re.match(r",\s*[}\]]", error.doc[len(error.doc[: error.pos + 1].rstrip("}] \t\n")) - 1 :]):
+        return ", since a comma follows the last item; remove it"
+    return f" ({error.msg}); correct it, or check that the file is not cut short"
 
 
 def _names_rows(keys: Iterable[str]) -> bool:

@@ -267,7 +267,9 @@ class Sheet:
             return total or (worded and (lone or apart or marked or bool(_TOTAL.match(row[0]))))
         if total and not apart:
             # Under texts, "sum" or "average" is one more, if its label is one that others have.
-            total = totals and not any(other[1:] == row[1:] for other in self.rows[start:i])
+            # So it is if it is itself a label or an id that others have.
+            above = self.rows[start:i]
+            total = totals and not any(x[1:] == row[1:] or x[:1] == row[:1] for x in above)
         return total or (lone and apart) or (marked and not pattern.fits(row))
 
     def _square(self, body: range, width: int, top: int | None) -> pd.DataFrame:

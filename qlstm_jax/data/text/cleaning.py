@@ -64,6 +64,15 @@ def tidy(text: str, form: Literal["NFC", "NFKC"] = "NFKC") -> str:
     return _SPACES.sub(" ", text).strip()
 
 
+def folded(name: str) -> str:
+    """A name without what a slip of the hand changes: case, width, spacing and a full stop.
+
+    >>> folded(" Ｗalk.")
+    'walk'
+    """
+    return tidy(name).lower().rstrip(".")
+
+
 def words(text: str) -> list[str]:
     """Lower-case tokens, cut as GloVe's are. Scripts without spaces go by character.
 

@@ -13,6 +13,7 @@ of words is joined, and one that holds an array of numbers is refused.
   are merged, as ``1.0`` is with ``1``, the commonest names the class. ``NA``, ``NaN``, ``null``,
   ``?`` and ``-`` are no label, but ``none`` is one, and so is ``-`` beside ``+``. A lone
   negative label, as −1 is beside 0, 1 and 2, stops the reader until ``--missing`` says what it is.
+  So does ``pos.`` beside ``pos``, until they are spelt alike or you give ``--exact-labels``.
 - A probability's column has the label in lower case, without a final full stop or leading zeros,
   unless two labels would then share a name.
 - Two classes need at least 3 rows each. Texts in both the training and the test split are counted.
@@ -39,7 +40,7 @@ from qlstm_jax.data.tables import names
 from qlstm_jax.data.tables.columns import find_text, for_prediction
 from qlstm_jax.data.tables.loading import read_table
 from qlstm_jax.data.tables.table import Table
-from qlstm_jax.data.text.cleaning import clean, words
+from qlstm_jax.data.text.cleaning import clean, folded, words
 from qlstm_jax.data.text.vocabulary import Numbered
 from qlstm_jax.data.wording import count, excerpt, some
 from qlstm_jax.errors import InputError
@@ -214,15 +215,20 @@ def _number_classes(
 
 
 def _check_not_slips(table: Table, classes: list[str], labels: np.ndarray) -> None:
-    """Stop at a class of a row or two that is all but spelt as a larger one, as 'pos.' is."""
+    """Stop at a class that is all but spelt as a larger one, as 'pos.' is.
+
+    One that differs by more, as '007' does from '7', counts only if it has just a row or two.
+    """
     sizes = np.bincount(labels)
-    usual = {spelt.simplified(name): name for name, n in zip(classes, sizes, strict=True) if n > 2}
-    for rare in np.flatnonzero(sizes <= 2):
-        if meant := usual.get(spelt.simplified(classes[rare])):
+    largest: dict[str, int] = {}
+    for own in np.argsort(-sizes, kind="stable").tolist():
+        meant = largest.setdefault(spelt.simplified(classes[own]), own)
+        is_rare = sizes[own] <= 2 < sizes[meant]
+        if own != meant and (is_rare or folded(classes[own]) == folded(classes[meant])):
             raise InputError(
-                f"{table.name}, {table.places(np.flatnonzero(labels == rare))}: the label "
-                f"{excerpt(classes[rare])} may be {excerpt(meant)}; spell them alike, or give "
-                "--exact-labels to keep them apart"
+                f"{table.name}, {table.places(np.flatnonzero(labels == own))}: the label "
+                f"{excerpt(classes[own])} may be {excerpt(classes[meant])}; spell them alike, or "
+                "give --exact-labels to keep them apart"
             )
 
 

@@ -1,10 +1,11 @@
 """One long text, for ``lm``.
 
-A text file is read as it is, apart from line ends and composed accents (NFC). A table gives its
+A text file keeps its lines, indents and punctuation. Accents are composed (NFC), no-break and other
+typographic spaces become plain ones, and spaces at the end of a line are dropped. A table gives its
 text column, cleaned as for ``classify`` and joined by newlines. A file counts as a table if it is
 called ``.csv``, ``.tsv`` or ``.json(l)``, if its first line is a JSON record or a header that names
 a text column, or if you give ``--text-column`` or ``--separator``. ``--separator none`` reads any
-text file as it is.
+file as running text, and keeps all its spaces.
 """
 
 import re
@@ -25,7 +26,8 @@ from qlstm_jax.errors import InputError
 from qlstm_jax.tasks.lm.settings import LMSettings
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".json", ".jsonl", ".ndjson"}
-_FEWEST = 20
+_FEWEST_CHARACTERS = 20
+_ODD_SPACE = re.compile("[\xa0\u2000-\u200a\u202f\u205f]")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -55,7 +57,7 @@ def load_corpus(source: Source, settings: LMSettings, *, training: bool) -> Corp
         table.notes[:0] = notes
         name, chosen, notes = table.name, table.used, table.notes
         text = "\n".join(table.cells(column))
-    if len(text.strip()) < (_FEWEST if training else 2):
+    if len(text.strip()) < (_FEWEST_CHARACTERS if training else 2):
         raise InputError(f"{name}: too little text ({len(text)} characters); give a longer one")
     return Corpus(text=text, digest=digest([text]), notes=notes, columns=chosen)
 
@@ -86,4 +88,13 @@ def _plain_text(source: Source, settings: LMSettings, notes: Notes) -> str | Non
     composed = unicodedata.normalize("NFC", written)
     if composed != written:
         notes.append(f"joined {len(written) - len(composed):,} accents to their letters")
-    return composed
+    if forced:
+        return composed
+    lines = _ODD_SPACE.sub(" ", composed).split("\n")
+    plain = "\n".join(line.rstrip(" \t") for line in lines).rstrip("\n")
+    if plain != composed:
+        notes.append(
+            "made no-break spaces plain, and dropped any spaces at the ends of lines; "
+            "--separator none keeps them"
+        )
+    return plain

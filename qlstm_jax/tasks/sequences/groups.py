@@ -7,12 +7,15 @@ the only one. A group is no feature, and each group may number its sequences fro
 
 import re
 import unicodedata
+from collections import Counter
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Int
 
 from qlstm_jax.data.tables.table import Table
+from qlstm_jax.data.text.cleaning import folded
+from qlstm_jax.data.wording import excerpt
 from qlstm_jax.errors import InputError
 
 Owners = Int[np.ndarray, " rows"]
@@ -31,21 +34,41 @@ def named(table: Table, columns: list[int]) -> int | None:
 
 
 def cells(table: Table, column: int) -> pd.Series:
-    """A column of names, with one spelling for each, and NaN where there is none."""
-    names = pd.Series([unicodedata.normalize("NFC", x.strip()) for x in table.cells(column)])
-    return names.where(names != "")
+    """A column of names, with one spelling for each, and None where there is none."""
+    written = table.cells(column)
+    names = {cell: unicodedata.normalize("NFC", cell.strip()) or None for cell in set(written)}
+    return pd.Series([names[cell] for cell in written], dtype=object)
 
 
 def steady(table: Table, columns: list[int], owners: Owners) -> list[int]:
     """The columns that never change within a sequence. Empty cells do not count."""
-    frame = table.frame[columns]
-    changes = frame.where(frame != "").groupby(owners).nunique().max()
-    return [c for c in columns if changes[c] == 1]
+    return [c for c in columns if cells(table, c).groupby(owners).nunique().max() == 1]
 
 
 def of_each(table: Table, column: int, owners: Owners) -> list[str]:
     """Each sequence's group, which may stand on any of its rows. Empty if it has none."""
     return cells(table, column).groupby(owners).first().fillna("").tolist()
+
+
+def spelt_alike(names: list[str]) -> list[str]:
+    """The groups in their commonest spellings, so that Ann is not tested after training on ANN."""
+    usual: dict[str, str] = {}
+    for name, _ in Counter(sorted(names)).most_common():
+        usual.setdefault(folded(name), name)
+    return [usual[folded(name)] for name in names]
+
+
+def check_no_slip(table: Table, column: int) -> None:
+    """Refuse a name that one row spells otherwise than the next, which would part that row."""
+    names = cells(table, column).dropna()
+    lone = ~names.duplicated(keep=False).to_numpy()
+    for at in np.flatnonzero(lone[:-1] != lone[1:]):
+        one, other = names.iloc[at : at + 2]
+        if folded(one) == folded(other):
+            raise InputError(
+                f"{table.name}, {table.places(names.index[at : at + 2].tolist())}: "
+                f"{table.show(column)} has {excerpt(one)} and {excerpt(other)}; spell them alike"
+            )
 
 
 def check_not_joined(table: Table, columns: list[int], ids: list[int], owners: Owners) -> None:

@@ -9,7 +9,7 @@ on, are read by the training table's names.
 - The id's name is or ends in ``sequence``, ``series``, ``id``, ``case``, ``trial`` or the like.
 - The label is called ``label``, ``class`` or ``target``, or is the only column that never changes
   within a sequence. It may stand on one row of its sequence, or on all.
-- A column of dates, or one called ``time``, ``t``, ``step``, ``frame`` or the like, puts each
+- A column of dates, or one called ``date``, ``time``, ``t``, ``step`` or the like, puts each
   sequence's rows in order. Where times of day or numbered days seem to start again within a
   sequence, ``--date-column`` must say whether to sort by them.
 - A column called ``subject``, ``patient``, ``user`` or the like is the group. Any other that never
@@ -28,8 +28,9 @@ others are numbers.
 
 A ``.ts`` file says whether its labels are classes, and a ``.tsv`` file's whole numbers are.
 Elsewhere, words are classes, and so are up to 100 whole numbers if each occurs three times on
-average. ``1`` and ``1.0`` are one class, and so are two Unicode spellings of ``é``, but ``a``
-and ``A`` are two. A label of −1 beside 0, 1 and 2 is refused until ``--missing`` says what it is.
+average. ``1`` and ``1.0`` are one class, and so are two Unicode spellings of ``é``. The letters
+``a`` and ``A`` are two, but ``Walk`` beside ``walk`` is refused until you spell them alike or give
+``--labels classes``. A label of −1 beside 0, 1 and 2 is refused until ``--missing`` settles it.
 """
 
 import os
@@ -47,6 +48,7 @@ from qlstm_jax.data.datasets.splits import NO_SPLIT, sample_classes
 from qlstm_jax.data.notes import Notes
 from qlstm_jax.data.source import Source, as_path
 from qlstm_jax.data.tables.names import Preferred
+from qlstm_jax.data.text.cleaning import folded
 from qlstm_jax.data.wording import count, excerpt, some
 from qlstm_jax.errors import InputError
 from qlstm_jax.tasks.sequences import archive, arrays, groups, tables
@@ -219,10 +221,21 @@ def _classes(
         )
     classes = sorted(own, key=str if values is None else float)
     notes.append("classes: " + some((f"{excerpt(name)} ({own[name]:,})" for name in classes), 50))
-    folded = Counter(name.casefold() for name in classes)
-    if alike := [excerpt(name) for name in classes if folded[name.casefold()] > 1]:
-        notes.append(f"Warning: {some(alike)} differ only in case, and are separate classes")
+    if settings.labels == "auto" and not train.declared:
+        _check_no_slip(train.name, own)
     return classes
+
+
+def _check_no_slip(name: str, labels: Counter[str]) -> None:
+    """Stop at 'Walk' beside 'walk'. Single letters that are both common may be handwriting."""
+    commonest: dict[str, str] = {}
+    for label, times in labels.most_common():
+        meant = commonest.setdefault(folded(label), label)
+        if label != meant and (len(label) > 1 or times <= 2):
+            raise InputError(
+                f"{name}: the label {excerpt(label)}, in {count(times, 'sequence')}, may be "
+                f"{excerpt(meant)}; spell them alike, or give --labels classes to keep them apart"
+            )
 
 
 def _check_no_code(name: str, labels: Counter[str], numbers: bool) -> None:

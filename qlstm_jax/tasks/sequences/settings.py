@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 from qlstm_jax.errors import InputError
 from qlstm_jax.settings import NOT_NEGATIVE, POSITIVE, SHARE, DatedSettings, Role, setting
@@ -11,8 +11,6 @@ from qlstm_jax.settings import NOT_NEGATIVE, POSITIVE, SHARE, DatedSettings, Rol
 @dataclass(frozen=True, kw_only=True)
 class SequencesSettings(DatedSettings):
     """Give a class or a number to a sequence of vectors."""
-
-    has_totals: ClassVar[bool] = False
 
     epochs: int = 200
     batch_size: int = 16

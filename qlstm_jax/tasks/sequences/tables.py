@@ -26,7 +26,7 @@ _ID: names.Groups = tuple(
 _LABEL: names.Groups = (*names.LABEL[:2], frozenset({"y", "activity", "outcome"}))
 _TIME = re.compile(
     r"(date ?)?time ?(stamp|steps?|points?|idx|index|\W*(m?s|sec|seconds)\W*)?"
-    r"|t|step|frame|tick|day|week|month|year"
+    r"|t|step|frame|tick|day|week|month|year|(.* )?(date|datum|fecha|дата)"
 )
 _CLOCK = re.compile(r"\s*\d\d?:\d\d(:\d\d(\.\d+)?)?\s*")
 _ABSENT = ("", "NA", "N/A")
@@ -152,7 +152,7 @@ def _wide(table: Table, settings: SequencesSettings, needs_labels: bool, to_spli
 
 
 def _groups(table: Table, column: int | None, owners: np.ndarray) -> list[str] | None:
-    return None if column is None else groups.of_each(table, column, owners)
+    return None if column is None else groups.spelt_alike(groups.of_each(table, column, owners))
 
 
 def _check_label_is_first(
@@ -192,6 +192,8 @@ def _long(table: Table, settings: SequencesSettings, needs_labels: bool, to_spli
     group = _group_column(table, [*features, label, time])
     identity = _given_ids(table) or [_id_column(table, [*features, label, time], group)]
     table.drop([not cell.strip() for cell in table.cells(identity[-1])], "with no id")
+    for column in identity if group is None else [*identity, group]:
+        groups.check_no_slip(table, column)
     owners, ids = _owners(table, identity)
     if group is not None and len(table) and not groups.steady(table, [group], owners):
         if len((within := _owners(table, [group, *identity]))[1]) <= len(table) / 2:

@@ -127,10 +127,20 @@ def test_a_second_column_of_text_is_asked_about(task, read):
     assert read(task, TEXTS.assign(by=[f"Ann B{'a' * i}" for i in range(12)])).digest
 
 
-def test_a_slip_in_a_label_makes_no_class(read):
-    frame = TEXTS.assign(label=["pos.", *["neg", "pos"] * 5, "neg"])
-    with pytest.raises(InputError, match=r"row 1: the label 'pos\.' may be 'pos'"):
+@pytest.mark.parametrize("slip", ["pos.", "ｐｏｓ"])
+@pytest.mark.parametrize("times", [1, 3])
+def test_a_slip_in_a_label_makes_no_class(slip, times, read):
+    frame = TEXTS.assign(label=[slip] * times + (["neg", "pos"] * 6)[times:])
+    with pytest.raises(InputError, match=rf"rows? 1.*: the label '{slip}' may be 'pos'"):
         read("classify", frame, training=True)
+    assert len(read("classify", frame, training=True, exact_labels=True).classes) == 3
+
+
+@pytest.mark.parametrize("end", [",}", ", }", ', "tags": [1,]}'])
+def test_a_comma_after_the_last_item_of_json_is_named(end, read):
+    content = TEXTS.to_json(orient="records", lines=True).rstrip("}\n") + end
+    with pytest.raises(InputError, match=r"line 12: .*a comma follows the last item"):
+        read("classify", content)
 
 
 def test_a_lone_negative_label_is_asked_about(read):

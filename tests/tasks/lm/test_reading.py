@@ -9,6 +9,12 @@ def test_a_text_file_is_read_as_it_is(read):
     assert read("lm", text, name="book.csv", separator="none").text == text
 
 
+def test_spaces_that_cannot_be_seen_change_nothing(read):
+    odd = "one\xa0two \n  \n  three\u2009four\t\n "
+    assert read("lm", odd, name="book.txt").text == "one two\n\n  three four"
+    assert read("lm", odd, name="book.txt", separator="none").text == odd
+
+
 def test_a_long_text_in_an_old_encoding_is_recognised(read):
     text = "Было уже совсем темно, когда они вышли из дома и пошли по длинной улице к реке.\n" * 30
     found = read("lm", text.encode("cp1251"), name="book.txt")

@@ -67,6 +67,11 @@ FORMS = {
     "german.csv": long_table().to_csv(index=False, sep=";", decimal=","),
     "shuffled.csv": long_table().sample(frac=1, random_state=0).to_csv(index=False),
     "newest-first.csv": dated(long_table())[::-1].to_csv(index=False),
+    "day-numbers.csv": long_table()[::-1]
+    .assign(time=lambda frame: frame["time"] + 45_300)
+    .rename(columns={"time": "Visit date"})
+    .to_csv(index=False),
+    "total.csv": long_table().to_csv(index=False) + "Total,,3.5,4.5,\n",
     "label-once.csv": first_row_only(long_table()).to_csv(index=False),
     "untimed.csv": long_table().drop(columns="time").to_csv(index=False),
     "other-names.csv": long_table()
@@ -102,6 +107,34 @@ def test_so_do_a_dataframe_and_an_array_padded_with_nan():
 def test_a_ts_files_classes_may_differ_only_in_case(write):
     text = "@classLabel true a A b\n@data\n" + "".join(f"1,{i}:{'aAB'[i % 3]}\n" for i in range(12))
     assert load(write(text, "a.ts")).labels == ["a", "A", "b"] * 4
+
+
+@pytest.mark.parametrize("slip", ["WALK", "walk.", "ｗａｌｋ"])
+def test_a_slip_in_a_label_makes_no_class(slip):
+    with pytest.raises(InputError, match=f"'{slip}', in 1 sequence, may be 'walk'"):
+        load((X, [slip, *Y[1:]]))
+    assert len(load((X, [slip, *Y[1:]]), labels="classes").classes) == 4
+    assert load((X, ["a", "A"] * 6)).classes == ["A", "a"]
+
+
+def test_a_slip_in_an_id_or_a_group_makes_no_other():
+    with pytest.raises(InputError, match="rows 1, 2: column 'id' has 'S0' and 's0'"):
+        load(changed(0, id="S0"))
+    frame = long_table().assign(subject=lambda f: "zoé" + (f["id"].factorize()[0] // 3).astype(str))
+    clean = load(frame).digest
+    frame.loc[frame["id"] == "s1", "subject"] = "ZOÉ0"
+    frame.loc[0, "subject"] = "zoe\u03010"
+    assert load(frame).digest == clean
+    frame.loc[0, "subject"] = "zoé0."
+    with pytest.raises(InputError, match=r"column 'subject' has 'zoé0\.' and 'zoé0'"):
+        load(frame)
+
+
+def test_two_unicode_spellings_are_one_label():
+    frame = long_table().replace("walk", "allée").rename(columns={"label": "gait"})
+    clean = load(frame).digest
+    frame.loc[0, "gait"] = "alle\u0301e"
+    assert load(frame).digest == clean
 
 
 def test_a_first_column_that_may_be_no_label_is_questioned(write):
