@@ -13,18 +13,19 @@ in the codes of ``strptime``.
   day numbers and time since 1970. Years and ``yyyymm`` also are in a first column with an empty
   name, and years and months in the first columns of a file with no header.
 - Every row that has a value must have a valid date.
-- Day numbers that would start after 2040 need ``--date-format mjd`` or ``excel``. Modified Julian
-  days from before 2000 pass for a spreadsheet's, so name their format.
+- Day numbers are a spreadsheet's. If they would then start after 2040, or their column is called
+  Julian or MJD, the reader stops until you give ``--date-format mjd`` or ``excel``.
 - Day or month comes first in the order in which every date exists and, if both do, in the one whose
   steps are far more even. The same goes for which end of ``20-Jan-01`` is the year.
 - A range may leave the year to its end, as ``Jan 6 - Jan 12, 2020`` does, but not with slashes.
 - Of several columns of dates, one that runs one way and never repeats is taken. ``--date-column``
   is also asked for if there are no dates but an unused column counts down.
 - ``--series-column none`` says that rows are one series, as when a sensor takes over from another.
-- A typical year, whose months come from different years, needs ``--date-column none``, and so does
-  a water or fiscal year.
+- A typical year, whose months come from different years, stops the reader until you give
+  ``--date-column none``, and so does a water or fiscal year.
 """
 
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -141,7 +142,7 @@ def _read_days(table: Table, columns: TimeColumns, settings: DatedSettings) -> p
     dated = dates.from_numbers(numbers["date"], part_named(table, first) or "date")
     if _hides_a_calendar(numbers["date"], dated[1] if dated else ""):
         raise InputError(unknown_spelling(table, first))
-    if dated and "spreadsheet" in dated[1] and dated[0].min().year > dates.LAST_SHORT_YEAR:
+    if dated and "spreadsheet" in dated[1] and _may_be_julian(table.key(first), dated[0]):
         raise InputError(
             f"{table.where(0)}: {excerpt(table.cells(first)[0])} in {table.show(first)} may be a "
             f"modified Julian day, or a spreadsheet's day in {dated[0][0].year}; give "
@@ -151,6 +152,10 @@ def _read_days(table: Table, columns: TimeColumns, settings: DatedSettings) -> p
         table.notes.append(f"read {table.show(first)} as dates, in {dated[1]}")
         return dated[0]
     return pd.Index(numbers["date"])
+
+
+def _may_be_julian(name: str, days: pd.DatetimeIndex) -> bool:
+    return days.min().year > dates.LAST_SHORT_YEAR or bool(re.search(r"\bm?jd|julian", name))
 
 
 def _hides_a_calendar(numbers: np.ndarray, taken_for: str) -> bool:

@@ -103,6 +103,8 @@ def test_modified_julian_days(read):
         read("forecast", content)
     assert read("forecast", content, date_format="mjd").dates[0] == pd.Timestamp("2020-01-01")
     assert read("forecast", content, date_format="excel").dates[0] == pd.Timestamp("2061-02-12")
+    with pytest.raises(InputError, match="--date-format 'mjd'"):
+        read("forecast", csv(**{"date (MJD)": range(47_000, 47_048)}))
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,15 @@ import zipfile
 import pandas as pd
 import pytest
 
-PHRASES = ["a fine film", "dull, flat", 'so "good"', "café; déjà vu", "it's 10/10", "a | b", "x < y"]
+PHRASES = [
+    "a fine film",
+    "dull, flat",
+    'so "good"',
+    "café; déjà vu",
+    "it's 10/10",
+    "a | b",
+    "x < y",
+]
 ODD_TEXTS = ["NA", "null", "007", "1,5", "None", "#1 hit", "=1+1", "2024-01-01"]
 ROUNDS = range(100)
 
