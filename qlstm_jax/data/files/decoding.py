@@ -22,7 +22,8 @@ _MARKED = ["utf-8-sig", "utf-16", "utf-32"]
 _UNICODE = ["ascii", "utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", *_MARKED]
 _CODE_PAGES = ["cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257"]
 _CODE_PAGES += ["cp866", "cp874", "cp932", "cp949", "koi8-r", "gb18030", "big5", "euc-jp"]
-_WORD = re.compile(rb'[^\s,;"]+')
+_PHRASE = re.compile(rb'[^\t\r\n,;"0-9]+')
+_SAMPLE = 500  # phrases
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a]")
 
 
@@ -53,9 +54,10 @@ def decode(data: bytes, name: str, given: str | None, notes: Notes) -> Text:
 
     A byte-order mark outranks any given encoding, and valid UTF-8 that of a run's training file.
     """
-    words = _telling_words(data)
-    # UTF-16 and UTF-32 have zero bytes, and cannot be cut into words before they are decoded.
-    sample = data if b"\0" in data[:4096] else b" ".join(dict.fromkeys(words))
+    phrases = _telling_phrases(data)
+    words = list(filterfalse(bytes.isascii, b" ".join(phrases).split()))
+    # UTF-16 and UTF-32 have zero bytes, and cannot be cut up before they are decoded.
+    sample = data if b"\0" in data[:4096] else b" ".join(dict.fromkeys(phrases))
     found = chardet.detect(
         sample,
         max_bytes=len(data) + 1,
@@ -87,11 +89,11 @@ def decode(data: bytes, name: str, given: str | None, notes: Notes) -> Text:
     return Text(name, text.encode(errors="replace"))
 
 
-def _telling_words(data: bytes) -> list[bytes]:
-    """The first words that are not ASCII. Among a table's digits, chardet would overlook them."""
+def _telling_phrases(data: bytes) -> list[bytes]:
+    """The first phrases that are not ASCII. Among a table's digits, chardet would overlook them."""
     lines = filterfalse(bytes.isascii, io.BytesIO(data))
-    words = (word[0] for line in lines for word in _WORD.finditer(line))
-    return list(islice(filterfalse(bytes.isascii, words), 2000))
+    phrases = (found[0].strip() for line in lines for found in _PHRASE.finditer(line))
+    return list(islice(filterfalse(bytes.isascii, phrases), _SAMPLE))
 
 
 def _check_not_damaged_utf8(data: bytes, words: list[bytes], name: str) -> None:
