@@ -18,7 +18,7 @@ from qlstm_jax.data.files.decoding import Text, decode
 from qlstm_jax.data.files.opening import read_bytes
 from qlstm_jax.data.notes import Notes
 from qlstm_jax.data.tables.dates import from_numbers, is_date
-from qlstm_jax.data.tables.numerals import Stored
+from qlstm_jax.data.tables.numerals import StoredNumber
 from qlstm_jax.data.wording import count, some
 from qlstm_jax.errors import InputError
 
@@ -42,7 +42,7 @@ def as_cell(value: object) -> str:
             cell.words = " ".join(map(str, items))
         return cell
     is_number = isinstance(value, int | float | Decimal | np.number) and not isinstance(value, bool)
-    return Stored(value) if is_number else str(value)
+    return StoredNumber(value) if is_number else str(value)
 
 
 def is_json(text: Text) -> bool:

@@ -61,7 +61,7 @@ def read_numbers(table: Table, column: int, decimal: str) -> np.ndarray:
         marks = numerals.decimal_marks(number["digits"] for number in numbers)
         decimal = marks.pop() if len(marks) == 1 else decimal
     # The quick way, for what Python's float reads beyond doubt.
-    plain = np.array([isinstance(cell, numerals.Stored) for cell in cells])
+    plain = np.array([isinstance(cell, numerals.StoredNumber) for cell in cells])
     proven = numerals.decimal_marks(cell.lstrip("-") for cell in cells[:1000])
     if decimal == "." or (decimal == "auto" and proven == {"."}):
         plain |= pd.Series(cells, dtype="str").str.fullmatch(_PLAIN).all()
@@ -109,7 +109,9 @@ def _decimal_mark(table: Table, column: int, written: dict[int, regex.Match[str]
     mark = "." if "." in digits[marked[0]] else ","
     others = [c for c in table.content if table.kinds[c] == "number"]
     cells = (cell for c in others for cell in table.sample(c))
-    samples = (numerals.match(cell) for cell in cells if not isinstance(cell, numerals.Stored))
+    samples = (
+        numerals.match(cell) for cell in cells if not isinstance(cell, numerals.StoredNumber)
+    )
     if len(proven := numerals.decimal_marks(n["digits"] for n in samples if n)) == 1:
         return proven.pop()
     # Otherwise the separator tells the file's convention. But 950 beside 1.020 casts doubt on it,

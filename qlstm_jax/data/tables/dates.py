@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from qlstm_jax.data.tables.numerals import Stored
+from qlstm_jax.data.tables.numerals import StoredNumber
 from qlstm_jax.data.text.cleaning import tidy
 from qlstm_jax.data.wording import excerpt
 from qlstm_jax.errors import InputError
@@ -70,7 +70,7 @@ LAST_SHORT_YEAR = 2040
 _MONTH_BETWEEN = "?m?"  # as in 20-Jan-01, where either end may be the year
 
 
-class _Parts(NamedTuple):
+class _WrittenDate(NamedTuple):
     fields: tuple[int, int, int]
     order: str | None  # what the fields are, where the spelling alone tells
     seconds: float
@@ -78,26 +78,26 @@ class _Parts(NamedTuple):
 
 
 def is_date(cell: str) -> bool:
-    return _parts(cell) is not None
+    return _parse(cell) is not None
 
 
 def is_midnight(cell: str) -> bool:
-    return (parts := _parts(cell)) is None or not parts.seconds
+    return (parts := _parse(cell)) is None or not parts.seconds
 
 
-def _parts(cell: str) -> _Parts | None:
+def _parse(cell: str) -> _WrittenDate | None:
     if len(cell) > 60:
         return None
-    if parts := _usual_parts(cell := tidy(cell).lower()):
+    if parts := _parse_usual(cell := tidy(cell).lower()):
         return parts
     if dotted := _DOTTED_RANGE.fullmatch(cell):  # 30.12. - 05.01.2020, or 06.-12.01.2020
         day, month, last_day, last_month, last_year = map(int, dotted.groups("0"))
         month = month or (last_month - 1 - (day > last_day)) % 12 + 1
-        return _Parts((last_year - (month > last_month), month, day), "ymd", 0.0, 0.0)
+        return _WrittenDate((last_year - (month > last_month), month, day), "ymd", 0.0, 0.0)
     start, *end = _RANGE.split(cell, 1)
     if re.fullmatch(r"\D*\d\d?\D*", start) and (year := re.search(r"\b\d{4}\b", "".join(end))):
         # In "Dec 28 - Jan 3, 2021" the year is the end's alone.
-        first, last = _usual_parts(f"{start} {year[0]}"), _usual_parts(end[0])
+        first, last = _parse_usual(f"{start} {year[0]}"), _parse_usual(end[0])
         if first and first.order == "ymd":
             _, month, day = first.fields
             if last and last.order == "ymd":
@@ -109,10 +109,10 @@ def _parts(cell: str) -> _Parts | None:
         return None
     for pattern, replacement in _RESPELLINGS:
         start = pattern.sub(replacement, start)
-    return _usual_parts(start)
+    return _parse_usual(start)
 
 
-def _usual_parts(cell: str) -> _Parts | None:
+def _parse_usual(cell: str) -> _WrittenDate | None:
     seconds, offset = 0.0, 0.0
     if time := _TIME.search(cell):
         hour, minute, second, half, zone_hour, zone_minute, zone = time.groups("")
@@ -124,7 +124,7 @@ def _usual_parts(cell: str) -> _Parts | None:
         offset += 60 * int(zone_hour[:1] + (zone_minute or "0"))
         cell = f"{cell[: time.start()]} {cell[time.end() :]}"
     day = _day(re.sub(r"^(\d{4})(\d\d)(\d\d)[t ]+$", r"\1-\2-\3", cell))
-    return day and _Parts(*day, seconds, offset)
+    return day and _WrittenDate(*day, seconds, offset)
 
 
 def _day(cell: str) -> tuple[tuple[int, int, int], str | None] | None:
@@ -156,7 +156,7 @@ def _day(cell: str) -> tuple[tuple[int, int, int], str | None] | None:
 
 def by_format(cells: list[str], spelling: str) -> pd.DatetimeIndex:
     """Dates in a ``strptime`` format, in UTC, with NaT for a misfit. A range gives its start."""
-    written = [cell.strip().removesuffix(".0" * isinstance(cell, Stored)) for cell in cells]
+    written = [cell.strip().removesuffix(".0" * isinstance(cell, StoredNumber)) for cell in cells]
     if all(re.fullmatch(_PLAIN_ISO, cell) for cell in written) and spelling[:5] != "%Y-%d":
         spelling = "ISO8601"  # a DataFrame's dates are so, whatever the training file's were
     if spelling in _DAY_OF_1970:
@@ -192,7 +192,7 @@ def parse_dates(
             return dates.as_unit("us")
     parts = []
     for row, cell in enumerate(cells):
-        if (part := _parts(cell)) is None:
+        if (part := _parse(cell)) is None:
             raise not_a_date(where(row), cell)
         parts.append(part)
     dates = _settle_order(cells, parts, order, where, notes)
@@ -213,7 +213,11 @@ def parse_dates(
 
 
 def _settle_order(
-    cells: list[str], parts: list[_Parts], order: str, where: Callable[[int], str], notes: list[str]
+    cells: list[str],
+    parts: list[_WrittenDate],
+    order: str,
+    where: Callable[[int], str],
+    notes: list[str],
 ) -> pd.DatetimeIndex:
     open_rows = [row for row, part in enumerate(parts) if part.order in (None, _MONTH_BETWEEN)]
     orders = [order] if order != "auto" else ["dmy", "mdy", "ymd"] if open_rows else ["ymd"]
@@ -250,7 +254,7 @@ def _unevenness(dates: pd.DatetimeIndex) -> float:
     return float(steps.max() / steps.min()) if len(steps) else 1.0
 
 
-def _assemble(parts: list[_Parts], order: str) -> pd.DatetimeIndex:
+def _assemble(parts: list[_WrittenDate], order: str) -> pd.DatetimeIndex:
     orders = {None: order, _MONTH_BETWEEN: order.replace("mdy", "dmy"), "ymd": "ymd"}
     fields = [[part.fields[orders[part.order].index(unit)] for unit in "ymd"] for part in parts]
     year, month, day = np.array(fields).T

@@ -42,7 +42,7 @@ class Sheet:
     def __init__(self, grid: Grid, name: str, notes: Notes, every_row: bool) -> None:
         self.grid, self.name, self.notes, self.every_row = grid, name, notes, every_row
         self.rows, self.lines = grid.rows, grid.lines
-        self.ragged: bool | None = False
+        self.series_in_rows: bool | None = False
 
     def _keep(self, start: int, end: int | None = None) -> None:
         self.rows, self.lines = self.rows[start:end], self.lines[start:end]
@@ -89,14 +89,14 @@ class Sheet:
             self._keep(start, end)
 
     def table(
-        self, settings: Settings, wanted: list[str], ragged: bool | None
+        self, settings: Settings, wanted: list[str], series_in_rows: bool | None
     ) -> tuple[list[Row], pd.DataFrame]:
         """Each column's names, best first, and the data by line. The user named ``wanted``.
 
-        ``ragged`` is ``--series-in-rows``, under which rows may be of any length.
+        Under ``series_in_rows``, rows may be of any length.
         """
-        self.ragged = ragged
-        if ragged:
+        self.series_in_rows = series_in_rows
+        if series_in_rows:
             width = max(map(len, self.rows), default=0)
             self.rows = [row + [""] * (width - len(row)) if row[1:] else row for row in self.rows]
         self._begin(settings.header_line)
@@ -293,7 +293,7 @@ class Sheet:
                     "quotes around a value that holds the separator, or check --separator (none "
                     "reads each line as one value) and --header-line"
                     + "; if each row is a series, give --series-in-rows"
-                    * (self.ragged is None and width > 8)
+                    * (self.series_in_rows is None and width > 8)
                 )
             else:
                 kept[line] = row if len(row) == width else (row + [""] * width)[:width]

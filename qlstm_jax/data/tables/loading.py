@@ -41,7 +41,7 @@ from qlstm_jax.data.notes import Notes
 from qlstm_jax.data.source import Source, as_path, is_file
 from qlstm_jax.data.tables import names
 from qlstm_jax.data.tables.header import Sheet
-from qlstm_jax.data.tables.numerals import Stored
+from qlstm_jax.data.tables.numerals import StoredNumber
 from qlstm_jax.data.tables.pattern import are_years, column_kind
 from qlstm_jax.data.tables.table import Table
 from qlstm_jax.errors import InputError
@@ -59,12 +59,11 @@ def read_table(
     *columns: str,
     every_row: bool = False,
     own_format: OwnFormat | None = None,
-    ragged: bool | None = False,
+    series_in_rows: bool | None = False,
 ) -> Table:
     """Read any table. ``columns`` are the settings that name columns, which help find the header.
 
-    ``every_row`` is for prediction, where an empty row still needs its answer. ``ragged`` is
-    ``--series-in-rows``.
+    ``every_row`` is for prediction, where an empty row still needs its answer.
     """
     notes = Notes()
     given = {setting: getattr(settings, setting) for setting in columns}
@@ -78,7 +77,7 @@ def read_table(
         lists = (x if isinstance(x, tuple) else [x] for x in given.values() if x)
         wanted = list(chain(*lists))
         wanted += [part for x in wanted if "," in x for part in map(type(x), x.split(","))]
-        read = partial(_from_file, as_path(source), wanted, every_row, own_format, ragged)
+        read = partial(_from_file, as_path(source), wanted, every_row, own_format, series_in_rows)
         table = _as_laid_out(read, settings, wanted)
     else:
         notes.decided["format"] = "a folder for each class"
@@ -124,7 +123,7 @@ def _from_file(
     wanted: list[str],
     every_row: bool,
     own_format: OwnFormat | None,
-    ragged: bool | None,
+    series_in_rows: bool | None,
     settings: Settings,
 ) -> Table:
     notes = Notes()
@@ -159,7 +158,7 @@ def _from_file(
         listed = every_row and not _shows_columns(text, settings, wanted)
         grid = delimited.split(text, settings.separator, notes, prose=every_row, listed=listed)
         notes.decided |= {"format": "delimited text", "separator": grid.separator or "none"}
-    headers, frame = Sheet(grid, name, notes, every_row).table(settings, wanted, ragged)
+    headers, frame = Sheet(grid, name, notes, every_row).table(settings, wanted, series_in_rows)
     complete = grid.complete or list(frame.index[-1:]) != grid.lines[-1:]
     return Table(name, frame, headers, notes, grid.separator, complete)
 
@@ -204,7 +203,7 @@ def _strings(column: pd.Series) -> np.ndarray:
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.start_time
     if column.dtype.kind in "iuf":
-        cells: Iterable[str] = map(Stored, column.astype(str))
+        cells: Iterable[str] = map(StoredNumber, column.astype(str))
     else:
         cells = map(containers.as_cell, column) if column.dtype == object else column.astype(str)
     return np.where(column.isna(), "", np.fromiter(cells, object, len(column)))

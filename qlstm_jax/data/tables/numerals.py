@@ -23,13 +23,13 @@ MARKED = re.compile(r"\s*[<>~≈≤≥]?=? ?[-+]?\d[\d.,]* ?([^\w\s]{1,2}|[(\[]\
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:[.,]\d{2,3})*[.,]\d{3}")
 
 
-class Stored(str):
+class StoredNumber(str):
     """A number that its source held as a number, so its spelling is Python's and beyond doubt."""
 
     __slots__ = ()
 
 
-class Uncalculated(Stored):
+class Uncalculated(StoredNumber):
     """A workbook's formula that has no result. It passes for a number until its column is used."""
 
     __slots__ = ()

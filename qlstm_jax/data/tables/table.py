@@ -149,6 +149,10 @@ class Table:
         found = [self.find(part, f"--{setting.replace('_', '-')}") for part in parts]
         return self.join(found) if listed else found[0]
 
+    def asked_or_none(self, setting: str, *, several: bool = False) -> int | None:
+        """As `asked`, for a role that the user may leave empty by saying ``none``."""
+        return None if self.says(setting, "none") else self.asked(setting, several=several)
+
     def join(self, columns: list[int]) -> int:
         """Put the columns' cells, joined by spaces, into the first, and leave the others empty."""
         self._check_calculated(columns)
@@ -173,15 +177,10 @@ class Table:
         if "kinds" in vars(self):
             self.kinds[column] = self._kind(column)
 
-    def says_none(self, setting: str) -> bool:
-        """Whether a setting is ``none``, and no column has that name."""
+    def says(self, setting: str, word: str) -> bool:
+        """Whether a setting is a word such as ``none`` or ``all``, and no column has that name."""
         given = self.wanted.get(setting, "")
-        return given.lower() == "none" and not self._called(given)
-
-    def says_all(self, setting: str) -> bool:
-        """Whether a setting is ``all``, and no column has that name."""
-        given = self.wanted.get(setting, "")
-        return given.lower() == "all" and not self._called(given)
+        return given.lower() == word and not self._called(given)
 
     def name_of(self, column: int) -> str | None:
         """A name that finds this column alone, if there is one."""

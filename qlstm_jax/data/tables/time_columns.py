@@ -16,9 +16,8 @@ from qlstm_jax.data.wording import excerpt
 from qlstm_jax.errors import InputError
 from qlstm_jax.settings import DatedSettings
 
-_CLOCK = re.compile(r"\s*\d{1,2}:\d\d(:\d\d(\.\d+)?)? ?([AaPp][Mm])?\s*")
 # A spreadsheet may put the day from which it counts before a time of day.
-_ANY_CLOCK = re.compile(
+_CLOCK = re.compile(
     r"(?:(?:1899-12-3[01]|1900-01-01|1970-01-01|0 days)[ t])?(\d\d?)"
     r"(?:(?P<mark>[:.h])(\d\d)(?:[:.](\d\d(?:\.\d+)?))?)? ?(?:([ap])\.?m\.?)?"
     r"(?P<until> ?[-–] ?\d\d?(?:[:.]\d\d){0,2})?(?: ?(?:utc|gmt|z|h|uhr))?"
@@ -57,8 +56,8 @@ class _Candidates(NamedTuple):
 
 def find_time_columns(table: Table, settings: DatedSettings, taken: list[int]) -> TimeColumns:
     """None, a date, a date and a clock, or parts such as year, month and day."""
-    given = None if table.says_none("date_column") else table.asked("date_column", several=True)
-    among = _Candidates([c for c in table.content if c not in taken], _parts(table))
+    given = table.asked_or_none("date_column", several=True)
+    among = _Candidates([c for c in table.content if c not in taken], _named_parts(table))
     if given is None and settings.date_format:
         given = _formatted(table, among.free, settings.date_format)
     if given is None:
@@ -84,7 +83,7 @@ def part_named(table: Table, column: int) -> str:
     return names.TIME_PARTS.get(name) or names.VAGUE_TIME_PARTS.get(name, name)
 
 
-def _parts(table: Table) -> dict[str, int]:
+def _named_parts(table: Table) -> dict[str, int]:
     if not any(table.headers):
         return _unnamed_parts(table)
     parts: dict[str, int] = {}
@@ -134,7 +133,7 @@ def _written_dates(table: Table, columns: list[int], settings: DatedSettings) ->
     """Of several columns of dates, the series' own runs one way and never repeats."""
     dated = [c for c in columns if table.kinds[c] == "date"]
     if len(dated) > 1:
-        dated = [c for c in dated if not _is_clock(table, c)] or dated
+        dated = [c for c in dated if not is_clock(table, c)] or dated
     if len(dated) < 2:
         return dated[0] if dated else None
     rising = {}
@@ -179,13 +178,13 @@ def _is_dated_index(table: Table) -> bool:
 def _check_none_is_unread(table: Table, columns: list[int]) -> None:
     for column in columns:
         if table.kinds[column] == "word" and names.TIMELIKE.search(table.key(column)):
-            cells = table.sample(column)
-            if all(sum(map(str.isdecimal, x)) >= 6 and not _CLOCK.fullmatch(x) for x in cells):
-                raise InputError(unknown_spelling(table, column))
+            digits = (sum(map(str.isdecimal, cell)) for cell in table.sample(column))
+            if min(digits) >= 6 and not is_clock(table, column):
+                raise unknown_spelling(table, column)
 
 
-def unknown_spelling(table: Table, column: int) -> str:
-    return (
+def unknown_spelling(table: Table, column: int) -> InputError:
+    return InputError(
         f"{table.where(0)}: {table.show(column)} seems to hold times, but how to read "
         f"{excerpt(table.cells(column)[0])} is not clear; give --date-format, as in '%d%m%Y %H%M', "
         "or --date-column none to take the rows as they stand"
@@ -212,7 +211,7 @@ def _clock(table: Table, among: _Candidates, day: list[int]) -> TimeColumns:
             return {}
     elif len(day) == 1 and not all(re.fullmatch(r"\s*\d{5,8}(\.0)?\s*", cell) for cell in sample):
         return {}
-    if written := [c for c in others if _is_clock(table, c)]:
+    if written := [c for c in others if is_clock(table, c)]:
         return {"clock": written[0]}
     # 18.30 and 1830 are a clock only under such a name, and where the day alone repeats.
     named = [c for c in others if _CLOCK_NAME.search(table.key(c)) and c != among.parts.get("hour")]
@@ -230,7 +229,7 @@ def clocks(cells: list[str], *, bare: bool) -> np.ndarray:
         plain = [re.sub(r"(\d\d)\B", r"\1:", cell.zfill(width)) for cell in plain]
     seconds = {}
     for cell in set(plain):
-        if time := _ANY_CLOCK.fullmatch(re.sub(r"^\d+\.\d$", r"\g<0>0", cell)):
+        if time := _CLOCK.fullmatch(re.sub(r"^\d+\.\d$", r"\g<0>0", cell)):
             hour, mark, minute, second, half, until = time.groups("")
             hours = int(hour) % 12 + 12 * (half == "p") if half else int(hour)
             sure = bare or mark in (":", "h") or second or half or (until and len(hour) == 2)
@@ -239,7 +238,7 @@ def clocks(cells: list[str], *, bare: bool) -> np.ndarray:
     return np.array([seconds.get(cell, np.nan) for cell in plain])
 
 
-def _is_clock(table: Table, column: int) -> bool:
+def is_clock(table: Table, column: int) -> bool:
     if table.kinds[column] == "number":
         return False
     cells = [cell for cell in table.sample(column) if not numerals.is_missing(cell)]

@@ -141,7 +141,7 @@ def _read_days(table: Table, columns: TimeColumns, settings: DatedSettings) -> p
         )
     dated = dates.from_numbers(numbers["date"], part_named(table, first) or "date")
     if _hides_a_calendar(numbers["date"], dated[1] if dated else ""):
-        raise InputError(unknown_spelling(table, first))
+        raise unknown_spelling(table, first)
     if dated and "spreadsheet" in dated[1] and _may_be_julian(table.key(first), dated[0]):
         raise InputError(
             f"{table.where(0)}: {excerpt(table.cells(first)[0])} in {table.show(first)} may be a "

@@ -85,13 +85,16 @@ def mended(cases: Cases) -> Cases:
                 f"{cases.name}: {cases.listed([row])} has {fault}; correct or remove it"
             )
         steps = np.arange(np.flatnonzero(known.any(axis=1))[-1] + 1)
-        padded += [row] * (len(steps) < len(values))
+        if len(steps) < len(values):
+            padded.append(row)
         series[row], known = values[steps], known[steps]
         partly = known.any(axis=0) & ~known.all(axis=0)
         for column, has in zip(np.flatnonzero(partly), known.T[partly], strict=True):
             series[row][:, column] = np.interp(steps, steps[has], series[row][has, column])
-        gapped += [row] * bool(partly.any())
-        lacking += [row] * (not known.any(axis=0).all())
+        if partly.any():
+            gapped.append(row)
+        if not known.any(axis=0).all():
+            lacking.append(row)
     for rows, what in (
         (padded, "took the empty steps at the end as padding"),
         (gapped, "filled gaps from their neighbours"),

@@ -56,7 +56,7 @@ from qlstm_jax.tasks.sequences.cases import Cases, Series, as_numbers, labelled,
 from qlstm_jax.tasks.sequences.settings import SequencesSettings
 
 _MOST_GUESSED_CLASSES = 100
-_CODES = ("-1", "-9", "-99", "-999", "-9999")
+_CODES = ("-9", "-99", "-999", "-9999")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -241,7 +241,8 @@ def _check_no_slip(name: str, labels: Counter[str]) -> None:
 def _check_no_code(name: str, labels: Counter[str], numbers: bool) -> None:
     """A lone negative label often stands for none. Not so in −1 and 1, or an even −1, 0 and 1."""
     negative = [label for label in labels if label.startswith("-")]
-    if len(negative) != 1 or (code := negative[0]) not in _CODES[numbers:] or len(labels) < 3:
+    codes = _CODES if numbers else ("-1", *_CODES)
+    if len(negative) != 1 or (code := negative[0]) not in codes or len(labels) < 3:
         return
     rarest = min(times for label, times in labels.items() if label != code)
     if labels.keys() != {"-1", "0", "1"} or 2 * labels[code] < rarest:

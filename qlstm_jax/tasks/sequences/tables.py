@@ -13,6 +13,7 @@ from qlstm_jax.data.tables.amounts import blank_codes, blank_words, is_truth, re
 from qlstm_jax.data.tables.dates import by_format, parse_dates
 from qlstm_jax.data.tables.loading import read_table
 from qlstm_jax.data.tables.table import Table
+from qlstm_jax.data.tables.time_columns import is_clock
 from qlstm_jax.data.wording import count, excerpt, some
 from qlstm_jax.errors import InputError
 from qlstm_jax.tasks.sequences import groups
@@ -28,7 +29,6 @@ _TIME = re.compile(
     r"(date ?)?time ?(stamp|steps?|points?|idx|index|\W*(m?s|sec|seconds)\W*)?"
     r"|t|step|frame|tick|day|week|month|year|(.* )?(date|datum|fecha|дата)"
 )
-_CLOCK = re.compile(r"\s*\d\d?:\d\d(:\d\d(\.\d+)?)?\s*")
 _ABSENT = ("", "NA", "N/A")
 _CYCLES = ("day", "week", "month")
 _MOST_NOTES = 8
@@ -41,23 +41,19 @@ def read_cases(
     """The table's sequences, in the order in which they first appear."""
     table = read_table(source, settings, "id_column", "label_column", "date_column", "group_column")
     blank_words(table, settings.missing)
-    if table.says_none("id_column") or not (any(table.headers) or _given_ids(table)):
+    if table.says("id_column", "none") or not (any(table.headers) or _given_ids(table)):
         return _wide(table, settings, needs_labels, to_split)
     return _long(table, settings, needs_labels, to_split)
-
-
-def _asked(table: Table, setting: str) -> int | None:
-    return None if table.says_none(setting) else table.asked(setting)
 
 
 def _given_ids(table: Table) -> list[int]:
     if "," in (given := table.wanted.get("id_column", "")):
         return table.find_all([given], "--id-column")
-    return [] if (column := _asked(table, "id_column")) is None else [column]
+    return [] if (column := table.asked_or_none("id_column")) is None else [column]
 
 
 def _group_column(table: Table, taken: list[int | None]) -> int | None:
-    if table.says_none("group_column"):
+    if table.says("group_column", "none"):
         return None
     if (given := table.asked("group_column")) is None:
         return groups.named(table, [c for c in table.content if c not in taken])
@@ -104,12 +100,12 @@ def _numbers(
 
 def _wide(table: Table, settings: SequencesSettings, needs_labels: bool, to_split: bool) -> Cases:
     """One feature, with a column for each step."""
-    headed, label = any(table.headers), _asked(table, "label_column")
+    headed, label = any(table.headers), table.asked_or_none("label_column")
     assumed = label is None and not headed
-    if label is None and not table.says_none("label_column"):
+    if label is None and not table.says("label_column", "none"):
         found = table.named(_LABEL, table.content) if headed else [0]
         label = table.only(found, "label", "--label-column") if found or needs_labels else None
-    if not headed and not table.says_none("id_column"):
+    if not headed and not table.says("id_column", "none"):
         _check_not_long(table)
     usable = table.content if headed else range(len(table.headers))
     steps = _features(table, settings)
@@ -187,8 +183,8 @@ def _check_not_long(table: Table) -> None:
 
 
 def _long(table: Table, settings: SequencesSettings, needs_labels: bool, to_split: bool) -> Cases:
-    features, label = _features(table, settings), _asked(table, "label_column")
-    time = _asked(table, "date_column")
+    features, label = _features(table, settings), table.asked_or_none("label_column")
+    time = table.asked_or_none("date_column")
     group = _group_column(table, [*features, label, time])
     identity = _given_ids(table) or [_id_column(table, [*features, label, time], group)]
     table.drop([not cell.strip() for cell in table.cells(identity[-1])], "with no id")
@@ -216,13 +212,13 @@ def _long(table: Table, settings: SequencesSettings, needs_labels: bool, to_spli
     def free() -> list[int]:
         return [c for c in table.content if c not in (*identity, group, label, time, *features)]
 
-    if label is None and not table.says_none("label_column"):
+    if label is None and not table.says("label_column", "none"):
         spare = [] if group is None or settings.group_column else [group]
         label = _label_column(table, free(), spare, owners, needs_labels)
         group = None if group == label else group
-    if time is None and not table.says_none("date_column"):
+    if time is None and not table.says("date_column", "none"):
         time = _time_column(table, free())
-    if len(table) and not table.says_none("group_column"):
+    if len(table) and not table.says("group_column", "none"):
         groups.check_not_joined(table, free(), identity, owners)
     labels = None if label is None else _one_label_each(table, label, owners, settings)
     if to_split and not settings.group_column:
@@ -340,7 +336,7 @@ def _in_order(
             f"{table.name}, {rows}: one sequence has the same {table.show(column)} twice; give "
             f"each sequence an id of its own, or --group-column if ids recur in groups, {remedy}"
         )
-    guessed = _asked(table, "date_column") is None
+    guessed = table.asked_or_none("date_column") is None
     if _starts_again(table, column, times[written], owners[written]):
         doubt = f"{table.name}: {table.show(column)} may start again within a sequence"
         if guessed:
@@ -349,9 +345,8 @@ def _in_order(
                 f"{table.title(column)!r} to sort the rows by it, {remedy}"
             )
         table.notes.append(f"Warning: {doubt}; if so, give whole dates, {remedy}")
-    if (
-        guessed and table.key(column) == "t" and times.dtype.kind == "f" and (times % 1).any()
-    ):  # a temperature, perhaps
+    may_be_temperature = table.key(column) == "t" and times.dtype.kind == "f" and (times % 1).any()
+    if guessed and may_be_temperature:
         raise InputError(
             f"{table.name}: {table.show(column)} may be the time or a feature; give --date-column "
             f"{table.title(column)!r} to sort the rows by it, {remedy}"
@@ -363,7 +358,7 @@ def _in_order(
 def _starts_again(table: Table, column: int, times: np.ndarray, owners: np.ndarray) -> bool:
     """Whether times of day, or numbered days, weeks or months, rise but for a few falls."""
     numbered = table.kinds[column] == "number" and table.key(column) in _CYCLES
-    if not (numbered or all(map(_CLOCK.fullmatch, table.sample(column)))):
+    if not (numbered or is_clock(table, column)):
         return False
     within = np.diff(owners) == 0
     falls = np.count_nonzero(within & (times[1:] < times[:-1]))

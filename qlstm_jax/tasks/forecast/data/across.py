@@ -44,14 +44,14 @@ class Across(NamedTuple):
     """False if the columns' names would fit series side by side as well."""
 
 
-def turned(table: Table, in_rows: bool | None) -> Table:
+def with_time_down(table: Table, in_rows: bool | None) -> Table:
     """The table with its time running down. ``in_rows`` is the flag, which a turn needs."""
     if in_rows is False:
         return table
     _take_times_for_names(table)
-    across = _find(table, bool(in_rows))
+    across = _time_across(table, bool(in_rows))
     if across and in_rows:
-        return _unfolded(table, across)
+        return _long_form(table, across)
     if in_rows:
         raise InputError(
             f"{table.name}: found no time across the columns ({table.listing()}); if it runs down "
@@ -76,7 +76,7 @@ def _take_times_for_names(table: Table) -> None:
         counted = [int(cell) for cell in row[-_FEWEST_STEPS:] if cell.isdecimal()]
         numbered = len(counted) == _FEWEST_STEPS and set(np.diff(counted)) == {1}
         numbered = numbered and not place and not any(table.headers) and counted[-1] <= len(row)
-        dated = table.kinds[0] != "date" and _dates(row, evenly=True) and not _dates(below)
+        dated = table.kinds[0] != "date" and _dates_in(row, evenly=True) and not _dates_in(below)
         if numbered or dated:
             table.notes[:] = [note for note in table.notes if "--header" not in note]
             table.notes.append(f"took {table.places([place])} as the header")
@@ -88,12 +88,12 @@ def _take_times_for_names(table: Table) -> None:
             return
 
 
-def _find(table: Table, asked: bool) -> Across | None:
+def _time_across(table: Table, asked: bool) -> Across | None:
     numeric = [c for c in table.content if table.kinds[c] in ("number", "missing")]
     down = _time_down(table)
-    if down and (across := _parts(table, numeric, down, asked)):
+    if down and (across := _calendar_across(table, numeric, down, asked)):
         return across
-    times = _dates([given[0] if given else "" for given in table.headers])
+    times = _dates_in([given[0] if given else "" for given in table.headers])
     if times and list(down) == ["month"] and all(len(time) == 4 for time in times.values()):
         return Across("year", times, down)
     # Beside a first column of time, columns named like years are series of their own.
@@ -135,7 +135,9 @@ def _numbered(table: Table, columns: list[int]) -> tuple[str, dict[int, str]]:
     return word, runs.get(longest, {})
 
 
-def _parts(table: Table, numeric: list[int], down: dict[str, int], asked: bool) -> Across | None:
+def _calendar_across(
+    table: Table, numeric: list[int], down: dict[str, int], asked: bool
+) -> Across | None:
     """The months of each row's year, the hours of its day, or the like."""
     numeric = [c for c in numeric if c not in down.values()]
     word, numbered = _numbered(table, numeric)
@@ -192,7 +194,7 @@ def _are_separate(days: Block) -> bool:
     return _usual_size(np.diff(days, axis=0)) < near / 2 and not joined
 
 
-def _dates(row: list[str], *, evenly: bool = False) -> dict[int, str]:
+def _dates_in(row: list[str], *, evenly: bool = False) -> dict[int, str]:
     """The years or dates that most of a row holds. In what may be data, years run ``evenly``."""
     years = ((c, _YEAR.fullmatch(cell.strip())) for c, cell in enumerate(row))
     found = {c: year[1] for c, year in years if year}
@@ -221,7 +223,7 @@ def _look_like_series(table: Table, columns: list[int]) -> bool:
     return not np.isnan(along) and (bool(np.isnan(down)) or along < down / 2)
 
 
-def _unfolded(table: Table, across: Across) -> Table:
+def _long_form(table: Table, across: Across) -> Table:
     """A row for each value, with the columns that name its series, and its time."""
     columns, frame = list(across.times), table.frame
     cells = frame[columns].to_numpy()

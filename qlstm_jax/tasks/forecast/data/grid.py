@@ -22,7 +22,7 @@ Added = tuple[Int[np.ndarray, " added"], np.ndarray]
 """For each step that is left out, the row after it, and its own time."""
 
 
-def left_out(table: Table, times: np.ndarray, owner: np.ndarray, rows: np.ndarray) -> Added:
+def missing_steps(table: Table, times: np.ndarray, owner: np.ndarray, rows: np.ndarray) -> Added:
     """``times`` are those of the table's ``rows``, series after series and oldest first."""
     found: list[Added] = [(np.zeros(0, int), times[:0])]
     firsts, uneven = np.flatnonzero(np.diff(owner, prepend=-1)), 0

@@ -31,11 +31,9 @@ def choose_series(table: Table) -> tuple[dict[str, str], "pd.Series[str] | None"
 
     With ``--series``, the other series' rows are dropped.
     """
-    column = (
-        None if table.says_none("series_column") else table.asked("series_column", several=True)
-    )
+    column = table.asked_or_none("series_column", several=True)
     if column is None and table.notes.decided.get("format") == tsf.FORMAT:
-        column = None if table.says_none("series_column") else 0
+        column = None if table.says("series_column", "none") else 0
     given = table.wanted.get("series")
     if column is None:
         if given is not None and not isinstance(given, names.Preferred):
@@ -99,7 +97,7 @@ def check_one_series(
     table: Table, times: pd.Index | None, time: list[int], used: list[int]
 ) -> None:
     """Stop where a column parts the rows into series, each of which has the times to itself."""
-    if table.says_none("series_column"):
+    if table.says("series_column", "none"):
         return
     free = [c for c in table.content[:50] if c not in time and c not in used]
     ids = [c for c in free if _could_name_series(table, c)]
@@ -107,7 +105,10 @@ def check_one_series(
     counters = (_counter(table, c) for c in free if table.kinds[c] == "number")
     clocks = [times] if times is not None else [x for x in counters if x is not None]
     tried = chain.from_iterable(combinations(ids[:8], n) for n in (1, 2, 3))
-    found = next((list(cs) for cs in tried if any(_parts(table, list(cs), x) for x in clocks)), [])
+    found = next(
+        (list(cs) for cs in tried if any(_divides_into_series(table, list(cs), x) for x in clocks)),
+        [],
+    )
     named = [c for c in ids if names_series(table, c) or _is_source(table, c, times is not None)]
     if found := found or named[:1]:
         flag = ",".join(table.name_of(c) or str(c + 1) for c in found)
@@ -162,7 +163,7 @@ def _counter(table: Table, column: int) -> pd.Index | None:
     return numbers if counts and not _CALENDAR_NAME.fullmatch(part_named(table, column)) else None
 
 
-def _parts(table: Table, columns: list[int], times: pd.Index) -> bool:
+def _divides_into_series(table: Table, columns: list[int], times: pd.Index) -> bool:
     """Whether times that repeat or run back do neither within each value of these columns."""
     stamps = pd.Series(times.to_numpy().astype(float))
     repeats = stamps.duplicated().mean() > 0.2

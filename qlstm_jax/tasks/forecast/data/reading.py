@@ -27,8 +27,8 @@ from qlstm_jax.data.text.cleaning import folded
 from qlstm_jax.data.wording import count, excerpt, some
 from qlstm_jax.errors import InputError
 from qlstm_jax.tasks.forecast.data import across, grid, order, panels, psl, tsf
-from qlstm_jax.tasks.forecast.data import rows as row_rules
 from qlstm_jax.tasks.forecast.data.defaults import SeriesWithDefaults
+from qlstm_jax.tasks.forecast.data.rows import Columns, trim
 from qlstm_jax.tasks.forecast.data.series import Coming, Series
 from qlstm_jax.tasks.forecast.settings import USUAL_WINDOW, ForecastSettings
 
@@ -38,12 +38,13 @@ def load_series(source: Source, settings: ForecastSettings, *, training: bool) -
         name, series = str(source), _built_in(str(source), settings)
     else:
         named = "target", "features", "known", "date_column", "series_column", "series"
-        in_rows = settings.series_in_rows
-        table = read_table(source, settings, *named, own_format=_own_format, ragged=in_rows)
+        table = read_table(
+            source, settings, *named, own_format=_own_format, series_in_rows=settings.series_in_rows
+        )
         name, series = table.name, _from_table(table, settings)
     rows, window = int(np.diff(series.spans).max()), settings.window or USUAL_WINDOW
     if training and rows <= window + settings.reach:
-        where = " in the longest series" * bool(series.labels)
+        where = " in the longest series" if series.labels else ""
         raise InputError(
             f"{name}: too few rows ({rows:,}{where}) for --window {window} and "
             f"{settings.span_text}; add rows or lower --window"
@@ -112,9 +113,10 @@ def _from_table(table: Table, settings: ForecastSettings) -> Series:
     if table.notes.decided.get("format") in (tsf.FORMAT, psl.FORMAT):
         table.wanted.setdefault("target", "value")
     else:
-        table = across.turned(table, settings.series_in_rows)
+        table = across.with_time_down(table, settings.series_in_rows)
     naming, cells = panels.choose_series(table)
-    columns, n, known, time = _choose_columns(table, settings)
+    chosen = _choose_columns(table, settings)
+    columns, time, n, known = chosen.read, chosen.time, len(chosen.targets), len(chosen.known)
     if time:
         dated = timeline.drop_undated(table, time, columns)
         cells = None if cells is None else cells[dated]
@@ -133,10 +135,8 @@ def _from_table(table: Table, settings: ForecastSettings) -> Series:
         rows = order.chronological(
             table, times, cleaned, owner, settings.repeated, list(categories)
         )
-    tail = "kept {}, with no target, for their known features" if known else None
-    tail = tail or (None if times is None else "dropped {}, with no target")
     present = ~np.isnan(cleaned[rows])
-    body, after = row_rules.trim(table, columns, rows, present, owner[rows], n, labels, tail)
+    body, after = trim(table, chosen, rows, present, owner[rows], labels, dated=times is not None)
     # Gaps before a column's first value in a series have no past, so they take that value.
     filled = pd.DataFrame(cleaned[rows]).groupby(owner[rows]).ffill().bfill().to_numpy()
     used = body | after if known else body
@@ -145,7 +145,7 @@ def _from_table(table: Table, settings: ForecastSettings) -> Series:
     stamps = None if times is None else times.to_numpy()[rows]
     if stamps is not None:
         stamps = stamps.astype("datetime64[us]") if stamps.dtype.kind == "M" else stamps
-        places, added = grid.left_out(table, stamps, owner, rows)
+        places, added = grid.missing_steps(table, stamps, owner, rows)
         cleaned, stamps = np.insert(cleaned, places, np.nan, 0), np.insert(stamps, places, added)
         filled = np.insert(filled, places, filled[places - 1], 0)
         owner, body = (np.insert(x, places, x[places]) for x in (owner, body))
@@ -169,43 +169,37 @@ def _from_table(table: Table, settings: ForecastSettings) -> Series:
         stamps[body] if stamps is not None and dates is None else None,
         digest=_digest(values, gaps, dates, *chain(*categories.values()), *named),
         notes=table.notes,
-        columns=_naming(table, settings, columns, n, known, time) | naming,
+        columns=_recorded_columns(table, settings, chosen) | naming,
     )
 
 
-def _naming(
-    table: Table,
-    settings: ForecastSettings,
-    columns: list[int],
-    n: int,
-    known: int,
-    time: TimeColumns,
+def _recorded_columns(
+    table: Table, settings: ForecastSettings, columns: Columns
 ) -> dict[str, str | list[str]]:
     """What other data is read with, unless the user says otherwise."""
-    titles, past = [table.name_of(column) or "" for column in columns], len(columns) - known
-    targets, features, ahead = (x * all(x) for x in (titles[:n], titles[n:past], titles[past:]))
+
+    def names(among: list[int]) -> list[str]:
+        """Their names, if each has one that finds it."""
+        found = [table.name_of(column) or "" for column in among]
+        return found if all(found) else []
+
+    targets, time = names(columns.targets), columns.time
     is_whole = list(time) == ["date"] or ("date" in time and table.kinds[time["date"]] == "date")
     chosen: dict[str, str | list[str]] = {
-        "target": titles[0] if n == 1 else targets,
+        "target": targets[0] if len(targets) == 1 else targets,
         "date_column": (is_whole and table.name_of(time["date"])) or "",
-        "features": features,
-        "known": ahead,
+        "features": names(columns.features),
+        "known": names(columns.known),
         "missing": list(settings.missing),
     }
     return {setting: name for setting, name in chosen.items() if name}
 
 
-def _choose_columns(
-    table: Table, settings: ForecastSettings
-) -> tuple[list[int], int, int, TimeColumns]:
-    """The targets, the features and the known ones; how many of the first and the last there are;
-    and the columns of time."""
-    undated = table.says_none("date_column")
+def _choose_columns(table: Table, settings: ForecastSettings) -> Columns:
+    undated = table.says("date_column", "none")
     known = table.find_all(settings.known, "--known")
-    features = [
-        c for c in table.find_all(settings.features, "--features") if c not in known
-    ] + known
-    every = table.says_all("target")
+    features = table.find_all(settings.features, "--features") + known
+    every = table.says("target", "all")
     if isinstance(settings.target, tuple):
         target = table.find_all(settings.target, "--target")
     else:
@@ -218,7 +212,8 @@ def _choose_columns(
         time = {}
     if not target:
         numeric = [c for c in table.content if table.kinds[c] == "number"]
-        numeric = [c for c in numeric if c not in time.values()] or numeric * undated
+        untimed = [c for c in numeric if c not in time.values()]
+        numeric = numeric if undated and not untimed else untimed
         numeric = [c for c in numeric if c not in features] or numeric
         if len(numeric) > 1 and not undated:  # one may name the series, or end a span of time
             aside = [c for c in numeric if panels.names_series(table, c) or is_stamp(table, c)]
@@ -233,13 +228,13 @@ def _choose_columns(
         )
     if set(target) & set(features):
         table.notes.append("the target is always read, so it is left out of --features")
-    columns, time = list(dict.fromkeys(target + features)), {} if undated else time
-    n = len(target)
-    roles = [f"target {i + 1}" for i in range(n)] if n > 1 else ["target"]
-    roles += [f"feature {i + 1}" for i in range(len(columns) - n - len(known))]
+    past = [c for c in features if c not in target + known]
+    chosen = Columns(target, past, known, {} if undated else time)
+    roles = [f"target {i + 1}" for i in range(len(target))] if len(target) > 1 else ["target"]
+    roles += [f"feature {i + 1}" for i in range(len(past))]
     roles += [f"known feature {i + 1}" for i in range(len(known))]
-    table.use(**dict(zip(roles, columns, strict=True)), **time)
-    return columns, n, len(known), time
+    table.use(**dict(zip(roles, chosen.read, strict=True)), **chosen.time)
+    return chosen
 
 
 def _times(
@@ -249,7 +244,7 @@ def _times(
     times = timeline.read_times(table, time, settings) if time else None
     if isinstance(times, pd.DatetimeIndex):
         times = timeline.add_half_days(table, times)
-    if not table.says_none("date_column") and not several:
+    if not table.says("date_column", "none") and not several:
         panels.check_one_series(table, times, list(time.values()), columns[:1])
         if times is None:
             timeline.check_not_backwards(table, columns)

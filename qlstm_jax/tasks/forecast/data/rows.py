@@ -6,8 +6,23 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from qlstm_jax.data.tables.table import Table
+from qlstm_jax.data.tables.time_columns import TimeColumns
 from qlstm_jax.data.wording import count, excerpt, some
 from qlstm_jax.errors import InputError
+
+
+class Columns(NamedTuple):
+    """The table's columns by their role."""
+
+    targets: list[int]
+    features: list[int]
+    known: list[int]
+    time: TimeColumns
+
+    @property
+    def read(self) -> list[int]:
+        """In the order of ``Series.values``."""
+        return self.targets + self.features + self.known
 
 
 class Kept(NamedTuple):
@@ -20,15 +35,16 @@ class Kept(NamedTuple):
 
 def trim(
     table: Table,
-    columns: list[int],
+    chosen: Columns,
     rows: Int[np.ndarray, " rows"],
     present: Bool[np.ndarray, "rows columns"],
     owner: Int[np.ndarray, " rows"],
-    targets: int,
     labels: list[str],
-    tail: str | None,
+    *,
+    dated: bool,
 ) -> Kept:
-    """``tail`` says what becomes of the rows after the last target. With None they are gaps."""
+    """Rows after the last target are gaps only if there are neither dates nor known features."""
+    columns, targets = chosen.read, len(chosen.targets)
     for column, has_value in zip(columns, present.T, strict=True):
         if not has_value.any():
             raise InputError(f"{table.name}: {table.show(column)} holds no number; name another")
@@ -38,7 +54,7 @@ def trim(
     # For each series and column, the first row with a value.
     begins = np.minimum.reduceat(np.where(present, place[:, None], len(rows)), firsts)
     first = begins[:, :targets].min(axis=1)
-    counts = present[:, :targets].any(axis=1) if tail else True
+    counts = present[:, :targets].any(axis=1) if dated or chosen.known else True
     last = np.maximum.reduceat(np.where(counts, place, -1), firsts)
     kept = first <= last
     for column, begin in zip(columns, begins.T, strict=True):
@@ -51,9 +67,10 @@ def trim(
     if empty := [excerpt(labels[i]) for i in owner[firsts[~kept]]]:
         table.notes.append(f"left out {len(empty):,} series with no target ({some(empty)})")
     before, after = kept[series] & (place < first[series]), kept[series] & (place > last[series])
-    if tail and after.any():
-        what = f"the last {count(int(after.sum()), 'row')}"
-        table.notes.append(f"{tail.format(what)} ({table.places(rows[after])})")
+    if after.any():
+        what = f"the last {count(int(after.sum()), 'row')}, with no target"
+        fate = f"kept {what}, for their known features" if chosen.known else f"dropped {what}"
+        table.notes.append(f"{fate} ({table.places(rows[after])})")
     if before.any():
         table.notes.append(
             f"dropped the first {count(int(before.sum()), 'row')}, with no target "
