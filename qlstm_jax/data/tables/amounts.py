@@ -16,7 +16,8 @@ cell, ``NA``, ``null``, ``-``, ``#N/A``, ``***``, ``inf`` and the like are gaps.
 - A value looks like a code for a gap, and stops the reader until ``--missing`` is given, if it is
   far outside the rest and repeats, or is 0 or made of nines. So does a whole number that is the
   only negative one and stands apart, as −1 does among counts. A single spike is data.
-- In a series, rows before the first value are dropped, and so are dated rows after the last target.
+- A series runs from its first target to its last, or with no dates to the last row. A column that
+  begins later holds its first value until then, and one with no value in a series stops the reader.
   In a feature that holds words, each word of the training rows gets a column of 0 and 1.
 """
 
@@ -60,7 +61,7 @@ def read_numbers(table: Table, column: int, decimal: str) -> np.ndarray:
         marks = numerals.decimal_marks(number["digits"] for number in numbers)
         decimal = marks.pop() if len(marks) == 1 else decimal
     # The quick way, for what Python's float reads beyond doubt.
-    plain = np.array([isinstance(cell, numerals.Stored) for cell in cells])
+    plain = np.array([isinstance(cell, numerals.StoredNumber) for cell in cells])
     proven = numerals.decimal_marks(cell.lstrip("-") for cell in cells[:1000])
     if decimal == "." or (decimal == "auto" and proven == {"."}):
         plain |= pd.Series(cells, dtype="str").str.fullmatch(_PLAIN).all()
@@ -108,7 +109,9 @@ def _decimal_mark(table: Table, column: int, written: dict[int, regex.Match[str]
     mark = "." if "." in digits[marked[0]] else ","
     others = [c for c in table.content if table.kinds[c] == "number"]
     cells = (cell for c in others for cell in table.sample(c))
-    samples = (numerals.match(cell) for cell in cells if not isinstance(cell, numerals.Stored))
+    samples = (
+        numerals.match(cell) for cell in cells if not isinstance(cell, numerals.StoredNumber)
+    )
     if len(proven := numerals.decimal_marks(n["digits"] for n in samples if n)) == 1:
         return proven.pop()
     # Otherwise the separator tells the file's convention. But 950 beside 1.020 casts doubt on it,
@@ -136,12 +139,10 @@ def _powers(table: Table, column: int, written: dict[int, regex.Match[str]]) -> 
     """The power of ten in each number such as 1.25M, unless its letter is a unit."""
     last = {row: x.captures("unit")[-1] for row, x in written.items() if x.captures("unit")}
     found = {row: _POWERS[unit] for row, unit in last.items() if unit in _POWERS}
-    if table.old_rules:
-        found = {row: power for row, power in found.items() if last[row] != "MM"}
     if len(suffixes := {last[row] for row in found}) != 1:
         return found
     suffix, number = suffixes.pop(), written[next(iter(found))]
-    if table.old_rules or (suffix in ("K", "k") and _KELVIN.search(table.key(column))):
+    if suffix in ("K", "k") and _KELVIN.search(table.key(column)):
         return {}
     is_money = len(number.captures("unit")) > 1
     may_be_unit = len(suffix) == 1 and re.search(r"\d\s", number[0])
@@ -162,7 +163,7 @@ def _check_not_flags(table: Table, column: int, values: np.ndarray, scaled: list
     most = 100 if len(plain) > len(large) else 10_000
     if len(large) and len(plain) and large.min() > most * plain.max():
         cell = table.cells(column)[scaled[0]].strip()
-        table.doubt(
+        raise InputError(
             f"{table.where(scaled[0])}: the letter in {excerpt(cell)} may be a quality flag, since "
             f"the plain numbers in {table.show(column)} reach only {plain.max():.6g}; write the "
             f"number out, or give --missing {cell!r} to make it a gap"
@@ -236,13 +237,12 @@ def blank_codes(table: Table, column: int, values: np.ndarray, missing: tuple[st
             far = any(_is_far(distinct[i], times[i], rest) for i in group)
             if far or (size == 1 and _is_lone_negative(odd[0], rest, values)):
                 shown = [f"{value:.12g}" for value in odd]
-                table.doubt(
+                raise InputError(
                     f"{table.where(int(np.isin(values, odd).argmax()))}: {table.show(column)} is "
                     f"{' or '.join(shown)} in {count(times[group].sum(), 'row')}, far from its "
                     f"other values ({rest[0]:.6g} to {rest[-1]:.6g}); if that stands for a gap, "
                     f"give --missing {' --missing '.join(shown)}, and otherwise --missing none"
                 )
-                break
 
 
 def _as_number(code: str) -> float | None:

@@ -16,9 +16,8 @@ from qlstm_jax.data.wording import excerpt
 from qlstm_jax.errors import InputError
 from qlstm_jax.settings import DatedSettings
 
-_CLOCK = re.compile(r"\s*\d{1,2}:\d\d(:\d\d(\.\d+)?)? ?([AaPp][Mm])?\s*")
 # A spreadsheet may put the day from which it counts before a time of day.
-_ANY_CLOCK = re.compile(
+_CLOCK = re.compile(
     r"(?:(?:1899-12-3[01]|1900-01-01|1970-01-01|0 days)[ t])?(\d\d?)"
     r"(?:(?P<mark>[:.h])(\d\d)(?:[:.](\d\d(?:\.\d+)?))?)? ?(?:([ap])\.?m\.?)?"
     r"(?P<until> ?[-–] ?\d\d?(?:[:.]\d\d){0,2})?(?: ?(?:utc|gmt|z|h|uhr))?"
@@ -57,14 +56,13 @@ class _Candidates(NamedTuple):
 
 def find_time_columns(table: Table, settings: DatedSettings, taken: list[int]) -> TimeColumns:
     """None, a date, a date and a clock, or parts such as year, month and day."""
-    given = None if table.says_none("date_column") else table.asked("date_column", several=True)
-    among = _Candidates([c for c in table.content if c not in taken], _parts(table))
+    given = table.asked_or_none("date_column", several=True)
+    among = _Candidates([c for c in table.content if c not in taken], _named_parts(table))
     if given is None and settings.date_format:
         given = _formatted(table, among.free, settings.date_format)
     if given is None:
         given = _written_dates(table, among.free, settings)
-    calendars = _CALENDARS[:: 3 if table.old_rules else 1]
-    if given is None and len(found := max((among.leading(*c) for c in calendars), key=len)) > 1:
+    if given is None and len(found := max((among.leading(*c) for c in _CALENDARS), key=len)) > 1:
         daily = "day" in found or "yearday" in found
         hours = among.leading("hour", "minute", "second") if daily else {}
         return found | (hours or (_clock(table, among, list(found.values())) if daily else {}))
@@ -81,37 +79,28 @@ def find_time_columns(table: Table, settings: DatedSettings, taken: list[int]) -
 
 def part_named(table: Table, column: int) -> str:
     """The part of a time that the column's name gives, in English, or else its name."""
-    name = table.key(column)
-    if not table.old_rules:
-        name = re.sub(r"^# ?| ?[(\[].*", "", name)
-        name = names.MORE_TIME_PARTS.get(name, name)
-    return names.TIME_PARTS.get(name, name)
+    name = re.sub(r"^# ?| ?[(\[].*", "", table.key(column))
+    return names.TIME_PARTS.get(name) or names.VAGUE_TIME_PARTS.get(name, name)
 
 
-def _parts(table: Table) -> dict[str, int]:
+def _named_parts(table: Table) -> dict[str, int]:
     if not any(table.headers):
         return _unnamed_parts(table)
     parts: dict[str, int] = {}
     part = ""
     for column in table.content:
-        part, before = part_named(table, column), part
-        if not table.old_rules:
-            part = _FOLLOWS.get((before, part), part)
+        name = part_named(table, column)
+        part = _FOLLOWS.get((part, name), name)
         if part in ("month", "quarter") or table.kinds[column] == "number":
             parts.setdefault(part, column)
-    if not table.old_rules:
-        if (
-            "day" in parts
-            and "month" not in parts
-            and plain_numbers(table, parts["day"]).max() > 31
-        ):
-            parts.setdefault("yearday", parts["day"])
-        if "hour" in parts and plain_numbers(table, parts["hour"]).max() > 24:
-            del parts["hour"]  # 1830 is a clock
-        if "week" in parts and not plain_numbers(table, parts["week"]).isin(range(1, 54)).all():
-            del parts["week"]
-        if "year" in parts and plain_numbers(table, parts["year"]).max() < 1000:
-            parts = {part: c for part, c in parts.items() if part not in ("week", "yearday")}
+    if "day" in parts and "month" not in parts and plain_numbers(table, parts["day"]).max() > 31:
+        parts.setdefault("yearday", parts["day"])
+    if "hour" in parts and plain_numbers(table, parts["hour"]).max() > 24:
+        del parts["hour"]  # 1830 is a clock
+    if "week" in parts and not plain_numbers(table, parts["week"]).isin(range(1, 54)).all():
+        del parts["week"]
+    if "year" in parts and plain_numbers(table, parts["year"]).max() < 1000:
+        parts = {part: c for part, c in parts.items() if part not in ("week", "yearday")}
     return parts
 
 
@@ -143,10 +132,8 @@ def _formatted(table: Table, columns: list[int], spelling: str) -> int:
 def _written_dates(table: Table, columns: list[int], settings: DatedSettings) -> int | None:
     """Of several columns of dates, the series' own runs one way and never repeats."""
     dated = [c for c in columns if table.kinds[c] == "date"]
-    if table.old_rules:
-        dated = [c for c in dated if not any(map(dates.is_respelt, table.sample(c)))]
-    elif len(dated) > 1:
-        dated = [c for c in dated if not _is_clock(table, c)] or dated
+    if len(dated) > 1:
+        dated = [c for c in dated if not is_clock(table, c)] or dated
     if len(dated) < 2:
         return dated[0] if dated else None
     rising = {}
@@ -165,7 +152,7 @@ def _numeric_time(table: Table, columns: list[int], has_target: bool) -> int | N
     numeric = [c for c in columns if table.kinds[c] == "number"]
     if not has_target and len(numeric) == 1:  # whatever its name, it is the series
         columns, numeric = [c for c in columns if c not in numeric], []
-    stamped = [] if table.old_rules else [c for c in numeric[:9] if is_stamp(table, c)]
+    stamped = [c for c in numeric[:9] if is_stamp(table, c)]
     counters = [c for c in numeric if any(table.key(c) in group for group in names.DATE)]
     alike = (
         c
@@ -179,7 +166,7 @@ def _numeric_time(table: Table, columns: list[int], has_target: bool) -> int | N
 
 def _is_dated_index(table: Table) -> bool:
     """Whether a first column with no name, which passes for row numbers, holds dates."""
-    if table.old_rules or 0 in table.content or table.key(0) not in ("", "unnamed 0"):
+    if 0 in table.content or table.key(0) not in ("", "unnamed 0"):
         return False
     numbers = plain_numbers(table, 0).to_numpy()
     if are_years(numbers):
@@ -191,13 +178,13 @@ def _is_dated_index(table: Table) -> bool:
 def _check_none_is_unread(table: Table, columns: list[int]) -> None:
     for column in columns:
         if table.kinds[column] == "word" and names.TIMELIKE.search(table.key(column)):
-            cells = table.sample(column)
-            if all(sum(map(str.isdecimal, x)) >= 6 and not _CLOCK.fullmatch(x) for x in cells):
-                table.doubt(unknown_spelling(table, column))
+            digits = (sum(map(str.isdecimal, cell)) for cell in table.sample(column))
+            if min(digits) >= 6 and not is_clock(table, column):
+                raise unknown_spelling(table, column)
 
 
-def unknown_spelling(table: Table, column: int) -> str:
-    return (
+def unknown_spelling(table: Table, column: int) -> InputError:
+    return InputError(
         f"{table.where(0)}: {table.show(column)} seems to hold times, but how to read "
         f"{excerpt(table.cells(column)[0])} is not clear; give --date-format, as in '%d%m%Y %H%M', "
         "or --date-column none to take the rows as they stand"
@@ -218,16 +205,13 @@ def is_stamp(table: Table, column: int) -> bool:
 def _clock(table: Table, among: _Candidates, day: list[int]) -> TimeColumns:
     """The column with the time of day, if the day's own columns have none."""
     others = [c for c in among.free if c not in day]
-    if table.old_rules:
-        found = [c for c in others if all(map(_CLOCK.fullmatch, table.sample(c)))]
-        return {"clock": found[0]} if found and table.kinds[day[0]] == "date" else {}
     sample = [cell for cell in table.sample(day[0]) if not numerals.is_missing(cell)]
     if table.kinds[day[0]] == "date":
         if not all(map(dates.is_midnight, sample)):
             return {}
     elif len(day) == 1 and not all(re.fullmatch(r"\s*\d{5,8}(\.0)?\s*", cell) for cell in sample):
         return {}
-    if written := [c for c in others if _is_clock(table, c)]:
+    if written := [c for c in others if is_clock(table, c)]:
         return {"clock": written[0]}
     # 18.30 and 1830 are a clock only under such a name, and where the day alone repeats.
     named = [c for c in others if _CLOCK_NAME.search(table.key(c)) and c != among.parts.get("hour")]
@@ -245,7 +229,7 @@ def clocks(cells: list[str], *, bare: bool) -> np.ndarray:
         plain = [re.sub(r"(\d\d)\B", r"\1:", cell.zfill(width)) for cell in plain]
     seconds = {}
     for cell in set(plain):
-        if time := _ANY_CLOCK.fullmatch(re.sub(r"^\d+\.\d$", r"\g<0>0", cell)):
+        if time := _CLOCK.fullmatch(re.sub(r"^\d+\.\d$", r"\g<0>0", cell)):
             hour, mark, minute, second, half, until = time.groups("")
             hours = int(hour) % 12 + 12 * (half == "p") if half else int(hour)
             sure = bare or mark in (":", "h") or second or half or (until and len(hour) == 2)
@@ -254,7 +238,7 @@ def clocks(cells: list[str], *, bare: bool) -> np.ndarray:
     return np.array([seconds.get(cell, np.nan) for cell in plain])
 
 
-def _is_clock(table: Table, column: int) -> bool:
+def is_clock(table: Table, column: int) -> bool:
     if table.kinds[column] == "number":
         return False
     cells = [cell for cell in table.sample(column) if not numerals.is_missing(cell)]

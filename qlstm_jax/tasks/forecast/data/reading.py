@@ -9,6 +9,7 @@ import pandas as pd
 from qlstm_jax.data import limits
 from qlstm_jax.data.datasets import builtin_series
 from qlstm_jax.data.datasets.base import digest
+from qlstm_jax.data.files.decoding import Text
 from qlstm_jax.data.notes import Notes
 from qlstm_jax.data.source import Source
 from qlstm_jax.data.tables import numerals, timeline
@@ -22,11 +23,12 @@ from qlstm_jax.data.tables.time_columns import (
     in_order,
     is_stamp,
 )
-from qlstm_jax.data.text.cleaning import tidy
+from qlstm_jax.data.text.cleaning import folded
 from qlstm_jax.data.wording import count, excerpt, some
 from qlstm_jax.errors import InputError
-from qlstm_jax.tasks.forecast.data import across, grid, order, shapes, tsf
-from qlstm_jax.tasks.forecast.data import rows as row_rules
+from qlstm_jax.tasks.forecast.data import across, grid, order, panels, psl, tsf
+from qlstm_jax.tasks.forecast.data.defaults import SeriesWithDefaults
+from qlstm_jax.tasks.forecast.data.rows import Columns, trim
 from qlstm_jax.tasks.forecast.data.series import Coming, Series
 from qlstm_jax.tasks.forecast.settings import USUAL_WINDOW, ForecastSettings
 
@@ -36,17 +38,23 @@ def load_series(source: Source, settings: ForecastSettings, *, training: bool) -
         name, series = str(source), _built_in(str(source), settings)
     else:
         named = "target", "features", "known", "date_column", "series_column", "series"
-        in_rows = settings.series_in_rows
-        table = read_table(source, settings, *named, own_format=tsf.read_tsf, ragged=in_rows)
+        table = read_table(
+            source, settings, *named, own_format=_own_format, series_in_rows=settings.series_in_rows
+        )
         name, series = table.name, _from_table(table, settings)
     rows, window = int(np.diff(series.spans).max()), settings.window or USUAL_WINDOW
     if training and rows <= window + settings.reach:
-        where = " in the longest series" * bool(series.labels)
+        where = " in the longest series" if series.labels else ""
         raise InputError(
             f"{name}: too few rows ({rows:,}{where}) for --window {window} and "
             f"{settings.span_text}; add rows or lower --window"
         )
     return series
+
+
+def _own_format(text: Text, notes: Notes) -> pd.DataFrame | None:
+    frame = tsf.read_tsf(text, notes)
+    return psl.read_psl(text, notes) if frame is None else frame
 
 
 def _built_in(name: str, settings: ForecastSettings) -> Series:
@@ -72,7 +80,7 @@ def _built_in(name: str, settings: ForecastSettings) -> Series:
     values, titles = values[:, columns].copy(), [names[c] for c in columns]
     gaps, n = np.zeros((len(values), len(targets)), bool), len(targets)
     chosen = {"target": titles[:n], "features": titles[n:]} if len(names) > 1 else {}
-    return Series(
+    return SeriesWithDefaults(
         values,
         titles,
         None,
@@ -102,19 +110,20 @@ def _from_table(table: Table, settings: ForecastSettings) -> Series:
     if settings.separator is None:
         _check_not_one_number(table)
     blank_words(table, settings.missing)
-    if table.notes.decided.get("format") == tsf.FORMAT:
+    if table.notes.decided.get("format") in (tsf.FORMAT, psl.FORMAT):
         table.wanted.setdefault("target", "value")
     else:
-        table = across.turned(table, settings.series_in_rows)
-    naming, cells = shapes.choose_series(table)
-    columns, n, known, time = _choose_columns(table, settings)
+        table = across.with_time_down(table, settings.series_in_rows)
+    naming, cells = panels.choose_series(table)
+    chosen = _choose_columns(table, settings)
+    columns, time, n, known = chosen.read, chosen.time, len(chosen.targets), len(chosen.known)
     if time:
         dated = timeline.drop_undated(table, time, columns)
         cells = None if cells is None else cells[dated]
     times = _times(table, settings, columns, time, several=cells is not None)
     owner, labels = np.zeros(len(table), int), list[str]()
     if cells is not None:
-        owner, labels = shapes.number_series(table, cells, times)
+        owner, labels = panels.number_series(table, cells, times)
     categories = {
         i: found for i, c in enumerate(columns) if i >= n and (found := _categories(table, c))
     }
@@ -126,19 +135,17 @@ def _from_table(table: Table, settings: ForecastSettings) -> Series:
         rows = order.chronological(
             table, times, cleaned, owner, settings.repeated, list(categories)
         )
-    tail = "kept {}, with no target, for their known features" if known else None
-    tail = tail or (None if times is None else "dropped {}, with no target")
     present = ~np.isnan(cleaned[rows])
-    body, after = row_rules.trim(table, columns, rows, present, owner[rows], n, labels, tail)
-    # Each body begins where every column has, so no gap is filled from another series.
-    filled = pd.DataFrame(cleaned[rows]).ffill().to_numpy()
+    body, after = trim(table, chosen, rows, present, owner[rows], labels, dated=times is not None)
+    # Gaps before a column's first value in a series have no past, so they take that value.
+    filled = pd.DataFrame(cleaned[rows]).groupby(owner[rows]).ffill().bfill().to_numpy()
     used = body | after if known else body
     rows, body, filled = rows[used], body[used], filled[used]
     cleaned, owner = cleaned[rows], owner[rows]
     stamps = None if times is None else times.to_numpy()[rows]
     if stamps is not None:
         stamps = stamps.astype("datetime64[us]") if stamps.dtype.kind == "M" else stamps
-        places, added = grid.left_out(table, stamps, owner, rows)
+        places, added = grid.missing_steps(table, stamps, owner, rows)
         cleaned, stamps = np.insert(cleaned, places, np.nan, 0), np.insert(stamps, places, added)
         filled = np.insert(filled, places, filled[places - 1], 0)
         owner, body = (np.insert(x, places, x[places]) for x in (owner, body))
@@ -149,7 +156,7 @@ def _from_table(table: Table, settings: ForecastSettings) -> Series:
     dates, later = (None if every is None else every[part] for part in (body, ~body))
     coming = Coming(cleaned[~body], later, np.searchsorted(kept, owner[~body]))
     named = [*labels, str(np.bincount(own).tolist())] if labels else []
-    return Series(
+    return SeriesWithDefaults(
         values,
         list(map(table.title, columns)),
         dates,
@@ -162,43 +169,37 @@ def _from_table(table: Table, settings: ForecastSettings) -> Series:
         stamps[body] if stamps is not None and dates is None else None,
         digest=_digest(values, gaps, dates, *chain(*categories.values()), *named),
         notes=table.notes,
-        columns=_naming(table, settings, columns, n, known, time) | naming,
+        columns=_recorded_columns(table, settings, chosen) | naming,
     )
 
 
-def _naming(
-    table: Table,
-    settings: ForecastSettings,
-    columns: list[int],
-    n: int,
-    known: int,
-    time: TimeColumns,
+def _recorded_columns(
+    table: Table, settings: ForecastSettings, columns: Columns
 ) -> dict[str, str | list[str]]:
     """What other data is read with, unless the user says otherwise."""
-    titles, past = [table.name_of(column) or "" for column in columns], len(columns) - known
-    targets, features, ahead = (x * all(x) for x in (titles[:n], titles[n:past], titles[past:]))
+
+    def names(among: list[int]) -> list[str]:
+        """Their names, if each has one that finds it."""
+        found = [table.name_of(column) or "" for column in among]
+        return found if all(found) else []
+
+    targets, time = names(columns.targets), columns.time
     is_whole = list(time) == ["date"] or ("date" in time and table.kinds[time["date"]] == "date")
     chosen: dict[str, str | list[str]] = {
-        "target": titles[0] if n == 1 else targets,
+        "target": targets[0] if len(targets) == 1 else targets,
         "date_column": (is_whole and table.name_of(time["date"])) or "",
-        "features": features,
-        "known": ahead,
+        "features": names(columns.features),
+        "known": names(columns.known),
         "missing": list(settings.missing),
     }
     return {setting: name for setting, name in chosen.items() if name}
 
 
-def _choose_columns(
-    table: Table, settings: ForecastSettings
-) -> tuple[list[int], int, int, TimeColumns]:
-    """The targets, the features and the known ones; how many of the first and the last there are;
-    and the columns of time."""
-    undated = table.says_none("date_column")
+def _choose_columns(table: Table, settings: ForecastSettings) -> Columns:
+    undated = table.says("date_column", "none")
     known = table.find_all(settings.known, "--known")
-    features = [
-        c for c in table.find_all(settings.features, "--features") if c not in known
-    ] + known
-    every = table.says_all("target")
+    features = table.find_all(settings.features, "--features") + known
+    every = table.says("target", "all")
     if isinstance(settings.target, tuple):
         target = table.find_all(settings.target, "--target")
     else:
@@ -211,10 +212,11 @@ def _choose_columns(
         time = {}
     if not target:
         numeric = [c for c in table.content if table.kinds[c] == "number"]
-        numeric = [c for c in numeric if c not in time.values()] or numeric * undated
+        untimed = [c for c in numeric if c not in time.values()]
+        numeric = numeric if undated and not untimed else untimed
         numeric = [c for c in numeric if c not in features] or numeric
         if len(numeric) > 1 and not undated:  # one may name the series, or end a span of time
-            aside = [c for c in numeric if shapes.names_series(table, c) or is_stamp(table, c)]
+            aside = [c for c in numeric if panels.names_series(table, c) or is_stamp(table, c)]
             numeric = [c for c in numeric if c not in aside] or numeric
         target = (
             numeric if every and numeric else [table.only(numeric, "numeric target", "--target")]
@@ -226,13 +228,13 @@ def _choose_columns(
         )
     if set(target) & set(features):
         table.notes.append("the target is always read, so it is left out of --features")
-    columns, time = list(dict.fromkeys(target + features)), {} if undated else time
-    n = len(target)
-    roles = [f"target {i + 1}" for i in range(n)] if n > 1 else ["target"]
-    roles += [f"feature {i + 1}" for i in range(len(columns) - n - len(known))]
+    past = [c for c in features if c not in target + known]
+    chosen = Columns(target, past, known, {} if undated else time)
+    roles = [f"target {i + 1}" for i in range(len(target))] if len(target) > 1 else ["target"]
+    roles += [f"feature {i + 1}" for i in range(len(past))]
     roles += [f"known feature {i + 1}" for i in range(len(known))]
-    table.use(**dict(zip(roles, columns, strict=True)), **time)
-    return columns, n, len(known), time
+    table.use(**dict(zip(roles, chosen.read, strict=True)), **chosen.time)
+    return chosen
 
 
 def _times(
@@ -242,8 +244,8 @@ def _times(
     times = timeline.read_times(table, time, settings) if time else None
     if isinstance(times, pd.DatetimeIndex):
         times = timeline.add_half_days(table, times)
-    if not table.says_none("date_column") and not several:
-        shapes.check_one_series(table, times, list(time.values()), columns[:1])
+    if not table.says("date_column", "none") and not several:
+        panels.check_one_series(table, times, list(time.values()), columns[:1])
         if times is None:
             timeline.check_not_backwards(table, columns)
     if isinstance(times, pd.DatetimeIndex):
@@ -262,15 +264,11 @@ def _times(
     return times
 
 
-def _word(cell: str) -> str:
-    return tidy(cell).lower().rstrip(".")
-
-
 def _categories(table: Table, column: int) -> list[str]:
     """A feature's words, in lower case. There are none if it holds numbers, even mistyped ones."""
     if table.kinds[column] != "word" or is_truth(table.cells(column)):
         return []
-    cells = set(map(_word, set(table.cells(column))))
+    cells = set(map(folded, set(table.cells(column))))
     words = sorted(
         cell for cell in cells if cell in ("none", "nil") or not numerals.is_missing(cell)
     )
@@ -291,7 +289,7 @@ def _values(
 ) -> np.ndarray:
     if words:
         place = {word: i for i, word in enumerate(words)}
-        return np.array([place.get(_word(cell), np.nan) for cell in table.cells(column)])
+        return np.array([place.get(folded(cell), np.nan) for cell in table.cells(column)])
     values = read_numbers(table, column, settings.decimal)
     blank_codes(table, column, values, settings.missing)
     return values

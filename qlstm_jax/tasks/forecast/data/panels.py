@@ -10,6 +10,7 @@ import pandas as pd
 from qlstm_jax.data.tables import names, numerals
 from qlstm_jax.data.tables.table import Table
 from qlstm_jax.data.tables.time_columns import part_named, plain_numbers
+from qlstm_jax.data.text.cleaning import folded
 from qlstm_jax.data.wording import count, excerpt, some
 from qlstm_jax.errors import InputError
 from qlstm_jax.tasks.forecast.data import tsf
@@ -30,11 +31,9 @@ def choose_series(table: Table) -> tuple[dict[str, str], "pd.Series[str] | None"
 
     With ``--series``, the other series' rows are dropped.
     """
-    column = (
-        None if table.says_none("series_column") else table.asked("series_column", several=True)
-    )
+    column = table.asked_or_none("series_column", several=True)
     if column is None and table.notes.decided.get("format") == tsf.FORMAT:
-        column = None if table.says_none("series_column") else 0
+        column = None if table.says("series_column", "none") else 0
     given = table.wanted.get("series")
     if column is None:
         if given is not None and not isinstance(given, names.Preferred):
@@ -79,8 +78,7 @@ def number_series(
     cells = cells.reset_index(drop=True)
     spellings: dict[str, list[str]] = {}
     for name in cells.value_counts(sort=False).sort_values(ascending=False, kind="stable").index:
-        plain = unicodedata.normalize("NFKC", str(name)).casefold().rstrip(".")
-        spellings.setdefault(" ".join(plain.split()), []).append(str(name))
+        spellings.setdefault(folded(str(name).casefold()), []).append(str(name))
     alike = [group for group in spellings.values() if len(group) > 1]
     if alike:
         usual = cells.map({name: group[0] for group in spellings.values() for name in group})
@@ -99,7 +97,7 @@ def check_one_series(
     table: Table, times: pd.Index | None, time: list[int], used: list[int]
 ) -> None:
     """Stop where a column parts the rows into series, each of which has the times to itself."""
-    if table.says_none("series_column"):
+    if table.says("series_column", "none"):
         return
     free = [c for c in table.content[:50] if c not in time and c not in used]
     ids = [c for c in free if _could_name_series(table, c)]
@@ -107,21 +105,24 @@ def check_one_series(
     counters = (_counter(table, c) for c in free if table.kinds[c] == "number")
     clocks = [times] if times is not None else [x for x in counters if x is not None]
     tried = chain.from_iterable(combinations(ids[:8], n) for n in (1, 2, 3))
-    found = next((list(cs) for cs in tried if any(_parts(table, list(cs), x) for x in clocks)), [])
+    found = next(
+        (list(cs) for cs in tried if any(_divides_into_series(table, list(cs), x) for x in clocks)),
+        [],
+    )
     named = [c for c in ids if names_series(table, c) or _is_source(table, c, times is not None)]
     if found := found or named[:1]:
         flag = ",".join(table.name_of(c) or str(c + 1) for c in found)
         there = table.frame[found].drop_duplicates().agg(" ".join, axis=1).tolist()
-        table.doubt(
+        raise InputError(
             f"{table.name}: {' with '.join(map(table.show, found))} parts the rows into "
             f"{len(there):,} series ({some(map(excerpt, there))}); give "
             f"--series-column {flag!r} to forecast them all, and add --series {there[0]!r} for "
             "one. If they are all one series, give --series-column none"
         )
-    elif times is not None and table.key(time[0]) in _STEP_NAMES and times.dtype.kind == "f":
+    if times is not None and table.key(time[0]) in _STEP_NAMES and times.dtype.kind == "f":
         again = np.flatnonzero(times == times[0])
         if len(again) > 1 and np.diff(again).min() > 2 and (np.diff(times) > 0).mean() > 0.7:
-            table.doubt(
+            raise InputError(
                 f"{table.where(again[1])}: {table.show(time[0])} starts again, "
                 f"{count(len(again) - 1, 'time')}, so the file holds several series; name them in "
                 "a column for --series-column, or give --date-column none to read them as one"
@@ -162,7 +163,7 @@ def _counter(table: Table, column: int) -> pd.Index | None:
     return numbers if counts and not _CALENDAR_NAME.fullmatch(part_named(table, column)) else None
 
 
-def _parts(table: Table, columns: list[int], times: pd.Index) -> bool:
+def _divides_into_series(table: Table, columns: list[int], times: pd.Index) -> bool:
     """Whether times that repeat or run back do neither within each value of these columns."""
     stamps = pd.Series(times.to_numpy().astype(float))
     repeats = stamps.duplicated().mean() > 0.2
