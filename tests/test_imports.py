@@ -12,8 +12,8 @@ PACKAGE = Path(__file__).parents[1] / "qlstm_jax"
 # A part may import those before it. Two that share a line know nothing of each other.
 ORDER = """
     messages
-    errors console cache drawing
-    backends settings
+    errors console drawing
+    settings
     circuits data
     engines
     diagnostics nn
@@ -23,7 +23,7 @@ ORDER = """
     distributed
     report
     run
-    keywords sklearn torch
+    sklearn torch
     __init__
     cli
     __main__
@@ -82,8 +82,8 @@ def test_training_knows_tasks_by_their_protocol_alone(imports):
 
 
 def test_no_module_imports_itself_through_others(trees):
-    on_loading = {name: set(imported(tree.body)) for name, tree in trees.items()}
-    graphlib.TopologicalSorter(on_loading).prepare()  # raises CycleError, which lists the cycle
+    needs = {name: set(imported(ast.walk(tree))) - {name} for name, tree in trees.items()}
+    graphlib.TopologicalSorter(needs).prepare()  # raises CycleError, which lists the cycle
 
 
 def test_data_and_settings_import_no_jax(imports):

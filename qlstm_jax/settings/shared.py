@@ -16,6 +16,7 @@ CUSTOM = "custom"
 Share = Literal["none", "input", "both"]
 Gradient = Literal["exact", "parameter-shift"]
 CIRCUITS = ("chain", "basic", "strong", "chen", "reupload", "fellner")
+NOISES = ("depolarizing", "amplitude_damping", "readout_error")
 
 POSITIVE = Check(lambda x: x > 0, "more than 0")
 NOT_NEGATIVE = Check(lambda x: x >= 0, "0 or more")
@@ -71,7 +72,6 @@ class Settings:
         "stop once the validation loss over this many epochs is level with as many before; 0 never",
         Check(lambda x: x == 0 or 2 <= x <= 100_000, "0, or from 2 to 100,000"),
         Role.RESUME | Role.PLAN,
-        older=0,
     )
     averaging: float = setting(
         0.0,
@@ -104,7 +104,6 @@ class Settings:
         "none",
         "whether a cell's gates share the linear map before their circuits, or both maps",
         roles=Role.TIMED,
-        older="none",
     )
     freeze_circuits: bool = setting(
         False, "keep the circuits' weights at their first values", roles=Role.CIRCUIT
@@ -113,7 +112,6 @@ class Settings:
         True,
         "keep the circuits' gates on several wires; without them, a run is a control",
         roles=Role.CIRCUIT | Role.TIMED,
-        older=True,
     )
     depolarizing: float = setting(0.0, "probability of depolarising noise", PROBABILITY, _NOISE)
     amplitude_damping: float = setting(0.0, "probability of amplitude damping", PROBABILITY, _NOISE)
@@ -123,13 +121,11 @@ class Settings:
         "measurements of each circuit at each time step; with none, its values are exact",
         SHOTS,
         Role.CIRCUIT | Role.TIMED,
-        older=None,
     )
     gradient: Gradient = setting(  # noqa: RUF009
         "exact",
         "with shots: the exact gradient at the sampled values, or a device's, which is slower",
         roles=Role.CIRCUIT | Role.TIMED,
-        older="exact",
     )
     dropout: float = setting(0.0, "share of features zeroed in training", SHARE)
 
@@ -171,18 +167,17 @@ class Settings:
         roles=Role.LAUNCH | Role.LOG,
     )
     tensorboard: bool = setting(
-        False,
-        "write TensorBoard logs into the run folder",
-        roles=Role.RESUME | Role.LOG,
-        older=False,
+        False, "write TensorBoard logs into the run folder", roles=Role.RESUME | Role.LOG
     )
 
     split_seed: int = setting(
-        42, "seeds the split into training, validation and test", SEED, Role.EXAM
+        42, "seeds the split into training, validation and test", SEED, Role.SCORING
     )
-    val_fraction: float = setting(0.15, "share of the data kept for validation", SHARE, Role.EXAM)
+    val_fraction: float = setting(
+        0.15, "share of the data kept for validation", SHARE, Role.SCORING
+    )
     test_fraction: float = setting(
-        0.15, "share of the data kept for the test", SOME_SHARE, Role.EXAM
+        0.15, "share of the data kept for the test", SOME_SHARE, Role.SCORING
     )
     encoding: str | None = setting(
         None, "the file's text encoding, if not the one detected", roles=Role.READ
@@ -197,17 +192,7 @@ class Settings:
         "auto", "whether the file names its columns", roles=Role.READ
     )
     header_line: int | None = setting(
-        None,
-        "the line of column names, from 1, if not the one detected",
-        POSITIVE,
-        Role.READ,
-        older=None,
-    )
-    reader_version: int = setting(
-        2,
-        "the rules for reading data; 1 keeps the labels and dates of release 0.1.0's runs",
-        Check(lambda x: x in (1, 2), "1 or 2"),
-        older=1,
+        None, "the line of column names, from 1, if not the one detected", POSITIVE, Role.READ
     )
 
     def __post_init__(self) -> None:
@@ -255,7 +240,7 @@ class Settings:
 
     def examined(self) -> list[str]:
         """The names of the settings that decide what this run is tested on."""
-        return self.having(Role.EXAM)
+        return self.having(Role.SCORING)
 
     def recorded(self) -> "Settings":
         """These settings, without the ones that hold for one command only."""
@@ -272,7 +257,7 @@ class DatedSettings(Settings):
         roles=Role.READ,
     )
     date_format: str | None = setting(
-        None, "how dates are written, such as '%d.%m.%Y %H.%M'", roles=Role.READ, older=None
+        None, "how dates are written, such as '%d.%m.%Y %H.%M'", roles=Role.READ
     )
     date_order: Literal["auto", "dmy", "mdy", "ymd"] = setting(
         "auto", "the order of day, month and year in dates", roles=Role.READ
@@ -281,10 +266,7 @@ class DatedSettings(Settings):
         "auto", "the decimal mark in numbers", roles=Role.READ
     )
     missing: tuple[str, ...] = setting(
-        (),
-        "codes that stand for a gap, such as -999; none reads all as data",
-        roles=Role.READ,
-        older=(),
+        (), "codes that stand for a gap, such as -999; none reads all as data", roles=Role.READ
     )
 
 
@@ -295,9 +277,9 @@ class GeneratingSettings(Settings):
     qubits: int = 4
 
     embedding_size: int = setting(32, "width of the tokens' learned vectors", POSITIVE)
-    vocab_size: int = setting(30_000, "the most tokens in a vocabulary", POSITIVE, Role.EXAM)
+    vocab_size: int = setting(30_000, "the most tokens in a vocabulary", POSITIVE, Role.SCORING)
     min_count: int = setting(
-        1, "occurrences that a token needs to enter a vocabulary", POSITIVE, Role.EXAM
+        1, "occurrences that a token needs to enter a vocabulary", POSITIVE, Role.SCORING
     )
 
     def sequence_shape(self) -> tuple[int, int]:

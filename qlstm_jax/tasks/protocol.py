@@ -1,6 +1,7 @@
 """All that the training loop knows of a task."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -13,8 +14,8 @@ Part = dict[str, Any]
 class Examples(Protocol):
     """One split of the data, as examples numbered from 0.
 
-    Set ``uniform = True`` where an example's arrays are the same in any batch, every epoch has as
-    many batches, and the task carries no state. A small split then stays on the device.
+    Add a method ``on_device() -> OnDevice | None`` where every batch has one shape, only the last
+    is short, and the task carries no state. Training then takes many steps in each compiled call.
     """
 
     def __len__(self) -> int: ...
@@ -32,7 +33,16 @@ class Examples(Protocol):
         """How many real time steps these examples hold."""
 
 
-class Draw(NamedTuple):
+class OnDevice(NamedTuple):
+    """A split as arrays that stay on the device, and how a batch is cut from them there."""
+
+    arrays: dict[str, np.ndarray]
+    cut: Callable[[Part, Int[Array, "parts size"]], Part]
+    """``cut(arrays, ids)`` is ``collate(ids)`` under ``jit``. Runs on other data share the compiled
+    program, so whatever it needs of the data must be in ``arrays``."""
+
+
+class TrainingPass(NamedTuple):
     """What makes a training pass differ from an evaluation."""
 
     keys: Key[Array, " size"]
@@ -59,8 +69,8 @@ class Objective(ABC):
         return None
 
     @abstractmethod
-    def forward(self, model: Any, part: Part, carry: Any, draw: Draw | None) -> Result:
-        """Run the model on one part, under ``jit``; ``draw`` is None in evaluation."""
+    def forward(self, model: Any, part: Part, carry: Any, training: TrainingPass | None) -> Result:
+        """Run the model on one part, under ``jit``; ``training`` is None in evaluation."""
 
     @abstractmethod
     def metrics(self, examples: Any, outputs: Part, loss: float) -> dict[str, Any]:

@@ -13,10 +13,13 @@ from jax import Array
 from jax._src.xla_bridge import backends_are_initialized
 from torch import Tensor
 
-from qlstm_jax.backends import cuda_remedy, start_backends
+from qlstm_jax.engines.backends import cuda_remedy, start_backends
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn.shots import M, give_shots, seed_shots
 from qlstm_jax.settings import Gradient
+
+Function = Callable[..., tuple[Array, ...]]
+"""From arrays to a tuple of arrays. It is hashable, and equal ones share their compilations."""
 
 _EXACT_SHAPES = 2
 _ALIGNMENT = 64
@@ -24,13 +27,6 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 _forked: list[bool] = []
 """For each fork that led to this process, whether JAX had started its threads, which it lost."""
 os.register_at_fork(after_in_child=lambda: _forked.append(backends_are_initialized()))
-
-
-class Function:
-    """A hashable function from arrays to a tuple of arrays. Equal ones share their compilations."""
-
-    def __call__(self, *arrays: Any) -> tuple[Array, ...]:
-        raise NotImplementedError
 
 
 def call(function: Function, *tensors: Tensor | None) -> tuple[Tensor, ...]:
@@ -177,10 +173,9 @@ def _device(device: torch.device) -> Any:
     failure = start_backends()
     if device.type not in ("cpu", "cuda"):
         raise InputError(f"JAX cannot read tensors on {device}; keep this module on cpu or cuda")
+    backend = "cpu" if device.type == "cpu" else "gpu"
     try:
-        return jax.local_devices(backend="cpu" if device.type == "cpu" else "gpu")[
-            device.index or 0
-        ]
+        return jax.local_devices(backend=backend)[device.index or 0]
     except (RuntimeError, IndexError) as error:
         raise InputError(
             f"the module is on {device}, which JAX cannot use ({failure or error}); "

@@ -1,5 +1,6 @@
 """The one training loop."""
 
+import sys
 import time
 from collections.abc import Callable
 
@@ -23,26 +24,35 @@ def fit(
     is a callback. Others come every ``checkpoint_every`` steps, at the end, and at any early exit.
     """
     progress, every = trainer.progress, trainer.settings.checkpoint_every
-    due, unsaved = time.monotonic() + SAVE_SECONDS, None
+    finished, save_due = trainer.finished, time.monotonic() + SAVE_SECONDS
+    unsaved = None  # what to save if the loss runs away in the next epoch
+
+    def pause() -> bool:
+        tally = progress.tally
+        watcher.step(progress.epoch, progress.batch, len(trainer.batches), tally.loss, tally.weight)
+        return interrupt.requested()
+
     try:
-        while not trainer.finished:
-            told = progress.epoch
-            trainer.advance(watcher, interrupt)
-            unsaved, start = trainer.snapshot(), time.monotonic()
-            asked = (every and progress.step % every == 0) or (
-                watcher.callback and not progress.batch
-            )
-            if asked or start >= due or trainer.finished:
-                saving, unsaved = unsaved, None
-                save(saving)
-                due = start + max(SAVE_SECONDS, (time.monotonic() - start) / _SAVE_SHARE)
-            for record in progress.history[told:]:
+        while not finished:
+            steps_to_save = every - progress.step % every if every else sys.maxsize
+            epoch_is_done = trainer.train(steps_to_save, pause)
+            record = trainer.end_epoch(interrupt.check) if epoch_is_done else None
+
+            finished, now = trainer.finished, time.monotonic()
+            at_checkpoint = every and progress.step % every == 0
+            if finished or at_checkpoint or now >= save_due or (record and watcher.callback):
+                checkpoint, unsaved = trainer.snapshot(), None
+                save(checkpoint)
+                save_due = now + max(SAVE_SECONDS, (time.monotonic() - now) / _SAVE_SHARE)
+            elif not trainer.next_epoch_is_sound:
+                unsaved = trainer.snapshot()
+            if record:
                 watcher(dict(record))
             interrupt.check()
     except Interrupted:
         save(trainer.snapshot())
         raise
-    except TrainingError:  # keep what was sound before the loss ran away
+    except TrainingError:
         if unsaved is not None:
             save(unsaved)
         raise

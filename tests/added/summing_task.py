@@ -27,7 +27,7 @@ class SummingSettings(Settings):
     hidden_size: int = 4
     learning_rate: float = 0.05
 
-    terms: int = setting(2, "how many of a row's numbers count", POSITIVE, Role.EXAM)
+    terms: int = setting(2, "how many of a row's numbers count", POSITIVE, Role.SCORING)
 
 
 KIND = TaskKind(
@@ -101,7 +101,7 @@ class Summing(Task):
     def build(self, blueprint, rngs):
         return Adder(blueprint, rngs)
 
-    def forward(self, model, part, carry, draw):
+    def forward(self, model, part, carry, training):
         error = model(part["values"]) - part["values"].sum(axis=1)
         return Result(part["real"] * error**2, part["real"], {"error": error})
 

@@ -18,7 +18,7 @@ from qlstm_jax.data.files.decoding import Text, decode
 from qlstm_jax.data.files.opening import read_bytes
 from qlstm_jax.data.notes import Notes
 from qlstm_jax.data.tables.dates import from_numbers, is_date
-from qlstm_jax.data.tables.numerals import Stored
+from qlstm_jax.data.tables.numerals import StoredNumber
 from qlstm_jax.data.wording import count, some
 from qlstm_jax.errors import InputError
 
@@ -42,7 +42,7 @@ def as_cell(value: object) -> str:
             cell.words = " ".join(map(str, items))
         return cell
     is_number = isinstance(value, int | float | Decimal | np.number) and not isinstance(value, bool)
-    return Stored(value) if is_number else str(value)
+    return StoredNumber(value) if is_number else str(value)
 
 
 def is_json(text: Text) -> bool:
@@ -63,11 +63,8 @@ def read_json(text: Text, notes: list[str]) -> tuple[pd.DataFrame, pd.Index | No
             if values and "\n" in content[start:end]:
                 raise json.JSONDecodeError("the record runs on to another line", content, start)
         except (ValueError, RecursionError) as error:
-            raise InputError(
-                f"{text.name}, line {lines[-1] if values else getattr(error, 'lineno', 1)}: not "
-                f"valid JSON ({getattr(error, 'msg', 'too large')}); correct it, or check that "
-                "the file is not cut short"
-            ) from None
+            line = lines[-1] if values else getattr(error, "lineno", 1)
+            raise InputError(f"{text.name}, line {line}: not valid JSON{_why(error)}") from None
         values.append(value)
     if len(values) > 1:
         return _records(values), pd.Index(lines[1:], name="line")
@@ -75,13 +72,22 @@ def read_json(text: Text, notes: list[str]) -> tuple[pd.DataFrame, pd.Index | No
     keys = pd.to_numeric(frame.index.to_series(), errors="coerce")
     if len(keys) and keys.notna().all():  # pandas writes dates as the time since 1970
         numbers = keys.to_numpy()
-        dated = from_numbers(numbers, "t", stamps=True)
+        dated = from_numbers(numbers, "t")
         if dated and "1970" in dated[1]:
             frame.index = dated[0]
         elif 1e8 < (size := np.abs(numbers).max()) < 1e13:  # some are near 1970, or before it
             unit = "ms" if size > 1e10 else "s"
             frame.index = pd.Index(numbers.astype("int64").astype(f"datetime64[{unit}]"))
     return frame, None
+
+
+def _why(error: Exception) -> str:
+    if not isinstance(error, json.JSONDecodeError):
+        return " (too large); correct it"
+    # Python points at the bracket after such a comma, and from 3.13 at the comma itself.
+    if re.match(r",\s*[}\]]", error.doc[len(error.doc[: error.pos + 1].rstrip("}] \t\n")) - 1 :]):
+        return ", since a comma follows the last item; remove it"
+    return f" ({error.msg}); correct it, or check that the file is not cut short"
 
 
 def _names_rows(keys: Iterable[str]) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from qlstm_jax.data.tables.numerals import Stored
+from qlstm_jax.data.tables.numerals import StoredNumber
 from qlstm_jax.data.text.cleaning import tidy
 from qlstm_jax.data.wording import excerpt
 from qlstm_jax.errors import InputError
@@ -70,7 +70,7 @@ LAST_SHORT_YEAR = 2040
 _MONTH_BETWEEN = "?m?"  # as in 20-Jan-01, where either end may be the year
 
 
-class _Parts(NamedTuple):
+class _WrittenDate(NamedTuple):
     fields: tuple[int, int, int]
     order: str | None  # what the fields are, where the spelling alone tells
     seconds: float
@@ -78,31 +78,26 @@ class _Parts(NamedTuple):
 
 
 def is_date(cell: str) -> bool:
-    return _parts(cell) is not None
+    return _parse(cell) is not None
 
 
 def is_midnight(cell: str) -> bool:
-    return (parts := _parts(cell)) is None or not parts.seconds
+    return (parts := _parse(cell)) is None or not parts.seconds
 
 
-def is_respelt(cell: str) -> bool:
-    """Whether the cell is a range of times, or a date whose clock has no colon."""
-    return is_date(cell) and _usual_parts(tidy(cell).lower()) is None
-
-
-def _parts(cell: str) -> _Parts | None:
+def _parse(cell: str) -> _WrittenDate | None:
     if len(cell) > 60:
         return None
-    if parts := _usual_parts(cell := tidy(cell).lower()):
+    if parts := _parse_usual(cell := tidy(cell).lower()):
         return parts
     if dotted := _DOTTED_RANGE.fullmatch(cell):  # 30.12. - 05.01.2020, or 06.-12.01.2020
         day, month, last_day, last_month, last_year = map(int, dotted.groups("0"))
         month = month or (last_month - 1 - (day > last_day)) % 12 + 1
-        return _Parts((last_year - (month > last_month), month, day), "ymd", 0.0, 0.0)
+        return _WrittenDate((last_year - (month > last_month), month, day), "ymd", 0.0, 0.0)
     start, *end = _RANGE.split(cell, 1)
     if re.fullmatch(r"\D*\d\d?\D*", start) and (year := re.search(r"\b\d{4}\b", "".join(end))):
         # In "Dec 28 - Jan 3, 2021" the year is the end's alone.
-        first, last = _usual_parts(f"{start} {year[0]}"), _usual_parts(end[0])
+        first, last = _parse_usual(f"{start} {year[0]}"), _parse_usual(end[0])
         if first and first.order == "ymd":
             _, month, day = first.fields
             if last and last.order == "ymd":
@@ -114,10 +109,10 @@ def _parts(cell: str) -> _Parts | None:
         return None
     for pattern, replacement in _RESPELLINGS:
         start = pattern.sub(replacement, start)
-    return _usual_parts(start)
+    return _parse_usual(start)
 
 
-def _usual_parts(cell: str) -> _Parts | None:
+def _parse_usual(cell: str) -> _WrittenDate | None:
     seconds, offset = 0.0, 0.0
     if time := _TIME.search(cell):
         hour, minute, second, half, zone_hour, zone_minute, zone = time.groups("")
@@ -129,7 +124,7 @@ def _usual_parts(cell: str) -> _Parts | None:
         offset += 60 * int(zone_hour[:1] + (zone_minute or "0"))
         cell = f"{cell[: time.start()]} {cell[time.end() :]}"
     day = _day(re.sub(r"^(\d{4})(\d\d)(\d\d)[t ]+$", r"\1-\2-\3", cell))
-    return day and _Parts(*day, seconds, offset)
+    return day and _WrittenDate(*day, seconds, offset)
 
 
 def _day(cell: str) -> tuple[tuple[int, int, int], str | None] | None:
@@ -161,7 +156,7 @@ def _day(cell: str) -> tuple[tuple[int, int, int], str | None] | None:
 
 def by_format(cells: list[str], spelling: str) -> pd.DatetimeIndex:
     """Dates in a ``strptime`` format, in UTC, with NaT for a misfit. A range gives its start."""
-    written = [cell.strip().removesuffix(".0" * isinstance(cell, Stored)) for cell in cells]
+    written = [cell.strip().removesuffix(".0" * isinstance(cell, StoredNumber)) for cell in cells]
     if all(re.fullmatch(_PLAIN_ISO, cell) for cell in written) and spelling[:5] != "%Y-%d":
         spelling = "ISO8601"  # a DataFrame's dates are so, whatever the training file's were
     if spelling in _DAY_OF_1970:
@@ -178,19 +173,14 @@ def by_format(cells: list[str], spelling: str) -> pd.DatetimeIndex:
 
 
 def parse_dates(
-    cells: list[str],
-    order: str,
-    where: Callable[[int], str],
-    notes: list[str],
-    *,
-    spans: bool = True,
+    cells: list[str], order: str, where: Callable[[int], str], notes: list[str]
 ) -> pd.DatetimeIndex:
     """The dates of a column, without time zone. ``where`` names a row for messages.
 
-    ``spans`` takes 2019/20 for a year, and 10:00-11:00 for an hour, where the whole column agrees.
+    2019/20 is a year, and 10:00-11:00 an hour, where the whole column agrees.
     """
     years = (re.fullmatch(r"\s*\d\d(\d\d)[-/](\d\d)\s*", cell) for cell in cells)
-    if spans and len(cells) > 2 and all(y and (int(y[1]) + 1) % 100 == int(y[2]) for y in years):
+    if len(cells) > 2 and all(y and (int(y[1]) + 1) % 100 == int(y[2]) for y in years):
         notes.append(f"read {excerpt(cells[0])} and the like as the year in which each starts")
         cells = [f"{cell.strip()[:4]}-01-01" for cell in cells]
     column = pd.Series(cells, dtype="str")
@@ -202,7 +192,7 @@ def parse_dates(
             return dates.as_unit("us")
     parts = []
     for row, cell in enumerate(cells):
-        if (part := _parts(cell)) is None:
+        if (part := _parse(cell)) is None:
             raise not_a_date(where(row), cell)
         parts.append(part)
     dates = _settle_order(cells, parts, order, where, notes)
@@ -211,7 +201,7 @@ def parse_dates(
     if not in_order and short and not re.search(r"\d{4}", cells[0]):
         raise not_a_date(where(0), cells[0])  # "Jan 02" may be a day, not a year
     seconds, offsets = np.array([(part.seconds, part.offset) for part in parts]).T
-    if spans and len(set(offsets)) > 4 and len(set((seconds + offsets) % 86_400)) < 3:
+    if len(set(offsets)) > 4 and len(set((seconds + offsets) % 86_400)) < 3:
         offsets[:] = 0  # what looks like a time zone is where each row's time ends
     if not offsets.any() and any(_RANGE.search(x) or _DOTTED_RANGE.match(x) for x in cells[:1]):
         notes.append(f"dated each range of time by its start, as in {excerpt(cells[0])}")
@@ -223,7 +213,11 @@ def parse_dates(
 
 
 def _settle_order(
-    cells: list[str], parts: list[_Parts], order: str, where: Callable[[int], str], notes: list[str]
+    cells: list[str],
+    parts: list[_WrittenDate],
+    order: str,
+    where: Callable[[int], str],
+    notes: list[str],
 ) -> pd.DatetimeIndex:
     open_rows = [row for row, part in enumerate(parts) if part.order in (None, _MONTH_BETWEEN)]
     orders = [order] if order != "auto" else ["dmy", "mdy", "ymd"] if open_rows else ["ymd"]
@@ -260,7 +254,7 @@ def _unevenness(dates: pd.DatetimeIndex) -> float:
     return float(steps.max() / steps.min()) if len(steps) else 1.0
 
 
-def _assemble(parts: list[_Parts], order: str) -> pd.DatetimeIndex:
+def _assemble(parts: list[_WrittenDate], order: str) -> pd.DatetimeIndex:
     orders = {None: order, _MONTH_BETWEEN: order.replace("mdy", "dmy"), "ymd": "ymd"}
     fields = [[part.fields[orders[part.order].index(unit)] for unit in "ymd"] for part in parts]
     year, month, day = np.array(fields).T
@@ -305,9 +299,7 @@ def from_weeks(year: np.ndarray, week: np.ndarray) -> pd.DatetimeIndex:
     return min(tried, key=faults)
 
 
-def from_numbers(
-    numbers: np.ndarray, name: str, *, stamps: bool = True
-) -> tuple[pd.DatetimeIndex, str] | None:
+def from_numbers(numbers: np.ndarray, name: str) -> tuple[pd.DatetimeIndex, str] | None:
     """Dates stored as plain numbers in a column called ``name``, and what kind they are.
 
     It is enough that most are dates of one kind. The others are NaT.
@@ -317,14 +309,14 @@ def from_numbers(
         if found := _from_calendar(numbers, name):
             return found
         whole = numbers.astype(np.int64) if max(-low, high) < 2**62 else np.zeros(len(numbers), int)
-        if stamps and (whole == numbers).all() and (found := _from_stamps(whole)):
+        if (whole == numbers).all() and (found := _from_stamps(whole)):
             return found
     if low > 3000 and high < 80_000 and name not in ("t", "step", "time", "year", "week"):
         seconds = np.round((numbers - _DAY_OF_1970["excel"]) * 86_400)
         return pd.to_datetime(seconds, unit="s").as_unit("us"), "spreadsheet day numbers"
-    units = {1: "seconds", 10**3: "milliseconds", 10**9: "nanoseconds"}
+    units = {1: "seconds", 10**3: "milliseconds", 10**9: "nanoseconds", 10**6: "microseconds"}
     micros, kinds = np.full(len(numbers), np.nan), []
-    for scale, kind in (units | {10**6: "microseconds"} if stamps else units).items():
+    for scale, kind in units.items():
         if (fits := (numbers > 1e8 * scale) & (numbers < 4e9 * scale)).any():
             micros[fits] = np.round(numbers[fits] * (1e6 / scale))
             kinds.append(kind)

@@ -42,7 +42,7 @@ class Sheet:
     def __init__(self, grid: Grid, name: str, notes: Notes, every_row: bool) -> None:
         self.grid, self.name, self.notes, self.every_row = grid, name, notes, every_row
         self.rows, self.lines = grid.rows, grid.lines
-        self.ragged: bool | None = False
+        self.series_in_rows: bool | None = False
 
     def _keep(self, start: int, end: int | None = None) -> None:
         self.rows, self.lines = self.rows[start:end], self.lines[start:end]
@@ -89,18 +89,18 @@ class Sheet:
             self._keep(start, end)
 
     def table(
-        self, settings: Settings, wanted: list[str], ragged: bool | None
+        self, settings: Settings, wanted: list[str], series_in_rows: bool | None
     ) -> tuple[list[Row], pd.DataFrame]:
         """Each column's names, best first, and the data by line. The user named ``wanted``.
 
-        ``ragged`` is ``--series-in-rows``, under which rows may be of any length.
+        Under ``series_in_rows``, rows may be of any length.
         """
-        self.ragged = ragged
-        if ragged:
+        self.series_in_rows = series_in_rows
+        if series_in_rows:
             width = max(map(len, self.rows), default=0)
             self.rows = [row + [""] * (width - len(row)) if row[1:] else row for row in self.rows]
         self._begin(settings.header_line)
-        if settings.reader_version > 1 and not self.every_row:
+        if not self.every_row:
             self._leave_other_blocks(settings, wanted)
         header, pattern = "first" if settings.header_line else settings.header, self.pattern
         if self.every_row and pattern.width == 1:
@@ -267,7 +267,9 @@ class Sheet:
             return total or (worded and (lone or apart or marked or bool(_TOTAL.match(row[0]))))
         if total and not apart:
             # Under texts, "sum" or "average" is one more, if its label is one that others have.
-            total = totals and not any(other[1:] == row[1:] for other in self.rows[start:i])
+            # So it is if it is itself a label or an id that others have.
+            above = self.rows[start:i]
+            total = totals and not any(x[1:] == row[1:] or x[:1] == row[:1] for x in above)
         return total or (lone and apart) or (marked and not pattern.fits(row))
 
     def _square(self, body: range, width: int, top: int | None) -> pd.DataFrame:
@@ -291,7 +293,7 @@ class Sheet:
                     "quotes around a value that holds the separator, or check --separator (none "
                     "reads each line as one value) and --header-line"
                     + "; if each row is a series, give --series-in-rows"
-                    * (self.ragged is None and width > 8)
+                    * (self.series_in_rows is None and width > 8)
                 )
             else:
                 kept[line] = row if len(row) == width else (row + [""] * width)[:width]

@@ -67,20 +67,18 @@ class ClassifySettings(Settings):
         (),
         "labels that stand for no label, such as -1; none takes all for classes",
         roles=Role.READ,
-        older=("none",),
     )
     exact_labels: bool = setting(
-        False, "keep labels apart that differ only in case or surrounding space", older=False
+        False, "keep labels apart that differ only in case or surrounding space"
     )
     widen: tuple[str, ...] = setting(
         tuple(WIDER),
         f"the settings that change for over {MANY_CLASSES} classes, unless given",
         Check(lambda names: set(names) <= set(WIDER), f"among {', '.join(WIDER)}"),
         roles=Role.DEFAULTS,
-        older=(),
     )
     limit: int | None = setting(
-        None, "use only this many rows, sampled across classes", POSITIVE, Role.EXAM
+        None, "use only this many rows, sampled across classes", POSITIVE, Role.SCORING
     )
     max_length: int = setting(512, "the most tokens read from one text", POSITIVE)
     embeddings: str = setting("learned", "word vectors: learned, a gensim name, or a file")

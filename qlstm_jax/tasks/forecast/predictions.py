@@ -11,13 +11,14 @@ from qlstm_jax.console import say
 from qlstm_jax.data import limits
 from qlstm_jax.data.wording import count, excerpt
 from qlstm_jax.errors import InputError
+from qlstm_jax.tasks.base import filled_batches
 from qlstm_jax.tasks.forecast.calibration import Calibration, past_gaps
 from qlstm_jax.tasks.forecast.columns import Encoding, Scale
 from qlstm_jax.tasks.forecast.data.dates import continue_dates
 from qlstm_jax.tasks.forecast.data.series import Series
 from qlstm_jax.tasks.forecast.linear import Rows
 from qlstm_jax.tasks.forecast.settings import ForecastSettings
-from qlstm_jax.tasks.forecast.windows import Residual, Steps, Windows, frame
+from qlstm_jax.tasks.forecast.windows import Bridges, Residual, Steps, Windows, frame
 
 _BATCH = 256
 _MOST_ROWS = 20_000_000
@@ -43,7 +44,7 @@ class Forecasts(NamedTuple):
         return found
 
 
-class Fitted(NamedTuple):
+class Predictor(NamedTuple):
     """A compiled model, and what turns its outputs into forecasts."""
 
     run: Callable[..., Any]
@@ -56,8 +57,8 @@ class Fitted(NamedTuple):
         """The forecasts from these rows, and each window's size."""
         inputs, origin, size = frame(rows, self.settings.scaling, self.residual)
         given = [x.astype(self.settings.precision) for x in (inputs, rows.ahead) if x.size]
-        ids = np.resize(np.arange(len(inputs)), (-(-len(inputs) // batch), batch))
-        outputs = np.concatenate([self.run(*(x[some] for x in given)) for some in ids])
+        batches = filled_batches(np.arange(len(inputs)), batch)
+        outputs = np.concatenate([self.run(*(x[ids] for x in given)) for ids in batches])
         outputs = outputs[: len(inputs)].reshape(len(inputs), -1, rows.targets)
         return origin + self.calibration.cell_weight * size * outputs, size
 
@@ -98,16 +99,22 @@ class Fitted(NamedTuple):
         return _table(columns, self.over(windows), windows.scale.take(windows.owner))
 
     def continued(
-        self, series: Series, scale: Scale, lowest: Float[np.ndarray, "rows targets"], steps: int
+        self,
+        series: Series,
+        scale: Scale,
+        lowest: Float[np.ndarray, "rows targets"],
+        bridges: Bridges | None,
+        steps: int,
     ) -> pd.DataFrame:
         """Each series' next values. Past the horizon, forecasts are read as if they were data."""
         horizon, skipped, n = self.settings.horizon, self.settings.lead - 1, series.targets
         total = len(series.spans) * n * (skipped + steps)
         limits.check("the forecast", total, _MOST_ROWS, "rows", "ask for fewer --steps")
         dates, coming = self._coming(series, skipped + steps + -steps % horizon)
-        last = (series.spans[:, 1:] + np.arange(-self.settings.window, 0)).ravel()
-        when = series.dates[last] if dates and series.dates is not None else None
-        past = self.encode(series, series.values[last], when)
+        read = series.spans[:, 1:] + np.arange(-self.settings.window, 0)
+        values = series.values[read] + (0 if bridges is None else bridges.at(read))
+        when = series.dates[read.ravel()] if dates and series.dates is not None else None
+        past = self.encode(series, np.concatenate(values), when)
         past, coming = (
             (x.reshape(len(series.spans), -1, x.shape[1]) - scale.centre[:, None])
             / scale.spread[:, None]
@@ -139,9 +146,9 @@ class Fitted(NamedTuple):
             )
         room = (0, 0), (0, max(steps - horizon, 0)), (0, 0)
         halves = {k: np.pad(x[:, :steps], room, constant_values=np.nan) for k, x in halves.items()}
-        columns = (
-            {"series": np.array(series.labels, object)[:, None, None]} if series.labels else {}
-        )
+        columns = {}
+        if series.labels:
+            columns["series"] = np.array(series.labels, object)[:, None, None]
         columns["step"] = np.arange(skipped + 1, skipped + steps + 1)[:, None]
         if dates:
             columns["date"] = np.array(dates)[:, skipped : skipped + steps, None]

@@ -1,9 +1,9 @@
-"""Series as scaled windows. NumPy alone, in float64 until the end."""
+"""Series as scaled windows: on the host in float64, or cut on the device for training."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -15,12 +15,14 @@ from qlstm_jax.tasks.forecast.data.series import Series
 from qlstm_jax.tasks.forecast.data.split import steps
 from qlstm_jax.tasks.forecast.linear import Linear, Rows
 from qlstm_jax.tasks.forecast.settings import ForecastSettings
-from qlstm_jax.tasks.protocol import Part
+from qlstm_jax.tasks.protocol import OnDevice, Part
 
 Ids = np.ndarray | slice
 Steps = Float[np.ndarray, "examples horizon targets"]
 _CHUNK = 2**21
 """Numbers that a pass over many windows holds at once."""
+RELATIVE = ("changes", "window")
+"""The scalings under which each window has an origin and a size of its own."""
 
 
 class Residual(NamedTuple):
@@ -29,6 +31,32 @@ class Residual(NamedTuple):
     linear: Linear
     share: Float[np.ndarray, " targets"]
     """Its error, as a share of the size that the cell's outputs would have without it."""
+
+
+class Bridges(NamedTuple):
+    """Straight lines across the targets' gaps, which hold the last value before them.
+
+    Without them, the first reading after an outage would look like one step's change, and the
+    forecast would leap after it.
+    """
+
+    rise: Float[np.ndarray, "rows columns"]
+    """What the line adds to the value that is held."""
+    end: Int[np.ndarray, "rows columns"]
+    """The row of the reading that the line leads to."""
+
+    @classmethod
+    def across(cls, gaps: Bool[np.ndarray, "rows targets"], values: np.ndarray) -> "Bridges":
+        gaps = np.pad(gaps, ((0, 0), (0, values.shape[1] - gaps.shape[1])))
+        rows = np.arange(len(gaps), dtype=np.int32)[:, None]
+        begin = np.maximum.accumulate(np.where(gaps, 0, rows))
+        end = np.minimum.accumulate(np.where(gaps, len(gaps), rows)[::-1])[::-1]
+        leap = np.take_along_axis(values, np.minimum(end, len(gaps) - 1), axis=0) - values
+        return cls(leap * (rows - begin) / np.maximum(end - begin, 1), end)
+
+    def at(self, rows: Int[np.ndarray, "... window"]) -> Float[np.ndarray, "... window columns"]:
+        """What to add to these windows. A gap that outlasts one stays flat: its end is to come."""
+        return self.rise[rows] * (self.end[rows] <= rows[..., -1:, None])
 
 
 class Framed(NamedTuple):
@@ -41,22 +69,31 @@ class Framed(NamedTuple):
 
 def frame(rows: Rows, scaling: str, residual: Residual | None) -> Framed:
     """Under ``changes`` and ``window`` the inputs depend on neither the level nor the size of a
-    window, so a trend never leads the model outside what it has seen."""
+    window, so a trend never leads the model outside what it has seen.
+
+    The rows may be NumPy's arrays or JAX's.
+    """
     past, n = rows.past, rows.targets
-    inputs, origin = past, np.zeros_like(past[..., -1:, :n])
-    size = np.ones_like(origin)
-    if scaling in ("changes", "window"):
-        own, skipped = past.shape[-1] - rows.ahead.shape[-1], int(scaling == "changes")
+    xp: Any = past.__array_namespace__()
+    last = past[..., -1:, :]
+    inputs, origin, size = past, xp.zeros_like(last[..., :n]), xp.ones_like(last[..., :n])
+    if scaling in RELATIVE:
+        unknown = past.shape[-1] - rows.ahead.shape[-1]  # the columns without a known future
+        read = past[..., 1:, :] if scaling == "changes" else past
         # Taking the last row off first leaves a flat column at exactly zero.
-        inputs = past[..., skipped:, :own] - past[..., -1:, :own]
-        inputs -= (mean := inputs.mean(axis=-2, keepdims=True))
+        inputs = read[..., :unknown] - last[..., :unknown]
+        mean = inputs.mean(axis=-2, keepdims=True)
+        inputs -= mean
         if scaling == "changes":
-            inputs[..., :n], mean = np.diff(past[..., :n], axis=-2), np.zeros(1)
-        size = np.sqrt(np.einsum("...tc,...tc->...c", inputs, inputs) / inputs.shape[-2])
-        inputs /= np.where(size > 0, size, 1)[..., None, :]
-        origin, size = past[..., -1:, :n] + mean[..., :n], size[..., None, :n]
-        if own < past.shape[-1]:  # a known feature's level counts
-            inputs = np.concatenate([inputs, past[..., skipped:, own:]], axis=-1)
+            inputs = xp.concatenate([xp.diff(past[..., :n], axis=-2), inputs[..., n:]], axis=-1)
+            origin = last[..., :n]
+        else:
+            origin = last[..., :n] + mean[..., :n]
+        sizes = xp.sqrt(xp.square(inputs).mean(axis=-2, keepdims=True))
+        inputs /= xp.where(sizes > 0, sizes, 1)
+        size = sizes[..., :n]
+        if unknown < past.shape[-1]:  # a known feature's level counts
+            inputs = xp.concatenate([inputs, read[..., unknown:]], axis=-1)
     if residual is not None:
         origin, size = residual.linear(rows), size * residual.share
     return Framed(inputs, origin, size)
@@ -75,11 +112,9 @@ class Windows:
     residual: Residual | None
     lowest: Float[np.ndarray, "rows targets"]
     """The least that a forecast made after each row may be, in the data's units."""
+    bridges: Bridges | None
+    """Those across the gaps in ``levels``, if there are any."""
     blends: Blends | None = None
-
-    @property
-    def uniform(self) -> bool:
-        return self.blends is None
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -99,18 +134,18 @@ class Windows:
 
     def rows(self, ids: Ids = slice(None)) -> Rows:
         """All that these examples may read."""
-        past = self.levels.take(
-            self.starts[ids][..., None] + np.arange(-self.settings.window, 0), 0
-        )
+        read = self.starts[ids][..., None] + np.arange(-self.settings.window, 0)
+        past = self.levels.take(read, 0)
+        if self.bridges is not None:
+            past += self.bridges.at(read)
         ahead = self.levels[:, self.levels.shape[1] - self.known :][self.forecast_rows(ids)]
         return Rows(past, ahead, self.series.targets)
 
     def future(self, ids: Ids = slice(None)) -> tuple[Steps, Bool[np.ndarray, "..."]]:
         """The levels to forecast, and which of them are scored: those that are not filled gaps."""
         rows = self.forecast_rows(ids)
-        return self.levels.take(rows, 0)[..., : self.series.targets], ~self.series.gaps.take(
-            rows, 0
-        )
+        levels = self.levels.take(rows, 0)[..., : self.series.targets]
+        return levels, ~self.series.gaps.take(rows, 0)
 
     def framed(self, ids: Ids = slice(None)) -> Framed:
         return frame(self.rows(ids), self.settings.scaling, self.residual)
@@ -121,7 +156,7 @@ class Windows:
         return (slice(first, first + size) for first in range(0, len(self), size))
 
     @cached_property
-    def outline(self) -> Framed:
+    def frames(self) -> Framed:
         """Every example's origin and size, without its inputs."""
         origins, sizes = zip(*(self.framed(ids)[1:] for ids in self.chunks()), strict=True)
         return Framed(np.empty(0), np.concatenate(origins), np.concatenate(sizes))
@@ -130,7 +165,7 @@ class Windows:
     def wanted(self) -> tuple[Steps, Bool[np.ndarray, "examples horizon targets"]]:
         """What a perfect model would add to each origin, in the loss's unit; and what is scored."""
         future, scored = self.future()
-        return (future - self.outline.origin) / self.unit, scored
+        return (future - self.frames.origin) / self.unit, scored
 
     @cached_property
     def least_error(self) -> Steps:
@@ -170,15 +205,69 @@ class Windows:
 
     def collate(self, ids: np.ndarray) -> Part:
         rows, future, scored, unit = self._example(ids)
-        inputs, origin, size = frame(rows, self.settings.scaling, self.residual)
+        framed = frame(rows, self.settings.scaling, self.residual)
+        return self._part(framed, rows.ahead, future, scored & (ids >= 0)[..., None, None], unit)
+
+    def _part(self, framed: Framed, ahead: Any, future: Any, scored: Any, unit: Any) -> Part:
+        """What the model reads, and what the loss holds ``gain * outputs`` to."""
         part = {
-            "inputs": inputs,
-            **({"ahead": rows.ahead} if self.known else {}),
-            "gain": size / unit,
-            "targets": (future - origin) / unit,
-            "scored": scored & (ids >= 0)[..., None, None],
+            "inputs": framed.inputs,
+            **({"ahead": ahead} if self.known else {}),
+            "gain": framed.size / unit,
+            "targets": (future - framed.origin) / unit,
+            "scored": scored,
         }
         return {name: array.astype(self.settings.precision) for name, array in part.items()}
+
+    def on_device(self) -> OnDevice | None:
+        """The series themselves, which are far smaller than their windows."""
+        if self.blends is not None:
+            return None
+        precision = self.settings.precision
+        rounded = self.levels.astype(precision)
+        arrays = {
+            "levels": rounded,
+            "remainders": (self.levels - rounded).astype(precision),
+            "gaps": self.series.gaps,
+            "starts": self.starts.astype(np.int32),
+            "unit": self.unit.astype(precision),
+        }
+        if self.bridges is not None:
+            arrays |= {"rise": self.bridges.rise.astype(precision), "end": self.bridges.end}
+        if self.residual is not None:  # the linear model's errors may be below float32's own
+            arrays["gain"] = (self.frames.size / self.unit).astype(precision)
+            arrays["targets"] = self.wanted[0].astype(precision)
+        return OnDevice(arrays, self._cut)
+
+    def _cut(self, arrays: Part, ids: Any) -> Part:
+        """`collate` on the device.
+
+        Float32 would lose the small changes of a series that is far from its mean. So under the
+        relative scalings, the rows and their rounding errors are taken from the last row apart.
+        """
+        settings, n = self.settings, self.series.targets
+        start, columns = arrays["starts"][ids][..., None], self.levels.shape[1]
+        unknown = columns - self.known
+
+        def levels(rows: Any) -> Any:
+            if settings.scaling not in RELATIVE:
+                return arrays["levels"][rows]
+            shifted = np.arange(columns) < unknown
+            pieces = arrays["levels"], arrays["remainders"]
+            coarse, fine = (piece[rows] - piece[start - 1] * shifted for piece in pieces)
+            return coarse + fine
+
+        read, coming = start + np.arange(-settings.window, 0), start + steps(settings)
+        past, future = levels(read), levels(coming)
+        if self.bridges is not None:
+            past += Bridges(arrays["rise"], arrays["end"]).at(read)
+        rows = Rows(past, future[..., unknown:], n)
+        scored = ~arrays["gaps"][coming] & (ids >= 0)[..., None, None]
+        framed = frame(rows, settings.scaling, residual=None)
+        part = self._part(framed, rows.ahead, future[..., :n], scored, arrays["unit"][ids])
+        if self.residual is not None:
+            part |= {"gain": arrays["gain"][ids], "targets": arrays["targets"][ids]}
+        return part
 
     def tokens(self, ids: np.ndarray) -> int:
         return len(ids) * self.settings.window

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 from qlstm_jax.errors import InputError
 from qlstm_jax.settings import NOT_NEGATIVE, POSITIVE, SHARE, DatedSettings, Role, setting
@@ -11,8 +11,6 @@ from qlstm_jax.settings import NOT_NEGATIVE, POSITIVE, SHARE, DatedSettings, Rol
 @dataclass(frozen=True, kw_only=True)
 class SequencesSettings(DatedSettings):
     """Give a class or a number to a sequence of vectors."""
-
-    has_totals: ClassVar[bool] = False
 
     epochs: int = 200
     batch_size: int = 16
@@ -38,13 +36,12 @@ class SequencesSettings(DatedSettings):
         None,
         "the column, such as a subject, whose sequences stay in one split; none if there is none",
         roles=Role.READ,
-        older="none",
     )
     features: tuple[str, ...] = setting(
         (), "the columns that the model reads, if not all that hold numbers", roles=Role.READ
     )
     labels: Literal["auto", "classes", "numbers"] = setting(
-        "auto", "whether the labels are classes, or numbers to predict", roles=Role.EXAM
+        "auto", "whether the labels are classes, or numbers to predict", roles=Role.SCORING
     )
     min_validation: int = setting(
         100,

@@ -9,7 +9,6 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from qlstm_jax.data.datasets.base import Dataset
-from qlstm_jax.settings import Settings
 
 
 class Coming(NamedTuple):
@@ -25,8 +24,8 @@ class Series(Dataset):
     """``values[row, column]``: series after series, each with its oldest row first.
 
     The columns are the targets, the features, and last the ``known`` features. A gap holds the
-    last value before it; ``gaps[row, target]`` marks the targets' own. A column of words holds each
-    one's place among that column's ``categories``.
+    last value before it, or else the first after; ``gaps[row, target]`` marks the targets' own.
+    A column of words holds each one's place among that column's ``categories``.
     """
 
     values: np.ndarray
@@ -97,11 +96,6 @@ class Series(Dataset):
             coming=coming,
             counter=None if self.counter is None else self.counter[rows],
         )
-
-    def suit(self, settings: Settings) -> Settings:
-        from qlstm_jax.tasks.forecast.data.defaults import suited  # which needs this class
-
-        return suited(self, settings)
 
     def describe(self) -> dict[str, object]:
         categories = {self.names[column]: words for column, words in self.categories.items()}
