@@ -1,32 +1,37 @@
 """On a machine with an NVIDIA card: test the GPU kernel, train, resume on the CPU, and benchmark.
 
-It writes one Markdown table, and needs no network: its reviews and word vectors are made up, in the
-reference workload's sizes. It needs pytest, and PyTorch with CUDA for cuDNN's rows.
+It prints each row as it comes, goes on after a failure, and writes one Markdown table. It needs no
+network: its reviews and word vectors are made up, in the reference workload's sizes. It needs
+pytest, PyTorch with CUDA for cuDNN's rows, and the CUDA toolkit for compute-sanitizer's.
 """
 
 import argparse
 import functools
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from bench import machine
-from bench.measuring import Lab, Row, Unavailable
+from bench.measuring import Lab, Row, Unavailable, clock
 from bench.sweeps import Point
-from bench.tables import figure, paragraphs, skipped, table
+from bench.tables import figure, paragraphs, table
 from bench.workload import Reference
 
 from qlstm_jax import InputError
 from qlstm_jax.storage.outputs import Output
 
 ROOT = Path(__file__).resolve().parent.parent
+Steps = dict[str, Callable[[], Row]]
+"""Each gives its row's ``detail``."""
 CONTENDERS = {
     "gpu_kernel": "gpu_kernel",
     "polynomial": "our scan",
@@ -34,16 +39,33 @@ CONTENDERS = {
     "cudnn": "torch.nn.LSTM (cuDNN), float32",
     "cudnn_tf32": "torch.nn.LSTM (cuDNN), TF32",
 }
+LAST_START = 400
+"""No row begins after so many seconds, and so the check ends in about 8 minutes."""
+TESTS = {
+    "the polynomial's tests": ("test_kernel.py", "gpu-card", "gpu and reverse and nan"),
+    "the state vector's tests": (
+        "gpu/test_states.py",
+        "each_cell or shots or alone or vmap",
+        "vmap and 5",
+    ),
+}
+"""Each one's file, and what pytest picks from it on a card and under emulation."""
+SEEDS = 256
 
 
-def python(*arguments: object) -> str:
-    """A command's output. A failure raises with its last lines."""
-    command = [sys.executable, *map(str, arguments)]
+def python(*arguments: object, under: Sequence[str] = ()) -> str:
+    """A command's output. A failure raises with its last line."""
+    command = [*under, sys.executable, *map(str, arguments)]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     if done.returncode:
         print(done.stdout, done.stderr, file=sys.stderr)
         raise RuntimeError((done.stdout.strip() or done.stderr.strip()).splitlines()[-1])
     return done.stdout
+
+
+def pytest(file: str, chosen: str, under: Sequence[str] = ()) -> Row:
+    flags = "-q", "-m", "not slow", "-k", chosen, f"tests/engines/{file}"
+    return {"detail": python("-m", "pytest", *flags, under=under).splitlines()[-1]}
 
 
 def qlstm(*arguments: object) -> dict[str, Any]:
@@ -66,21 +88,15 @@ def write_data(folder: Path, rows: int, words: int, median: int) -> tuple[Path, 
     return folder / "reviews.csv", folder / "vectors.txt"
 
 
-def checks(lab: Lab, reviews: Path) -> dict[str, Row]:
-    """Each check's ``detail``, or why it failed."""
+def checks(lab: Lab, reviews: Path) -> Steps:
+    """Those that pass or fail."""
     run, sizes = lab.scratch / "run", ["--limit", 40 if lab.smoke else 2000, "--schedule=constant"]
 
     def losses(folder: Path) -> list[float]:
         return pd.read_json(folder / "metrics.jsonl", lines=True)["train_loss"].tolist()
 
-    def tests() -> Row:
-        chosen = "gpu and reverse and nan" if lab.smoke else "gpu-card or gpu_kernel"
-        files = "tests/engines/test_kernel.py", "tests/engines/test_against_pennylane.py"
-        return {"detail": python("-m", "pytest", "-q", "-k", chosen, *files).splitlines()[-1]}
-
     def train() -> Row:
-        # An emulated card never wins its trial, so there the engine is named.
-        how = ["--engine=gpu_kernel"] if lab.smoke else ["--device=gpu"]
+        how = [] if lab.smoke else ["--device=gpu"]
         summary = qlstm("train", "classify", reviews, "--out", run, "--epochs=1", *sizes, *how)
         if summary["engine"] != "gpu_kernel":
             raise RuntimeError(f"auto took {summary['engine']}: {summary['engine_reason']}")
@@ -101,56 +117,114 @@ def checks(lab: Lab, reviews: Path) -> dict[str, Row]:
         return {"detail": "the training loss goes from {:.4f} to {:.4f}".format(*losses(run))}
 
     on_cpu = "--device=cpu", "--engine=cpu_kernel"
-    steps = {
-        "the engine's tests": tests,
+    tests = {
+        name: functools.partial(pytest, file, emulated if lab.smoke else on_card)
+        for name, (file, on_card, emulated) in TESTS.items()
+    }
+    return tests | {
         "training": train,
         "the same training on the CPU": agree,
         "resuming on the CPU": resume,
     }
-    return {name: lab.attempt(name, step) for name, step in steps.items()}
 
 
-def timings(lab: Lab, reference: Reference, point: Point) -> dict[str, Row]:
-    """Each contender's seconds for the ``layer`` and for an ``epoch``."""
+def races(lab: Lab) -> Row:
+    """NVIDIA's check of shared memory, on a state vector with shots."""
+    if lab.smoke or not (sanitizer := shutil.which("compute-sanitizer")):
+        raise Unavailable("it needs a card, and the CUDA toolkit's compute-sanitizer on the PATH")
+    under = sanitizer, "--tool=racecheck", "--error-exitcode=1", "--kernel-name=kns=qlstm"
+    return pytest("gpu/test_states.py", "shots and QGRU", under)
+
+
+def beside(ours: float | None, seconds: float) -> str:
+    """A time, and its ratio to the kernel's."""
+    ratio = f", {figure(seconds / ours)}× gpu_kernel's" if ours else ""
+    return f"{figure(1000 * seconds)} ms{ratio}"
+
+
+def reference_timings(lab: Lab, reference: Reference, point: Point) -> Steps:
+    """Each contender's time for the layer, and for an epoch."""
     work = functools.cache(lambda: lab.run("workload.prepare", reference))
-    enough = 0 if lab.smoke else 1
+    enough, ours = 0 if lab.smoke else 1, dict[str, float]()
 
     def measure(name: str) -> Row:
-        try:
-            if not name.startswith("cudnn"):
-                return lab.run("jax_layers.layer_and_epoch", name, reference, work(), point, enough)
+        if name.startswith("cudnn"):
             row = lab.run("torch_epochs.cudnn", work(), point, name.endswith("tf32"), enough)
-        except (
-            InputError,
-            Unavailable,
-        ) as error:  # a failed row, which keeps the rest of the table
+            if row["device"] == "cpu" and not lab.smoke:
+                raise Unavailable("this PyTorch has no CUDA; install one that has")
+        else:
+            row = lab.run("jax_layers.layer_and_epoch", name, reference, work(), point, enough)
+        layer, epoch = (beside(ours.get(what), row[what]) for what in ("layer", "epoch"))
+        ours.update(row if name == "gpu_kernel" else {})
+        return {"detail": f"the layer {layer}; an epoch {epoch}; on the {row['device']}"}
+
+    return {
+        f"the reference workload: {label}": functools.partial(measure, name)
+        for name, label in CONTENDERS.items()
+    }
+
+
+def wide_timings(lab: Lab) -> Steps:
+    """The layer with two layers of ``strong``, as its circuit grows."""
+    base = Point(5, 4, 2, 2) if lab.smoke else Point(4, 32, 64, 32)
+    base, enough = base._replace(circuit="strong", circuit_layers=2), 0 if lab.smoke else 0.3
+    points = [base._replace(qubits=qubits) for qubits in ([5] if lab.smoke else [4, 8, 12])]
+    ours: dict[int, float] = {}
+
+    def measure(name: str, points: list[Point]) -> Row:
+        rows, said = lab.run("jax_layers.layers", name, points, enough)["points"], []
+        for point, row in zip(points, rows, strict=True):
+            took = row.get("skipped") or beside(ours.get(point.qubits), row["seconds"])
+            said.append(f"{point.qubits} qubits: {took}")
+            if name == "gpu_kernel" and "seconds" in row:
+                ours[point.qubits] = row["seconds"]
+        return {"detail": "; ".join(said)}
+
+    layer = f"the layer, {base.batch} × {base.length}"
+    steps: Steps = {f"{layer}: gpu_kernel": functools.partial(measure, "gpu_kernel", points)}
+    for point in points:  # which takes a minute to compile at 12 qubits
+        label = f"{layer}: plain JAX at {point.qubits} qubits"
+        steps[label] = functools.partial(measure, "plain_jax", [point])
+    return steps
+
+
+def seeds(lab: Lab) -> Row:
+    """A study of the published QLSTM, against one of its seeds."""
+    sizes = ["--epochs=1"] if lab.smoke else ["--epochs=200", "--device=gpu"]
+    many, study = 2 if lab.smoke else SEEDS, ["study", "forecast", "mackey-glass", *sizes]
+
+    def seconds(count: int) -> float:
+        flags = "--preset=fellner", "--plateau=0", f"--seeds={count}"
+        return clock(lambda: qlstm(*study, *flags, "--out", lab.scratch / f"seeds-{count}"))
+
+    one, together = seconds(1), seconds(many)
+    return {"detail": f"1 seed {one:.0f} s; {many} seeds {figure(together / one)}× that"}
+
+
+def take(lab: Lab, steps: Steps, start: float) -> Iterator[tuple[str, str, str]]:
+    """Each step's name, how it ended, and what it found or why it could not."""
+
+    def guarded(step: Callable[[], Row]) -> Row:
+        if time.perf_counter() - start > LAST_START and not lab.smoke:
+            raise Unavailable("time ran out; --only runs it alone")
+        try:
+            return step()
+        except InputError as error:  # a failed row, which keeps the rest of the table
             raise RuntimeError(str(error)) from None
-        if row["device"] == "cpu" and not lab.smoke:
-            raise RuntimeError("this PyTorch has no CUDA; install one that has")
-        return row
 
-    return {name: lab.attempt(name, lambda name=name: measure(name)) for name in CONTENDERS}
-
-
-def markdown(found: dict[str, Row], times: dict[str, Row], point: Point) -> str:
-    rows: list[list[object]] = [
-        [name, "FAILED" if "skipped" in row else "passed", row.get("detail") or row["skipped"]]
-        for name, row in found.items()
-    ]
-    layer = f"the layer, {point.batch} × {point.length}, hidden size {point.hidden}"
-    for what, label in (("layer", layer), ("epoch", "the reference epoch")):
-        ours = times["gpu_kernel"].get(what)
-        for name, row in times.items():
-            if what in row:
-                ratio = f"; {figure(row[what] / ours)}× gpu_kernel's time" if ours else ""
-                ms = f"{figure(1000 * row[what])} ms"
-                rows.append([f"{label}: {CONTENDERS[name]}", ms, f"on the {row['device']}{ratio}"])
-    return paragraphs(table(["", "result", "detail"], rows), skipped(times))
+    for name, step in steps.items():
+        row = lab.attempt(name, functools.partial(guarded, step))
+        ending = "FAILED" if name in lab.failed else "not run" if "skipped" in row else "passed"
+        print(
+            f"| {name} | {ending} | {(detail := row.get('detail') or row['skipped'])} |", flush=True
+        )
+        yield name, ending, detail
 
 
 def main() -> int | str:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--emulate", action="store_true", help="with no card, at small sizes")
+    parser.add_argument("--only", default="", metavar="WORD", help="the rows with it in their name")
     parser.add_argument("--out", type=Path, default=Path("runs/gpu.md"), help="the table's file")
     options, start = parser.parse_args(), time.perf_counter()
     try:
@@ -172,7 +246,11 @@ def main() -> int | str:
         reviews, vectors = write_data(lab.scratch, *shape)
         point = Point(2, 4, 3, 5) if options.emulate else Point(2, 128, 1024, 512, inputs=100)
         reference = Reference(str(reviews), {"embeddings": str(vectors)} | small)
-        results = markdown(checks(lab, reviews), timings(lab, reference, point), point)
+        steps = checks(lab, reviews) | reference_timings(lab, reference, point)
+        steps |= {"compute-sanitizer finds no race": functools.partial(races, lab)}
+        steps |= wide_timings(lab) | {"many Fellner seeds": functools.partial(seeds, lab)}
+        wanted = {name: step for name, step in steps.items() if options.only in name}
+        results = table(["", "result", "detail"], take(lab, wanted, start))
     text = paragraphs(
         machine.describe(facts),
         "**Emulated on the CPU at small sizes: these times mean nothing.**" * options.emulate,
@@ -180,7 +258,7 @@ def main() -> int | str:
         f"Times are for forward and backward. The check took {time.perf_counter() - start:.0f} s.",
     )
     out.write(text + "\n")
-    print(text)
+    print(f"The table is in {options.out}.")
     return f"check_gpu: failed: {', '.join(lab.failed)}" if lab.failed else 0
 
 

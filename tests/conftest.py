@@ -40,6 +40,13 @@ def _gpu_kernel_is_emulated(request, monkeypatch):
         monkeypatch.setenv("QLSTM_EMULATE_GPU", str(int(jax.default_backend() == "cpu")))
 
 
+@pytest.fixture(autouse=True)
+def _kernels_pass_their_trial(request, monkeypatch):
+    """A trial would hide a wrong kernel behind another engine. Its own tests ask for `first_use`."""
+    if "first_use" not in request.fixturenames:
+        monkeypatch.setattr("qlstm_jax.engines.gpu.trial._verdict", lambda *given: None)
+
+
 @pytest.fixture(scope="session")
 def tiny_reviews(tmp_path_factory):
     """A CSV of 120 short texts, in which one word gives the label."""

@@ -11,8 +11,8 @@ pick. Processes that differ in settings, cell, engine, data, checkpoint or JAX v
 - Given an IP address, the coordinator listens there alone. Given a name, it listens on every
   interface, and the name must not lead to loopback on its own host.
 - Every host needs any word vectors, so let one process download gensim's first.
-- The work is done in a child process. If your own has used a GPU, as checking your own circuit
-  does, set ``XLA_PYTHON_CLIENT_PREALLOCATE=false``.
+- The work is done in a child process. If your own code has used JAX on a GPU before, it holds most
+  of the card's memory, unless you set ``XLA_PYTHON_CLIENT_PREALLOCATE=false``.
 - Unless ``--device cpu`` is given, the compilation cache is off, as hosts must compile together.
 - After an interrupt on any host, all stop at the same optimiser step, at most five on, and save.
 - ``QLSTM_WORKER_LOGS=1`` shows what XLA, Gloo and NCCL print in the workers.

@@ -1,11 +1,17 @@
 """Start JAX's backends, so that a plug-in that fails to start leaves the CPU usable."""
 
+import os
 from functools import cache
 from importlib import metadata
 
 import jax
 
 from qlstm_jax.errors import InputError
+
+
+def share_the_cards() -> None:
+    """Have JAX take a card's memory as it is needed, and not three quarters of it at the start."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 @cache
@@ -15,6 +21,7 @@ def start_backends() -> str | None:
     JAX raises a plug-in's failure from whichever call first needs a device, even the CPU, and from
     then on serves the backends that had started. So call this before the first array is made.
     """
+    share_the_cards()
     try:
         jax.devices()
     except RuntimeError as error:
@@ -28,8 +35,23 @@ def start_backends() -> str | None:
     return None
 
 
+def overwritten_libraries() -> str | None:
+    """Whether NVIDIA's wheels for CUDA 12 and 13 have written over each other, and the remedy."""
+    for library in ("cudnn", "nccl"):
+        wheels = [f"nvidia-{library}-cu{version}" for version in (12, 13)]
+        if all(list(metadata.distributions(name=wheel)) for wheel in wheels):
+            return (
+                f"{' and '.join(wheels)} are both installed, and each overwrites the other's files; "
+                'make a new environment with pip install ".[torch,cuda13]", or for CUDA 12, install '
+                'PyTorch\'s build for it before ".[cuda12]"'
+            )
+    return None
+
+
 def cuda_remedy() -> str:
     """What to do about a GPU that JAX cannot use, given the CUDA plug-ins that are installed."""
+    if clash := overwritten_libraries():
+        return clash
     plugins = {
         extra: found.version
         for extra in ("cuda12", "cuda13")

@@ -26,6 +26,8 @@ class Work(NamedTuple):
     """The width of the attention gate's states."""
     shots: bool = False
     """Whether the circuit gives its outcomes' probabilities, and shots are drawn from them."""
+    running: tuple[Any, ...] = ()
+    """What each of a step's banks runs: under shots, the circuit that gives those probabilities."""
 
 
 class Engine(Protocol):

@@ -1,6 +1,7 @@
 """Which engine runs a circuit, and why.
 
-Where ``statevector`` cannot run, ``auto`` takes the first of these that is exact and fits in
+A card takes ``gpu_kernel`` if it holds the circuit's state vector. Where no state vector can run,
+``auto`` takes the first of these that is exact and fits in
 memory. A sample is one time step of one sequence.
 
 1. A kernel, with at most 1,024 terms and at least 2 samples a term.
@@ -9,8 +10,8 @@ memory. A sample is one time step of one sequence.
 4. ``qnode``.
 
 Where ``unitary`` cannot run either, the limits on terms do not apply. Where there is no time loop
-to fuse, as in `QuantumLayer`, self-attention, a decoder or a cell under ``nnx.RNN``, the kernels
-run the circuit as ``polynomial``, and ``statevector`` makes one call for each use of the circuits.
+to fuse, as in `QuantumLayer`, self-attention, a decoder or a cell under ``nnx.RNN``, a
+polynomial runs in JAX, and a state vector makes one call for each use of the circuits.
 
 Your own circuit is compared once with its function in a plain QNode. ``statevector`` and the
 polynomial's basis always are, and for the other engines the traced gates are. Those engines are
@@ -31,8 +32,8 @@ from qlstm_jax.circuits.checks.domain import domain
 from qlstm_jax.circuits.circuit import check_unchanged, is_bare, is_preset, outline
 from qlstm_jax.circuits.encoding import suggest_basis
 from qlstm_jax.circuits.tapes import is_plain
-from qlstm_jax.engines import hardware, library, polynomial, statevector
-from qlstm_jax.engines.base import Work
+from qlstm_jax.engines import gpu, hardware, library, polynomial, statevector
+from qlstm_jax.engines.base import Engine, Work
 from qlstm_jax.engines.features import Tanh
 from qlstm_jax.engines.registry import ENGINES, FUSED, fused_loop
 from qlstm_jax.errors import InputError, suggest
@@ -81,7 +82,7 @@ class Choice(NamedTuple):
 def choose(circuit: Circuit, engine: str, work: Work) -> Choice:
     """The fastest exact engine for this work, or the one that was asked for."""
     check_exact(circuit, engine)
-    if engine in FUSED and work.part is None:
+    if engine in FUSED and work.part is None and not _on_card(circuit, engine):
         choice = Choice("polynomial", f"it is {engine}'s polynomial, and there is no loop to fuse")
     elif engine != "auto":
         refuse(engine, _objection(circuit, engine, work))
@@ -109,7 +110,6 @@ def choose_classical(circuit: Tanh | None, engine: str, work: Work) -> Choice:
         name
         for name, loop in FUSED.items()
         if engine in ("auto", name) and _applies(name, work) and not loop.objection(circuit, work)
-        if engine == name or not loop.drawback(circuit, work)
     )
     return Choice(next(usable, "none"), "the cell is classical")
 
@@ -118,7 +118,20 @@ def _applies(name: str, work: Work) -> bool:
     """Whether the engine is worth a mention for this work on this device."""
     if name not in FUSED:
         return name != "statevector" or hardware.platform() == "cpu"
-    return work.part is not None and FUSED[name].platform() == hardware.platform()
+    has_use = work.part is not None or name == "gpu_kernel"
+    return has_use and FUSED[name].platform() == hardware.platform()
+
+
+def _on_card(circuit: Circuit, name: str) -> bool:
+    """Whether this is the GPU's engine, and the card can simulate the circuit."""
+    return name == "gpu_kernel" and not gpu.engine.gates_objection(statevector.Tapes(circuit))
+
+
+def _method(circuit: Circuit, name: str) -> Engine:
+    """The engine whose method this one uses for the circuit."""
+    if name == "gpu_kernel":
+        return statevector if gpu.engine.takes_gates(circuit) else polynomial
+    return ENGINES[name]
 
 
 def check_exact(circuit: Circuit, engine: str) -> None:
@@ -152,6 +165,8 @@ def _fastest(circuit: Circuit, work: Work) -> Choice:
         merit = (
             f"the gates act on each sample's state in C++; {library.instruction_set()} instructions"
         )
+    elif _method(circuit, name) is statevector:
+        merit = f"the gates act on each sample's state on the card; {FUSED[name].build()}"
     elif name == "unitary":
         merit = "the gates that ignore the inputs are multiplied once for each optimiser step"
     else:
@@ -172,9 +187,11 @@ def _reason_to_pass(circuit: Circuit, name: str, work: Work) -> str | None:
 
 def _disagreement(circuit: Circuit, name: str, doubted: bool) -> str | None:
     """Why an engine that has no objection fails its trial, which it has only if it is in doubt."""
-    if is_preset(circuit) or name == "statevector":
+    if is_preset(circuit) or _method(circuit, name) is statevector:
         return None
-    if ENGINES[name] is polynomial:  # whose coefficients come from `statevector`, if it can run
+    if (
+        _method(circuit, name) is polynomial
+    ):  # whose coefficients come from `statevector`, if it can run
         doubted |= (objection := statevector.objection(circuit)) == reference.DISAGREES
         if not objection and not doubted:
             return None
@@ -194,8 +211,8 @@ def _tried(circuit: Circuit, name: str) -> np.ndarray:
     """The engine's values at the point of `reference.expected`."""
 
     def run(inputs: jax.Array, weights: jax.Array) -> jax.Array:
-        prepared = ENGINES[name].prepare(circuit, weights[None])
-        return ENGINES[name].evaluate(circuit, prepared, inputs[None, None])
+        engine = _method(circuit, name)
+        return engine.evaluate(circuit, engine.prepare(circuit, weights[None]), inputs[None, None])
 
     with jax.enable_x64(True), jax.core.eval_context():
         quickly = jax.jit(run, compiler_options={"xla_backend_optimization_level": 0})
@@ -244,16 +261,15 @@ def _drawback(circuit: Circuit, name: str, work: Work) -> str | None:
             return f"dense matrices cost more than gates beyond {_MOST_UNITARY_QUBITS} qubits"
         if samples < _SAMPLES_PER_PROBE * 2**circuit.n_qubits:
             return f"building a matrix does not pay for {samples:,} samples"
-    elif name != "statevector" and not _has_gates(circuit, work):
+    elif name != "statevector" and not (_on_card(circuit, name) or _has_gates(circuit, work)):
         terms = polynomial.terms(circuit)
         if samples < _SAMPLES_PER_PROBE * terms:
             return f"{terms:,} probes do not pay for {samples:,} samples"
         most = _MOST_FUSED_TERMS if name in FUSED else _MOST_TERMS
         if terms > most and not _reason_to_pass(circuit, "unitary", work):
             return f"{terms:,} terms cost more than the circuit's matrix"
-    if shortfall := _memory_shortfall(circuit, name, work):
-        return f"it {shortfall}"
-    return FUSED[name].drawback(circuit, work) if name in FUSED else None
+    shortfall = _memory_shortfall(circuit, name, work)
+    return shortfall and f"it {shortfall}"
 
 
 def _memory_shortfall(circuit: Circuit, name: str, work: Work) -> str | None:

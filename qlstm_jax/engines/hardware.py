@@ -15,6 +15,19 @@ def default_device() -> Any:
     return jax.local_devices(backend=default)[0] if isinstance(default, str | None) else default
 
 
+def cpu() -> Any:
+    """This process's CPU device, on which a card's kernels are checked."""
+    return jax.local_devices(backend="cpu")[0]
+
+
+def lacks_cpu() -> str | None:
+    """Why JAX has no such device, or None."""
+    named = jax.config.jax_platforms  # type: ignore[attr-defined]
+    return (
+        f"JAX_PLATFORMS is {named!r} (add ',cpu' to it)" if named and "cpu" not in named else None
+    )
+
+
 def platform() -> str:
     """That device's platform, by the name that JAX lowers programs for: cpu, cuda, rocm or tpu."""
     device = default_device()

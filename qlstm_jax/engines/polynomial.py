@@ -9,6 +9,7 @@ give them, and otherwise from PennyLane's simulator.
 import functools
 import itertools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -20,6 +21,9 @@ from qlstm_jax.circuits import Circuit
 from qlstm_jax.circuits.circuit import precision_objection
 from qlstm_jax.circuits.encoding import Basis, Bloch, find_basis
 from qlstm_jax.engines import qnode, statevector
+
+Simulator = Callable[[statevector.Tapes, Array, Array], Array]
+"""It gives the values at the probes, as `statevector.evaluate_tapes` does."""
 
 
 class Prepared(NamedTuple):
@@ -48,7 +52,8 @@ def terms(circuit: Circuit) -> int:
     return math.prod(basis_of(circuit).sizes)
 
 
-def _probed(circuit: Circuit) -> statevector.Tapes:
+def probed(circuit: Circuit) -> statevector.Tapes:
+    """The circuit whose inputs are a probe."""
     basis = basis_of(circuit)
     return statevector.Tapes(circuit, basis if isinstance(basis, Bloch) else None)
 
@@ -59,17 +64,21 @@ def footprint(circuit: Circuit, copies: int, batch: int) -> int:
     return simulator.footprint(circuit, copies, terms(circuit)) + copies * batch * per_sample
 
 
-def prepare(circuit: Circuit, weights: Float[Array, "copies ..."]) -> Prepared:
-    return _prepare(circuit, statevector.objection(_probed(circuit)) is None, weights)
+def prepare(
+    circuit: Circuit, weights: Float[Array, "copies ..."], run: Simulator | None = None
+) -> Prepared:
+    if run is None:
+        unable = statevector.objection(probed(circuit))
+        run = statevector.simulate_tapes if unable else statevector.evaluate_tapes
+    return _prepare(circuit, run, weights)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _prepare(circuit: Circuit, by_kernel: bool, weights: Float[Array, "copies ..."]) -> Prepared:
+def _prepare(circuit: Circuit, run: Simulator, weights: Float[Array, "copies ..."]) -> Prepared:
     basis = basis_of(circuit)
     probes, features = zip(*map(basis.probes, range(len(basis.sizes))), strict=True)
     grid = np.array(list(itertools.product(*probes)), weights.dtype).reshape(terms(circuit), -1)
-    run = statevector.evaluate_tapes if by_kernel else statevector.simulate_tapes
-    values = run(_probed(circuit), weights, jnp.broadcast_to(grid, (len(weights), *grid.shape)))
+    values = run(probed(circuit), weights, jnp.broadcast_to(grid, (len(weights), *grid.shape)))
     for axis, matrix in enumerate(features):
         along = values.reshape(len(weights) * math.prod(basis.sizes[:axis]), len(matrix), -1)
         inverse = np.linalg.inv(matrix).astype(weights.dtype)

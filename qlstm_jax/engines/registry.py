@@ -31,9 +31,6 @@ class FusedLoop(Protocol):
     def objection(self, circuit: Circuit | Tanh | None, work: Work) -> str | None:
         """Why it cannot do this work here, or None. That includes being `unavailable`."""
 
-    def drawback(self, circuit: Circuit | Tanh | None, work: Work) -> str | None:
-        """Why `auto` should pass over it although it has no objection, or None."""
-
     def build(self) -> str:
         """A few words on the code that would run, for the reason that `auto` gives."""
 
@@ -64,9 +61,9 @@ class FusedLoop(Protocol):
 
 FUSED: dict[str, FusedLoop] = {"gpu_kernel": gpu, "cpu_kernel": cpu}
 
-# A fused loop takes the coefficients that `polynomial` prepares.
 ENGINES: dict[str, Engine] = {
-    **dict.fromkeys(FUSED, polynomial),
+    "gpu_kernel": gpu.engine,
+    "cpu_kernel": polynomial,
     "polynomial": polynomial,
     "statevector": statevector,
     "unitary": unitary,
@@ -78,4 +75,6 @@ def fused_loop(engine: str, circuit: Circuit | Tanh, part: object) -> FusedLoop 
     """The loop that runs this `Work.part` under the chosen engine, or None if JAX does."""
     if engine == "statevector" and isinstance(circuit, Circuit):
         return cpu if isinstance(part, Step) and statevector.fits_a_loop(circuit) else None
+    if engine == "gpu_kernel" and not gpu.fuses(circuit, part):
+        return None
     return FUSED.get(engine)

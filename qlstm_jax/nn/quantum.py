@@ -166,9 +166,14 @@ class Bank(nnx.Module):
 
     def loop(self, choice: Choice, part: object) -> FusedLoop | None:
         """The fused loop that runs this part under the chosen engine, or None if JAX does."""
-        if sampler := self.sampler:
-            return None if sampler.unfused else fused_loop(choice.name, sampler.running()[0], part)
-        return fused_loop(choice.name, self.circuit, part)
+        if self.sampler and self.sampler.unfused:
+            return None
+        return fused_loop(choice.name, self.running, part)
+
+    @property
+    def running(self) -> Circuit | Tanh:
+        """What a fused loop runs: under shots, the circuit that gives each outcome's probability."""
+        return self.sampler.running()[0] if self.sampler else self.circuit
 
     def operands(self, bound: Bound, dtype: Any) -> features.Operands:
         """What that loop needs of the circuits."""

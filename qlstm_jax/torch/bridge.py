@@ -13,7 +13,7 @@ from jax import Array
 from jax._src.xla_bridge import backends_are_initialized
 from torch import Tensor
 
-from qlstm_jax.engines.backends import cuda_remedy, start_backends
+from qlstm_jax.engines.backends import cuda_remedy, overwritten_libraries, start_backends
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn.shots import M, give_shots, seed_shots
 from qlstm_jax.settings import Gradient
@@ -168,19 +168,48 @@ def computing_as(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
         yield
 
 
+def start_jax() -> str | None:
+    """As `start_backends`. One of several training processes opens only its own card."""
+    untouched = jax.config.values["jax_cuda_visible_devices"] == "all"
+    if untouched and not backends_are_initialized() and (card := _own_card()) is not None:
+        jax.config.update("jax_cuda_visible_devices", str(card))
+    return start_backends()
+
+
+def _own_card() -> int | None:
+    """The card that ``set_device`` or the process's rank gives it, or None if it may use any."""
+    if (cards := torch.cuda.device_count()) < 2:
+        return None
+    if torch.cuda.is_initialized() and torch.cuda.current_device() > 0:
+        return torch.cuda.current_device()
+    if "LOCAL_RANK" in os.environ:
+        return int(os.environ["LOCAL_RANK"]) % cards
+    grouped = torch.distributed.is_available() and torch.distributed.is_initialized()
+    return torch.distributed.get_rank() % cards if grouped else None
+
+
 @functools.cache
 def _device(device: torch.device) -> Any:
-    failure = start_backends()
+    failure = start_jax()
     if device.type not in ("cpu", "cuda"):
         raise InputError(f"JAX cannot read tensors on {device}; keep this module on cpu or cuda")
-    backend = "cpu" if device.type == "cpu" else "gpu"
+    if device.type == "cuda" and (clash := overwritten_libraries()):
+        raise InputError(f"the module is on {device}, but {clash}")
     try:
-        return jax.local_devices(backend=backend)[device.index or 0]
-    except (RuntimeError, IndexError) as error:
+        if device.type == "cpu":
+            return jax.local_devices(backend="cpu")[0]
+        cards = {card.local_hardware_id: card for card in jax.local_devices(backend="gpu")}
+    except RuntimeError as error:
         raise InputError(
             f"the module is on {device}, which JAX cannot use ({failure or error}); "
             f"{cuda_remedy()}, or keep the module on the CPU"
         ) from None
+    if (number := device.index or 0) not in cards:
+        raise InputError(
+            f"the module is on {device}, but this process opened only cuda:{min(cards)} for JAX; "
+            f"call torch.cuda.set_device({number}) before you make the module"
+        )
+    return cards[number]
 
 
 def shot_seed(shots: int | None, device: torch.device) -> Tensor | None:

@@ -63,6 +63,7 @@ RULES = {
         "The state vector": "engines/statevector/__init__.py",
         "The C++ library": "engines/library.py",
         "The GPU kernel": "engines/gpu/__init__.py",
+        "The state vector on a card": "engines/gpu/states.py",
         "The check on first use": "engines/gpu/trial.py",
         "Emulating a card": "engines/gpu/emulation.py",
         "Devices": "distributed/devices.py",

@@ -10,7 +10,9 @@ import os
 import re
 import subprocess
 import sys
+import time
 from collections import Counter
+from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -21,17 +23,22 @@ import pandas as pd
 
 ROOT = Path(__file__).resolve().parents[2]
 ARCHITECTURES = (75, 80, 90)
-# The reference and default classifiers' kernels, the language model's, and the other cells':
-# each one's layer or the attention, its qubits, and its width.
+# The reference and default classifiers' kernels, the language model's, the other cells', and state
+# vectors: each one's layer or the attention, its qubits, its width, and its shots.
 KERNELS = [
-    ("QLSTM", 2, 128),
-    ("attention", 2, 128),
-    ("QLSTM", 2, 32),
-    ("attention", 2, 64),
-    ("QLSTM", 4, 128),
-    ("QGRU", 4, 128),
-    ("ChenQLSTM", 4, 3),
+    ("QLSTM", 2, 128, None),
+    ("attention", 2, 128, None),
+    ("QLSTM", 2, 32, None),
+    ("attention", 2, 64, None),
+    ("QLSTM", 4, 128, None),
+    ("QGRU", 4, 128, None),
+    ("ChenQLSTM", 4, 3, None),
+    ("QLSTM", 2, 128, 1000),
+    ("QLSTM", 10, 32, None),
+    ("QuantumLayer", 10, 1, None),
 ]
+MORE = [(kind, n, 32, None) for kind in ("QLSTM", "QGRU") for n in (5, 6, 7, 8, 9, 12)]
+MORE += [("QGRU", 10, 32, None), ("ChenQLSTM", 10, 9, None), ("QLSTM", 10, 128, 1000)]
 # A T4, as XLA describes cards.
 T4 = """
 gpu_device_info {
@@ -69,40 +76,44 @@ def use_cuda_compilers() -> None:
     os.environ["XLA_FLAGS"] = f"--xla_gpu_cuda_data_dir={folder / 'nvidia' / 'cuda_nvcc'}"
 
 
-def source(kind: str, qubits: int, width: int) -> str:
-    """The CUDA that a model with the ``chain`` circuit asks for."""
+def source(kind: str, qubits: int, width: int, shots: int | None) -> str:
+    """The CUDA that a model asks for, with the ``chain`` circuit, or ``strong`` past 4 qubits."""
     import jax
     import jax.numpy as jnp
     from flax import nnx
 
     import qlstm_jax as qj
-    from qlstm_jax.engines.gpu import attention, recurrence
-    from qlstm_jax.engines.steps.program import compile_step
+    from qlstm_jax.engines import gpu, statevector
+    from qlstm_jax.engines.gpu import attention, launch, recurrence, states
     from qlstm_jax.nn.loop.step import trace
 
+    circuit = qj.circuits.chain(qubits) if qubits <= 4 else qj.circuits.strong(qubits, 2)
     if kind == "attention":
         return attention.kernel((1,) * qubits, width).source
-    cell = getattr(qj, kind)(1, width, qj.circuits.chain(qubits), rngs=nnx.Rngs(0)).cell
+    if kind == "QuantumLayer":
+        return states.kernel(gpu.engine.form_of(statevector.Tapes(circuit))).source
+    cell = getattr(qj, kind)(1, width, circuit, shots=shots, rngs=nnx.Rngs(0)).cell
     given = jax.tree.leaves(nnx.state(cell)), cell.initialize_carry((1, 1)), jnp.zeros((1, 1))
-    program, _ = compile_step(trace(cell, *given).step, recurrence.WIDE_FROM)
-    return recurrence.kernel(program, ((1,) * qubits,)).source
+    traced = trace(cell, *given)
+    with mock.patch.object(launch, "card", return_value=launch.Card("H100", 90, 12090)):
+        loop = gpu.loop_of(traced.step, [bank.running for bank in traced.banks(cell)])
+    return recurrence.kernel(*loop).source
 
 
-def kernels() -> list[dict[str, Any]]:
-    """What ptxas says of each kernel on each architecture."""
+def kernels(models: list[tuple[str, int, int, int | None]]) -> Iterator[dict[str, Any]]:
+    """What ptxas says of each kernel on each architecture, and how long both ways took to build."""
     from qlstm_jax.engines.gpu.nvrtc import Compiler
 
     said = r"entry function 'qlstm_(\w+)'.*?(\d+) bytes spill stores.*?Used (\d+) registers"
-    return [
-        {"kernel": f"{kind} {way}", "qubits": qubits, "width": width}
-        | {"architecture": architecture, "registers": int(registers), "spilled": int(spilled)}
-        for kind, qubits, width in KERNELS
-        for text in [source(kind, qubits, width)]
-        for architecture in ARCHITECTURES
-        for way, spilled, registers in re.findall(
-            said, Compiler().compile(text, architecture).log, re.DOTALL
-        )
-    ]
+    for kind, qubits, width, shots in models:
+        text, sizes = source(kind, qubits, width, shots), {"qubits": qubits, "width": width}
+        for architecture in ARCHITECTURES:
+            start = time.perf_counter()
+            log = Compiler().compile(text, architecture).log
+            built = {"architecture": architecture, "seconds": round(time.perf_counter() - start, 1)}
+            for way, spilled, registers in re.findall(said, log, re.DOTALL):
+                used = {"registers": int(registers), "spilled": int(spilled)}
+                yield {"kernel": f"{kind} {way}", "shots": shots or 0} | sizes | built | used
 
 
 def launches(program: str) -> Counter[str]:
@@ -137,7 +148,7 @@ def compiled_step(task: str, data: pd.DataFrame, preset: str | None = None, **gi
 
     from qlstm_jax import tasks
     from qlstm_jax.engines import hardware
-    from qlstm_jax.engines.gpu import launch
+    from qlstm_jax.engines.gpu import launch, trial
     from qlstm_jax.run.fitting import Job
 
     jax.devices()  # which finds the plug-in
@@ -149,6 +160,7 @@ def compiled_step(task: str, data: pd.DataFrame, preset: str | None = None, **gi
     with (
         mock.patch.object(hardware, "platform", return_value="cuda"),
         mock.patch.object(launch, "card", return_value=launch.Card("Tesla T4", 75, 12090)),
+        mock.patch.object(trial, "_verdict", return_value=None),  # which needs the card itself
     ):
         dataset = tasks.load(task, data, settings)
         trainer = Job(task, dataset.suit(settings), dataset).trainer
@@ -185,10 +197,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--engine", default="gpu_kernel", help="polynomial shows the scan")
     parser.add_argument("--lengths", type=int, nargs="+", default=[512], help="tokens in a text")
+    parser.add_argument("--more", action="store_true", help="each size from 5 to 12 qubits")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     use_cuda_compilers()
-    found = {"kernels": kernels(), "steps": steps(options.engine, options.lengths)}
+    compiled = list(kernels(KERNELS + MORE * options.more))
+    found = {"kernels": compiled, "steps": steps(options.engine, options.lengths)}
     if options.json:
         print(json.dumps(found))
     else:

@@ -3,6 +3,7 @@
 import copy
 import io
 import multiprocessing
+import os
 import subprocess
 import sys
 
@@ -241,6 +242,31 @@ def test_distributed_data_parallel_gives_the_whole_batchs_gradient(small, tmp_pa
             assert other.wait(300) == 0
         finally:
             other.kill()
+
+
+@pytest.mark.parametrize(
+    ("cards", "current", "rank", "opened"),
+    [(4, 0, None, None), (4, 2, None, "2"), (4, 0, "3", "3"), (4, 1, "3", "1"), (1, 0, "3", None)],
+)
+def test_a_training_process_opens_only_its_own_card(cards, current, rank, opened, monkeypatch):
+    told = {}
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: cards)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: current)
+    monkeypatch.setattr(os, "environ", {"LOCAL_RANK": rank} if rank else {})
+    monkeypatch.setattr(bridge, "backends_are_initialized", lambda: False)
+    monkeypatch.setattr(bridge.jax.config, "update", told.__setitem__)
+    bridge.start_jax()
+    assert told.get("jax_cuda_visible_devices") == opened
+
+
+def test_a_card_is_refused_where_two_cudas_have_overwritten_each_other(tmp_path, monkeypatch):
+    for version in (12, 13):
+        (folder := tmp_path / f"nvidia_nccl_cu{version}-1.dist-info").mkdir()
+        (folder / "METADATA").write_text(f"Name: nvidia-nccl-cu{version}\nVersion: 1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(qj.InputError, match=r"nvidia-nccl-cu12 and .*\[torch,cuda13\]"):
+        bridge._device(torch.device("cuda:7"))
 
 
 @pytest.mark.parametrize(

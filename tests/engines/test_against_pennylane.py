@@ -44,7 +44,7 @@ def test_preset(preset, qubits, engine):
     problem = table_problem(preset, qubits)
     if engine not in KERNELS:
         problem.check(engine, "float64")
-    elif (preset, qubits) == ("reupload", 6):
+    elif (preset, qubits, engine) == ("reupload", 6, "cpu_kernel"):
         with pytest.raises(qj.InputError, match="4096 terms"):
             problem.check(engine, "float32")
     else:

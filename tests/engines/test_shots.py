@@ -301,7 +301,7 @@ def test_what_cannot_be_sampled_is_refused(circuit, options, message):
 @pytest.mark.parametrize(
     ("engine", "qubits", "gradient", "reason"),
     [
-        ("gpu_kernel", 2, "exact", "draws no shots"),
+        ("gpu_kernel", 2, "parameter-shift", "no fused loop has parameter-shift"),
         ("cpu_kernel", 2, "parameter-shift", "no fused loop has parameter-shift"),
         pytest.param("cpu_kernel", 5, "exact", "at most 4 wires", marks=pytest.mark.slow),
     ],

@@ -38,10 +38,6 @@ def objection(circuit: Circuit | Tanh | None, work: Work) -> str | None:
     return unavailable()
 
 
-def drawback(circuit: Circuit | Tanh | None, work: Work) -> None:
-    return None
-
-
 def build() -> str:
     return f"{instruction_set()} instructions"
 

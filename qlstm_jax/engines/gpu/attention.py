@@ -62,7 +62,8 @@ def _attend_and_keep(
     code: Kernel, sequences: Sequences, operands: _Operands
 ) -> tuple[Array, _Kept]:
     shapes = [(len(sequences.lengths), code.sizes.width), sequences.lengths.shape]
-    pooled, normaliser = launch(code, "forward", sequences, operands, shapes)
+    grid, given = (code.sizes.blocks(len(sequences.lengths)), 1), [*sequences, *operands]
+    pooled, normaliser = launch(code, "forward", grid, sequences.counts, given, shapes)
     return pooled, (sequences, operands, pooled, normaliser)
 
 
@@ -70,8 +71,10 @@ def _attend_back(code: Kernel, kept: _Kept, dpooled: Array) -> tuple[None, _Oper
     sequences, operands, pooled, normaliser = kept
     blocks = code.sizes.blocks(len(sequences.lengths))
     shapes = [operands.states.shape, *((blocks, *array.shape) for array in operands[1:])]
-    given = [*operands, pooled, normaliser, dpooled]
-    dstates, *shares = launch(code, "backward", sequences, given, shapes, in_place=True)
+    given = [*sequences, *operands, pooled, normaliser, dpooled]
+    dstates, *shares = launch(
+        code, "backward", (blocks, 1), sequences.counts, given, shapes, overwrites=len(sequences)
+    )
     return None, _Operands(dstates, *(share.sum(axis=0) for share in shares))
 
 

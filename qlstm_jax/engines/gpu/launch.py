@@ -20,10 +20,13 @@ from qlstm_jax.engines.fused import Spans, first_order
 from qlstm_jax.engines.gpu import emulation
 from qlstm_jax.engines.gpu.nvrtc import Compiler
 from qlstm_jax.engines.gpu.sizes import Sizes
+from qlstm_jax.engines.twins import vary_alike
 from qlstm_jax.errors import InputError
 
 _DRIVER = "libcuda.so.1"
 _OLDEST = 75
+# The kB of shared memory that a block may have, by compute capability. The others have 99.
+_SHARED_KB = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227}
 _SORTED_FROM = 256  # fewer sequences all run at once, even on a T4
 
 
@@ -35,7 +38,7 @@ class Card(NamedTuple):
     driver: int
 
 
-EMULATED = Card("an emulated card", 0, 0)
+EMULATED = Card("an emulated H100", 90, 0)
 
 
 def platform() -> str:
@@ -110,15 +113,39 @@ def toolchain() -> tuple[Card, str]:
     return found, f"NVRTC {Compiler(found.driver // 1000).version}"
 
 
+def unavailable() -> str | None:
+    """See `FusedLoop.unavailable`."""
+    try:
+        toolchain()
+    except InputError as error:
+        return str(error)
+    return None
+
+
 class Kernel(NamedTuple):
     """The whole text to compile, and the block that it is for."""
 
     sizes: Sizes
     source: str
+    shared: int = 0
+    """The bytes of shared memory that a launch gives it."""
+    declared: int = 0
+    """At most how many more its text declares."""
+
+
+def too_large(kernel: Kernel) -> str | None:
+    """Why the present card has no room for the kernel's states, or None."""
+    needed, there = (
+        (kernel.shared + kernel.declared) / 1024,
+        _SHARED_KB.get(card().architecture, 99),
+    )
+    if not kernel.shared or needed <= there:
+        return None
+    return f"the state vector needs {needed:.0f} kB of shared memory, and {card().name} has {there}"
 
 
 def _image(source: str) -> bytes:
-    """What the driver loads. Compiling takes about a second, once for each step, size and card."""
+    """What the driver loads. Compiling takes a few seconds, once for each step, size and card."""
     found, compiler = toolchain()
     if found == EMULATED:
         return os.fsencode(emulation.module(source))
@@ -145,38 +172,43 @@ class Sequences(NamedTuple):
         order = jnp.argsort(-lengths) if many else jnp.arange(len(lengths))
         return cls(order.astype(jnp.int32), starts, lengths, spans.real.astype(bool))
 
+    @property
+    def counts(self) -> list[int]:
+        """The numbers before those arrays: the tokens, and the batch."""
+        return [len(self.real), len(self.lengths)]
+
 
 def launch(
     kernel: Kernel,
     entry: str,
-    sequences: Sequences,
+    grid: tuple[int, int],
+    numbers: Sequence[int],
     operands: Sequence[Array],
     shapes: Sequence[tuple[int, ...]],
-    *,
-    passes: int = 1,
-    numbers: Sequence[int] = (),
-    in_place: bool = False,
+    overwrites: int | None = None,
 ) -> list[Array]:
     """Run ``qlstm_forward`` or ``qlstm_backward``, for results of these shapes.
 
-    The kernel's struct is ``numbers``, the sequences, the operands and the results, in that order.
-    With ``in_place``, the first result may overwrite the first operand.
+    The kernel's struct is the numbers, the operands and the results, in that order. The first
+    result may take the place of the operand that it ``overwrites``. Under `jax.vmap` there is still
+    one launch, whose grid has the models along z.
     """
-    sizes, image, batch = kernel.sizes, _image(kernel.source), len(sequences.lengths)
+    image = _image(kernel.source)
     call = jax.ffi.ffi_call(
         f"qlstm_gpu_{platform()}",
         [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes],
-        vmap_method="sequential",
-        input_output_aliases={len(sequences): 0} if in_place else None,
+        vmap_method="broadcast_all",
+        input_output_aliases=None if overwrites is None else {overwrites: 0},
     )
     attributes = {
         "digest": hashlib.sha256(image).hexdigest(),
         "image": image,
         "entry": f"qlstm_{entry}",
-        "shape": np.array([sizes.blocks(batch), passes, sizes.threads], np.int64),
-        "numbers": np.array([*numbers, len(sequences.real), batch], np.int64),
+        "shape": np.array([*grid, kernel.sizes.threads, kernel.shared, operands[0].ndim], np.int64),
+        "numbers": np.array(numbers, np.int64),
     }
-    return first_order("gpu_kernel", functools.partial(call, **attributes))(*sequences, *operands)
+    results = first_order("gpu_kernel", functools.partial(call, **attributes))(*operands)
+    return list(vary_alike(operands, results)[1])
 
 
 def require_shapes(**arrays: tuple[Array, tuple[int, ...]]) -> None:

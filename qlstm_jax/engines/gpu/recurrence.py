@@ -1,22 +1,27 @@
 """The time loop as one launch each way, for all passes. See ``kernels/recurrence.cu``."""
 
 import functools
+import math
 from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from qlstm_jax.engines.features import Codes, terms
+from qlstm_jax.engines.features import terms
 from qlstm_jax.engines.fused import Spans
-from qlstm_jax.engines.gpu import writer
+from qlstm_jax.engines.gpu import states, writer
 from qlstm_jax.engines.gpu.launch import Kernel, Sequences, launch, require_shapes
 from qlstm_jax.engines.gpu.sizes import GROUPS, Sizes, polynomial, text
+from qlstm_jax.engines.gpu.tables import tables_of
+from qlstm_jax.engines.library import Form
 from qlstm_jax.engines.steps.gradient import DRIVE, OUT
 from qlstm_jax.engines.steps.program import Arrays, Plan, Program
 
 WIDE_FROM = 1
 _MOST_NARROW, _MOST_QUARTETS = 128, 8
+_MOST_SUMMED = 10240
+"""The polynomials' gradients that ``CircuitsBack`` may keep in shared memory."""
 
 
 def objection(program: Program) -> str | None:
@@ -29,31 +34,52 @@ def objection(program: Program) -> str | None:
     return None
 
 
+def _numbers_shape(quartet: writer.Quartet, form: Form) -> tuple[int, ...]:
+    """That of one call's coefficients, or of its program's parameters."""
+    if form.constants is None:
+        return terms(form.codes), quartet.outputs
+    return (tables_of(form._replace(shots=0)).parameters,)
+
+
 @functools.lru_cache(maxsize=64)
-def kernel(program: Program, codes: tuple[Codes, ...]) -> Kernel:
-    """The code for a step whose banks have these features."""
-    quartets, width, (wide, narrow) = (
-        writer.quartets(program),
-        max(program.width, 1),
-        program.weights,
-    )
-    counts = [GROUPS * terms(codes[q.bank]) * q.outputs for q in quartets]
-    sizes = Sizes(width, max(wide // width, 8), wide + narrow + sum(counts))
-    parts = [sizes.source(), text("vectors.cuh", ROWS=wide // width, NARROW=narrow)]
-    for number, quartet in enumerate(quartets):
-        parts += [
-            f"namespace q{number} {{",
-            polynomial(codes[quartet.bank], quartet.outputs, len(quartets)),
-            text("calls.cuh"),
-            f"}}\nconstexpr int kBefore{number} = {sum(counts[:number])};",
-        ]
-    parts += [
-        f"constexpr int kCoefficients = {sum(counts)};",
-        '#line 1 "step"',
-        writer.write(program),
+def kernel(program: Program, forms: tuple[Form, ...]) -> Kernel:
+    """The code for a step whose banks have these circuits, with any number of shots."""
+    quartets, width = writer.quartets(program), max(program.width, 1)
+    wide, narrow = program.weights
+    gated = {
+        q: states.Calls(forms[q.bank], q.first, q.calls, q.outputs)
+        for q in quartets
+        if forms[q.bank].constants is not None
+    }
+    counts = [
+        (q.calls if q in gated else GROUPS) * math.prod(_numbers_shape(q, forms[q.bank]))
+        for q in quartets
     ]
+    teamed = max((calls.threads for calls in gated.values()), default=None)
+    sizes = Sizes(width, max(wide // width, 8), wide + narrow + sum(counts), teamed)
+    codes, shared = states.sources([*gated.values()], sizes.threads)
+    gates = dict(zip(gated, codes, strict=True))
+    # A bank with shots has their number and its outcomes' values among the kernel's `values`.
+    values = {q.bank: 1 + c.tables.outcomes * c.outputs for q, c in gated.items() if c.form.shots}
+
+    parts = [sizes.source(), text("vectors.cuh", ROWS=wide // width, NARROW=narrow)]
+    parts += states.preamble() if gated else []
+    for number, q in enumerate(quartets):
+        if q in gated:
+            own = [gates[q], text("statevector_calls.cuh")]
+        else:
+            own = [polynomial(forms[q.bank].codes, q.outputs, len(quartets)), text("calls.cuh")]
+        earlier = [size for bank, size in values.items() if bank < q.bank]
+        own += [f"constexpr int kBefore = {sum(counts[:number])};"]
+        own += [f"constexpr int kKey = {len(earlier)}, kValues = {sum(earlier)};"]
+        parts += [f"namespace q{number} {{", *own, "}"]
+    parts += [f"constexpr int kCoefficients = {sum(counts)};", '#line 1 "step"']
+    parts += [writer.write(program)]
     parts += [text("recurrence.cu", DRIVE=program.widths[DRIVE], OUT=program.widths[OUT])]
-    return Kernel(sizes, "\n".join(parts))
+    turns = sum(one.op == "turn" for one in program.backward.nodes() + program.forward.nodes())
+    polynomials = sum(count for q, count in zip(quartets, counts, strict=True) if q not in gated)
+    declared = 4 * (2 * sizes.threads + turns * _MOST_NARROW + min(polynomials, _MOST_SUMMED))
+    return Kernel(sizes, "\n".join(parts), shared, declared)
 
 
 def walk(
@@ -65,9 +91,8 @@ def walk(
     shapes: list[tuple[int, int]],
 ) -> Arrays:
     """See `FusedLoop.walk`."""
-    assert not any(shots)
     program, passes, batch = plan.program, len(arrays.carry), len(spans.lengths)
-    code = kernel(program, tuple(form.codes for form in plan.forms))
+    code = kernel(program, tuple(form._replace(shots=min(form.shots, 1)) for form in plan.forms))
     (wide, narrow), width, quartets = program.weights, code.sizes.width, writer.quartets(program)
     carried = (program.backward if backward else program.forward).carried
     require_shapes(
@@ -79,16 +104,17 @@ def walk(
         require_shapes(rows=(arrays.rows[0], (len(spans.real), passes * program.widths[DRIVE])))
     for q in quartets:
         calls = max(other.first + other.calls for other in quartets if other.bank == q.bank)
-        shape = passes, calls, terms(plan.forms[q.bank].codes), q.outputs
+        shape = passes, calls, *_numbers_shape(q, plan.forms[q.bank])
         require_shapes(coefficients=(arrays.numbers[q.bank], shape))
 
     def laid_out(weights: Array, numbers: Sequence[Array]) -> list[Array]:
         rows = code.sizes.widen(weights[:, :wide].reshape(passes, wide // width, width))
         coefficients = [weights[:, :0]]
-        for q in quartets:  # as [terms, groups, outputs]
-            own = numbers[q.bank][:, q.first : q.first + q.calls].swapaxes(1, 2)
-            spare = (0, 0), (0, 0), (0, GROUPS - q.calls), (0, 0)
-            coefficients.append(jax.lax.collapse(jnp.pad(own, spare), 1))
+        for q in quartets:
+            own = numbers[q.bank][:, q.first : q.first + q.calls]
+            if plan.forms[q.bank].constants is None:  # as [terms, groups, outputs]
+                own = jnp.pad(own.swapaxes(1, 2), ((0, 0), (0, 0), (0, GROUPS - q.calls), (0, 0)))
+            coefficients.append(jax.lax.collapse(own, 1))
         return [
             jnp.hstack([jax.lax.collapse(rows, 1), weights[:, wide:]]),
             jnp.hstack(coefficients),
@@ -96,16 +122,25 @@ def walk(
 
     weights, undo = jax.vjp(laid_out, arrays.weights, arrays.numbers)
     shares = [(code.sizes.blocks(batch), *array.shape) for array in weights] * backward
+    sequences = Sequences.of(spans)
     last, *results = launch(
         code,
         "backward" if backward else "forward",
-        Sequences.of(spans),
-        [arrays.carry, *weights, *arrays.rows],
+        (code.sizes.blocks(batch), passes),
+        [plan.reversed, shapes[0][0] > 0, *sequences.counts],
+        [*sequences, *_shot_operands(plan.forms, shots), arrays.carry, *weights, *arrays.rows],
         [arrays.carry.shape, *shapes, *shares],
-        passes=passes,
-        numbers=[plan.reversed, shapes[0][0] > 0],
     )
     if not backward:
         return arrays._replace(carry=last, rows=results)
     dweights, dnumbers = undo([share.sum(axis=0) for share in results[1:]])
     return Arrays(last, dweights, dnumbers, results[:1])
+
+
+def _shot_operands(forms: Sequence[Form], shots: list[tuple[Array, ...]]) -> list[Array]:
+    """The keys as [banks, passes, batch, 2], and each bank's number of shots before its values."""
+    drawn = [(form.shots, *own) for form, own in zip(forms, shots, strict=True) if own]
+    if not drawn:
+        return [jnp.zeros(0, jnp.int32), jnp.zeros(0, jnp.float32)]
+    values = [jnp.append(jnp.float32(count), table) for count, _, table in drawn]
+    return [jnp.stack([keys for _, keys, _ in drawn]), jnp.concatenate(values)]

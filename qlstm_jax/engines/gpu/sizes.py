@@ -28,12 +28,17 @@ class Sizes(NamedTuple):
     """How many numbers a thread keeps for each of its units, other than gradients."""
     share: int
     """About how many gradients a block sums."""
+    teamed: int | None = None
+    """If it has state vectors, the threads that they could keep busy."""
 
     @property
     def threads(self) -> int:
-        """The threads of a block. Each further warp repeats the circuits, so there are few."""
+        """The threads of a block. Each further warp repeats the polynomials, so there are few."""
         units = max(_BEST_HELD // self.kept, 1)
-        return 32 * min(math.ceil(self.width / (32 * units)), _MOST_WARPS)
+        warps = math.ceil(self.width / (32 * units))
+        if self.teamed is not None:  # teams divide a power of two
+            warps = 1 << (max(warps, self.teamed // 32) - 1).bit_length()
+        return 32 * min(warps, _MOST_WARPS)
 
     @property
     def units(self) -> int:

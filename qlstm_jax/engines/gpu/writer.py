@@ -1,7 +1,7 @@
 """A step's walks as CUDA, between the pieces in ``kernels/``.
 
 A block of threads walks one sequence. Each thread has a few units of every wide vector and all of
-every narrow one, in registers. A circuit's calls run four at a time, each on eight lanes.
+every narrow one, in registers. A circuit's calls run four at a time.
 """
 
 import math
@@ -77,7 +77,7 @@ QLSTM_INLINE {name}(const float* coefficients, float* dcoefficients) : Weighed()
 QLSTM_INLINE void Enter(const float* carry) {{ {enter} }}
 QLSTM_INLINE void Leave(float* carry) {{ {leave} }}
 QLSTM_INLINE void Fetch(const {arguments}& a, Index row) {{ {fetch} }}
-QLSTM_INLINE void Run(const {arguments}& a, Index row, Index next, Index far) {{
+QLSTM_INLINE void Run(const {arguments}& a, Index row, Index next, Index far, Token token) {{
 {step}
 }}
 QLSTM_INLINE void CloseCircuits() {{ {close} }}
@@ -103,8 +103,8 @@ class _Writer:
             held = f"q{q}::CircuitsBack::kMostHeld" if backward else 96 // count
             members += [f"q{q}::Circuits<{held}> circuits{q};"]
             members += [f"q{q}::CircuitsBack back{q};"] * backward
-            opened += f", circuits{q}(coefficients + kBefore{q})"
-            opened += f", back{q}(dcoefficients + kBefore{q})" * backward
+            opened += f", circuits{q}(coefficients + q{q}::kBefore)"
+            opened += f", back{q}(dcoefficients + q{q}::kBefore)" * backward
         self.text = _CLASS.format(
             name="StepBack" if backward else "Step",
             arguments="Backward" if backward else "Forward",
@@ -239,4 +239,5 @@ class _Writer:
             function = (
                 f"q{number}::{'Backward' if backward else 'Run'}Calls<{skipped}, {quartet.calls}>"
             )
-            self._lines.append(f"{function}({circuits}, {given}, {self._names[one]});")
+            shots = f"Shots(a, token, q{number}::kKey, q{number}::kValues)"
+            self._lines.append(f"{function}({circuits}, {shots}, {given}, {self._names[one]});")

@@ -73,10 +73,14 @@ class Tapes:
 
 def objection(circuit: Circuit | Tapes) -> str | None:
     if hardware.platform() != "cpu":
-        return "the kernel runs on a CPU only"
-    if reason := library.unavailable():
+        return "it runs on a CPU only, and gpu_kernel has a card's state vector"
+    return program_objection(circuit if isinstance(circuit, Tapes) else Tapes(circuit))
+
+
+def program_objection(tapes: Tapes) -> str | None:
+    """Why there is no program of these gates for any kernel, or None. The CPU confirms each."""
+    if reason := library.unavailable() or hardware.lacks_cpu():
         return reason
-    tapes = circuit if isinstance(circuit, Tapes) else Tapes(circuit)
     program = _find_program(tapes)
     return program if isinstance(program, str) else precision_objection(tapes.circuit)
 
@@ -99,7 +103,8 @@ def _find_program(tapes: Tapes) -> Program | str:
     except gates.Unsupported as reason:
         return str(reason)
     program = compile_program(read, tapes.n_inputs, math.prod(circuit.weight_shape))
-    return program if _confirmed(tapes, program) else DISAGREES
+    with jax.default_device(hardware.cpu()):
+        return program if _confirmed(tapes, program) else DISAGREES
 
 
 def _confirmed(tapes: Tapes, program: Program) -> bool:
@@ -185,13 +190,25 @@ def _parameters(tapes: Tapes, program: Program, weights: Array) -> Array:
     return jnp.concatenate([flat, jax.vmap(one)(weights)], axis=1)
 
 
-def _run(tapes: Tapes, program: Program, weights: Array, inputs: Array) -> Array:
+def registers_given(
+    tapes: Tapes, program: Program, weights: Array, inputs: Array
+) -> tuple[Float[Array, "copies batch inputs"], Float[Array, "copies parameters"]]:
+    """The program's inputs and parameters, with those that only JAX can compute."""
     if program.computed_inputs:
         one = jax.vmap(functools.partial(_computed, tapes, program.computed_inputs), (0, None))
         inputs = jnp.concatenate([inputs, jax.vmap(one)(inputs, weights)], axis=2)
+    return inputs, _parameters(tapes, program, weights)
+
+
+def _run(tapes: Tapes, program: Program, weights: Array, inputs: Array) -> Array:
     form = library.Form(program.words, program.constants)
+    return samples(form, program.outputs, *registers_given(tapes, program, weights, inputs))
+
+
+def samples(form: library.Form, outputs: int, inputs: Array, parameters: Array) -> Array:
+    """A program's outputs on the CPU, given its registers."""
     options = library.Options("samples", library.instruction_set(), (form,))
-    return _samples(options, program.outputs, inputs, _parameters(tapes, program, weights))
+    return _samples(options, outputs, inputs, parameters)
 
 
 def _forward(options: library.Options, outputs: int, inputs: Array, parameters: Array) -> Any:

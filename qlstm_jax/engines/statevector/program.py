@@ -25,8 +25,8 @@ from qlstm_jax.engines.statevector.registers import (
     Words,
 )
 
-_GATE, _UNITARY, _CHANNEL, _KEEP = range(4)
-_MINUS = 1 << 30
+GATE, UNITARY, CHANNEL, KEEP = range(4)
+MINUS = 1 << 30
 
 _Bit = tuple[int, bool]
 """A wire, and whether this is its second bit in a density matrix."""
@@ -43,6 +43,11 @@ class Program:
     computed_inputs: tuple[Source, ...]
     """The numbers that JAX must compute, and hand over after the weights or the inputs."""
     amplitudes: int
+    mixed: bool
+    """Whether the state is a density matrix."""
+    terms: int
+    measured: bool
+    """Whether the outputs are outcomes' probabilities, and not sums of so many Pauli words."""
     kept: int
     """How many states the way back needs, besides the last."""
     cost: int
@@ -135,16 +140,16 @@ class _Writer:
         elif gate.kind == "SWAP":
             masks[first], masks[last] = masks[last], masks[first]
         else:
-            self._multiply(_UNITARY, gate.matrix.conj() if first[1] else gate.matrix, own)
+            self._multiply(UNITARY, gate.matrix.conj() if first[1] else gate.matrix, own)
 
     def _channel(self, gate: Gate) -> None:
         # With every waiting run applied now, one kept state serves them all.
         self._flush([wire for wire, run in self.runs.items() if run or wire in gate.wires])
         if self.needs_state:
-            self.steps.append([_KEEP])
+            self.steps.append([KEEP])
             self.needs_state = False
         own = [(wire, side) for side in self.sides for wire in gate.wires]
-        self._multiply(_CHANNEL, gate.matrix, own)
+        self._multiply(CHANNEL, gate.matrix, own)
 
     def _flush(self, wires: Iterable[int]) -> None:
         """Apply these wires' runs of single-qubit gates."""
@@ -162,7 +167,7 @@ class _Writer:
             self.needs_state = True
             for side in self.sides:
                 own, bit = self.registers.conjugate(gate, 2) if side else gate, (wire, side)
-                self.steps.append([_GATE, *self._others([bit]), own, axis, self.masks[bit]])
+                self.steps.append([GATE, *self._others([bit]), own, axis, self.masks[bit]])
 
     def _others(self, own: Sequence[_Bit]) -> Words:
         return _places(_in_order(mask for bit, mask in self.masks.items() if bit not in own))
@@ -206,7 +211,7 @@ class _Writer:
         flip = _xor(masks[wire, self.sides[-1]] for wire, letter in word if letter != "Z")
         signed = [
             _xor(masks[wire, side] for side in self.sides)
-            | _MINUS * (letters.get(wire) in ("Y", "Z"))
+            | MINUS * (letters.get(wire) in ("Y", "Z"))
             for wire in reversed(self.runs)
         ]
         return [output, phase.offset, -1, flip, *_places(signed)]
@@ -243,6 +248,9 @@ class _Writer:
             tuple(registers.computed[PARAMETERS]),
             tuple(registers.computed[INPUTS]),
             amplitudes=m * n,
-            kept=self.steps.count([_KEEP]),
+            mixed=len(self.sides) > 1,
+            terms=len(terms),
+            measured=bool(measured),
+            kept=self.steps.count([KEEP]),
             cost=30 * len(registers.instructions[VARYING]) + passes * m * n,
         )

@@ -7,7 +7,7 @@ import numpy as np
 
 from qlstm_jax.circuits.dependence import ARITHMETIC, Form
 
-_OPERATIONS = ("copy", *ARITHMETIC, "rotation", "compose", "kron")
+OPERATIONS = ("copy", *ARITHMETIC, "rotation", "compose", "kron")
 AXES = {None: 0, "Z": 1, "Y": 2, "X": 3}
 
 # The registers' sections, in order. What is fixed follows from the parameters and constants.
@@ -84,7 +84,7 @@ class Registers:
     def _result(
         self, operation: str, size: int, a: Register, b: Register, m: int = 0, n: int = 0
     ) -> Register:
-        key = _OPERATIONS.index(operation), m, n, a, b
+        key = OPERATIONS.index(operation), m, n, a, b
         if key not in self._results:
             section = VARYING if a.varies or b.varies else FIXED
             self._results[key] = self._take(section, size)
@@ -116,7 +116,7 @@ class Registers:
         section = VARYING if any(part.varies for part in parts) else FIXED
         first = self._take(section, len(parts))
         for i, part in enumerate(parts):
-            operation = _OPERATIONS.index("neg" if conjugate and i % 2 else "copy")
+            operation = OPERATIONS.index("neg" if conjugate and i % 2 else "copy")
             self.instructions[section].append([operation, 0, 0, part, part, first.plus(i)])
         return first
 

@@ -7,12 +7,14 @@ from unittest import mock
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 from jax.sharding import Mesh, PartitionSpec
 from kernels import gate_problem, problem, recur, spans
 
+import qlstm_jax as qj
 from qlstm_jax.engines import gpu
 from qlstm_jax.engines.features import ARCTAN, TANH
-from qlstm_jax.engines.gpu import emulation
+from qlstm_jax.engines.gpu import emulation, trial
 
 # Ragged and whole warps; one and two outputs a lane; each home of the weights and their gradients.
 SIZES = [(33, (1, 1), 2), (70, (TANH, 2, 1), 9), (5, (ARCTAN,) * 4, 6), (800, (1, 1), 2)]
@@ -44,9 +46,21 @@ def attention(width, codes):
     jax.block_until_ready(pull(pooled))
 
 
+def state_vectors(qubits, shots):
+    """In a loop and alone, with a team to spare."""
+    options = {"engine": "gpu_kernel", "shots": shots, "rngs": nnx.Rngs(0)}
+    circuit = qj.circuits.strong(qubits, 2)
+    for layer in qj.QGRU(qubits, 3, circuit, **options), qj.QuantumLayer(circuit, **options):
+        with mock.patch.object(trial, "_verdict", return_value=None):
+            gradient = nnx.grad(lambda layer: layer(jnp.ones((1, 3, qubits))).sum())(layer)
+        jax.block_until_ready(gradient)
+
+
 def sanitized():
     for seed, sizes in enumerate(SIZES):
         recurrence(seed, *sizes)
+    state_vectors(7, 20)
+    state_vectors(10, None)
     attention(33, (1, ARCTAN))
     attention(2100, (1,))
     print("ran clean", flush=True)

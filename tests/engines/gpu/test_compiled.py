@@ -25,7 +25,8 @@ def compiled():
 @pytest.mark.heavy
 def test_no_register_is_spilled(compiled):
     reference = [row for row in compiled["kernels"] if (row["qubits"], row["width"]) == (2, 128)]
-    assert sorted(row["architecture"] for row in reference) == [75] * 4 + [80] * 4 + [90] * 4
+    assert sorted(row["architecture"] for row in reference) == [75] * 6 + [80] * 6 + [90] * 6
+    assert max(row["qubits"] for row in compiled["kernels"]) == 10
     assert [row for row in compiled["kernels"] if row["spilled"]] == []
 
 
@@ -35,7 +36,9 @@ def test_a_step_is_at_most_300_launches_whatever_the_length(compiled):
     for row in compiled["steps"]:
         assert row["launches"] <= 300
         assert row["loops"] == 0
-        assert row["of"]["qlstm_forward"] == row["of"]["qlstm_backward"] == 2  # loop and attention
+        assert (
+            row["of"]["qlstm_forward"] == row["of"]["qlstm_backward"] == 4
+        )  # each part, and its probes
 
 
 def test_a_loops_launches_count_once_a_trip():
@@ -60,7 +63,7 @@ def test_the_check_for_a_card_runs_under_emulation(tmp_path):
     script("check_gpu.py", "--emulate", "--out", tmp_path / "gpu.md")
     table = (tmp_path / "gpu.md").read_text()
     assert "Emulated" in table
-    assert table.count("| passed |") == 4
-    assert "Not run" not in table
+    assert table.count("| passed |") == 13
+    assert table.count("| not run |") == 1  # compute-sanitizer
     for contender in ("gpu_kernel", "our scan", "plain JAX", "torch.nn.LSTM"):
         assert contender in table

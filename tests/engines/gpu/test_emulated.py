@@ -61,8 +61,8 @@ def test_both_directions_are_one_launch_each_way():
     recorded_calls()
     assert_close(gradient(gpu), gradient(cpu), "float32")
     assert [call for call in recorded_calls() if "load" not in call] == [
-        "context 1: qlstm_forward on 5 x 2 blocks of 32",
-        "context 1: qlstm_backward on 5 x 2 blocks of 32",
+        "context 1: qlstm_forward on 5 x 2 x 1 blocks of 32",
+        "context 1: qlstm_backward on 5 x 2 x 1 blocks of 32",
     ]
 
 
@@ -120,66 +120,69 @@ def test_a_shuffle_that_some_lanes_miss_is_an_error(monkeypatch):
 
 @pytest.fixture
 def first_use(monkeypatch, tmp_path):
-    """An empty cache, a short trial, and a clock on which the kernel takes ``times[1]``."""
-    times = [2.0, 1.0]
+    """An empty cache, and a short trial."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(trial, "BATCH", 4)
-    monkeypatch.setattr(trial, "STEPS", 6)
-    monkeypatch.setattr(trial, "seconds", lambda call: times.pop(0))
-    return times
+    monkeypatch.setattr(trial, "STEPS", 4)
 
 
 @pytest.mark.heavy
-def test_auto_takes_a_kernel_that_agrees_and_wins_and_checks_it_once(first_use, capsys):
+def test_a_kernel_is_checked_once_on_each_card(first_use, capsys, monkeypatch):
     rnn = qj.QLSTM(3, 32, CHAIN, rngs=nnx.Rngs(0))
     assert nnx.jit(lambda rnn: rnn(jnp.ones((4, 8, 3))))(rnn).shape == (4, 8, 32)
     assert qj.choose_engine(CHAIN).name == "gpu_kernel"
-    assert first_use == []
-    assert capsys.readouterr().err.count("Checking the GPU kernel") == 1
-
-
-@pytest.mark.heavy
-def test_auto_passes_over_a_slower_kernel_until_the_card_changes(first_use, monkeypatch):
-    first_use[:] = [0.001, 0.002]
-    name, reason = qj.choose_engine(CHAIN)
-    assert name == "cpu_kernel"
-    assert "took 2.00 ms against the scan's 1.00 ms" in reason
-    first_use[:] = [2.0, 1.0]
+    assert capsys.readouterr().err.count("Checking the GPU kernel") == 2  # the loop and the probes
     monkeypatch.setattr(launch, "EMULATED", launch.EMULATED._replace(name="another card"))
     assert qj.choose_engine(CHAIN).name == "gpu_kernel"
+    assert "for the recurrence on another card" in capsys.readouterr().err
 
 
 @pytest.mark.heavy
 @pytest.mark.parametrize(
-    ("right", "wrong", "said"),
+    ("qubits", "right", "wrong", "said"),
     [
-        ("__fdividef(1.0f,", "__fdividef(1.001f,", "disagrees with the scan"),
-        ("u, 1.0f, v", "u, 1.001f, v", "disagrees with the scan"),
-        ("  step.CloseCircuits();", "  not C++", "it failed"),
+        (2, "__fdividef(1.0f,", "__fdividef(1.001f,", "disagrees with the CPU"),
+        (2, "  step.CloseCircuits();", "  not C++", "it failed"),
+        (5, "AddTo(gradients + i.b,", "AddTo(gradients + i.a,", "disagrees with the CPU"),
     ],
 )
-def test_auto_steps_aside_from_a_wrong_kernel(right, wrong, said, first_use, monkeypatch):
+def test_a_wrong_kernel_is_never_taken(qubits, right, wrong, said, first_use, monkeypatch):
     spoil(monkeypatch, right, wrong)
-    name, reason = qj.choose_engine(CHAIN)
-    assert name == "cpu_kernel"
-    assert "not gpu_kernel, as on an emulated card" in reason
+    name, reason = qj.choose_engine(qj.circuits.chain(qubits))
+    assert name in ("cpu_kernel", "statevector")
+    assert "not gpu_kernel, as on an emulated H100" in reason
     assert said in reason
+    with pytest.raises(qj.InputError, match=said):
+        qj.choose_engine(qj.circuits.chain(qubits), "gpu_kernel")
 
 
 @pytest.mark.heavy
 def test_the_attention_has_a_trial_of_its_own(first_use, monkeypatch, capsys):
     assert trial.of_attention((1, 1), 8) is None
-    first_use[:] = [2.0, 1.0]
     spoil(monkeypatch, "dbias += back", "dbias -= back")
     assert "disagrees" in trial.of_attention((1, 1), 9)
     assert "will not run the attention: it disagrees" in capsys.readouterr().err
 
 
+@pytest.mark.heavy
+def test_the_trial_sees_the_shots_and_a_circuit_alone(first_use, monkeypatch):
+    def engine(hidden):
+        return qj.QGRU(2, hidden, CHAIN, shots=10, rngs=nnx.Rngs(0)).explain(8, 8).name
+
+    assert engine(3) == "gpu_kernel"
+    spoil(monkeypatch, "return turned ? n - rarer", "return !turned ? n - rarer")
+    assert engine(4) != "gpu_kernel"
+    spoil(monkeypatch, "Results(0)[i];", "-Results(0)[i];")
+    layer = qj.QuantumLayer(qj.circuits.chain(5), "gpu_kernel", rngs=nnx.Rngs(0))
+    with pytest.raises(qj.InputError, match="disagrees"):
+        layer(jnp.ones((3, 5)))
+
+
 def test_what_it_does_not_run_is_refused():
     with pytest.raises(qj.InputError, match="not float64"):
         qj.choose_engine(CHAIN, "gpu_kernel", dtype="float64")
-    with pytest.raises(qj.InputError, match="draws no shots"):
-        qj.QGRU(2, 3, CHAIN, "gpu_kernel", shots=10, rngs=nnx.Rngs(0)).explain(1, 2)
+    with pytest.raises(qj.InputError, match="more than 13 qubits"):
+        qj.choose_engine(qj.circuits.chain(14), "gpu_kernel")
 
 
 @pytest.mark.parametrize("cell", ["qlstm", "bottleneck"])

@@ -27,6 +27,7 @@ enum Status {
 struct Loaded {
   void *context, *library, *entry;
   std::string name;
+  unsigned most_shared = 48 << 10;
 };
 
 std::mutex mutex;
@@ -89,18 +90,26 @@ int cuModuleGetFunction(Loaded** function, const Loaded* module, const char* nam
   return kSuccess;
 }
 
+// The only attribute is the most shared memory that a launch may ask for. An H100 allows 227 kB.
+int cuFuncSetAttribute(Loaded* function, int attribute, int bytes) {
+  if (attribute != 8 || bytes > 227 << 10) return kInvalidValue;
+  function->most_shared = bytes;
+  return kSuccess;
+}
+
 int cuLaunchKernel(const Loaded* function, unsigned x, unsigned y, unsigned z, unsigned threads,
                    unsigned rows, unsigned layers, unsigned shared, void* stream, void** parameters,
                    void** extra) {
   if (function->context != Current() || stream != Current()) return kInvalidHandle;
   if (!x || x >> 31 || !y || y >> 16 || !threads || threads > 1024) return kInvalidValue;
-  if (z != 1 || rows != 1 || layers != 1 || shared || extra) return kInvalidValue;
+  if (!z || z >> 16 || rows != 1 || layers != 1 || extra) return kInvalidValue;
+  if (shared > function->most_shared) return kInvalidValue;
   std::lock_guard lock(mutex);  // threads.h runs one block at a time
-  Record(function->name + " on " + std::to_string(x) + " x " + std::to_string(y) + " blocks of " +
-         std::to_string(threads));
-  auto run = reinterpret_cast<bool (*)(void*, const void*, unsigned, unsigned, unsigned)>(
-      dlsym(function->library, "qlstm_run_grid"));
-  return run(function->entry, parameters[0], x, y, threads) ? kSuccess : kLaunchFailed;
+  Record(function->name + " on " + std::to_string(x) + " x " + std::to_string(y) + " x " +
+         std::to_string(z) + " blocks of " + std::to_string(threads));
+  using RunGrid = bool (*)(void*, const void*, unsigned, unsigned, unsigned, unsigned, unsigned);
+  auto run = reinterpret_cast<RunGrid>(dlsym(function->library, "qlstm_run_grid"));
+  return run(function->entry, parameters[0], x, y, z, threads, shared) ? kSuccess : kLaunchFailed;
 }
 
 // The loads and launches since this was last called, a line each.

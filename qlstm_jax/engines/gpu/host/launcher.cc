@@ -2,10 +2,12 @@
 // is opened at run time, and under emulation driver.cc stands in for it.
 //
 // A call carries its own machine code, so a program from JAX's compilation cache is complete. The
-// kernel takes one struct: the call's numbers, then the addresses of its operands and its results.
+// kernel takes one struct: the call's numbers, then each operand and each result as its address and
+// the bytes from one model of a vmap to the next.
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 #include <stdexcept>
@@ -22,6 +24,11 @@ namespace ffi = xla::ffi;
 using Handle = void*;  // a context, stream, module or function
 using Numbers = ffi::Span<const int64_t>;
 
+// The numbers of a call's `shape`. Axes of the first operand beyond its rank are a vmap's.
+enum { kBlocks, kPasses, kThreads, kSharedBytes, kRank, kShapeSize };
+constexpr int64_t kMostModels = 65535;  // a grid's limit along z
+constexpr int kMostSharedAttribute = 8;  // CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+
 class Driver {
  public:
   void Open(const char* path) {
@@ -33,6 +40,7 @@ class Driver {
     Find(library, "cuCtxPopCurrent_v2", pop_);
     Find(library, "cuModuleLoadData", load_);
     Find(library, "cuModuleGetFunction", function_);
+    Find(library, "cuFuncSetAttribute", set_attribute_);
     Find(library, "cuLaunchKernel", launch_);
   }
 
@@ -53,7 +61,7 @@ class Driver {
 
   // A module belongs to one context, so each card loads its own, once.
   Handle Function(const Current& current, std::string_view digest, std::string_view image,
-                  std::string_view entry) {
+                  std::string_view entry, int shared_bytes) {
     std::lock_guard lock(mutex_);
     Module& module = modules_[{current.context, std::string(digest)}];
     if (!module.handle) {
@@ -66,14 +74,19 @@ class Driver {
     if (!module.functions.count(name)) {
       Handle function;
       Check(function_(&function, module.handle, name.c_str()), "finding the kernel");
+      if (shared_bytes) {
+        Check(set_attribute_(function, kMostSharedAttribute, shared_bytes), "asking for shared memory");
+      }
       module.functions[name] = function;
     }
     return module.functions[name];
   }
 
-  void Launch(Handle function, Numbers shape, Handle stream, std::vector<int64_t>& words) const {
+  void Launch(Handle function, Numbers shape, int64_t models, Handle stream,
+              std::vector<int64_t>& words) const {
     void* parameters[] = {words.data()};
-    Check(launch_(function, shape[0], shape[1], 1, shape[2], 1, 1, 0, stream, parameters, nullptr),
+    Check(launch_(function, shape[kBlocks], shape[kPasses], models, shape[kThreads], 1, 1,
+                  shape[kSharedBytes], stream, parameters, nullptr),
           "launching the kernel");
   }
 
@@ -103,6 +116,7 @@ class Driver {
   int (*pop_)(Handle*) = nullptr;
   int (*load_)(Handle*, const void*) = nullptr;
   int (*function_)(Handle*, Handle, const char*) = nullptr;
+  int (*set_attribute_)(Handle, int, int) = nullptr;
   int (*launch_)(Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
                  Handle, void**, void**) = nullptr;
   std::mutex mutex_;
@@ -119,26 +133,33 @@ Driver& TheDriver(bool emulated) {
 Handle AsStream(Handle stream) { return stream; }
 Handle AsStream(int32_t ordinal) { return reinterpret_cast<Handle>(intptr_t{ordinal} + 1); }
 
-// `shape` is the grid's x and y, and the threads in a block. XLA calls this first without Launches,
-// before the program starts: loading a module waits for the card, which a collective may be holding.
+// XLA calls this first without Launches, before the program starts: loading a module waits for the
+// card, which a collective may be holding.
 template <typename Stream, bool Launches>
 ffi::Error Run(Stream given, ffi::RemainingArgs operands, ffi::RemainingRets results,
                std::string_view digest, std::string_view image, std::string_view entry,
                Numbers shape, Numbers numbers) try {
-  if (shape.size() != 3) throw std::runtime_error("a launch's shape is three numbers");
+  if (shape.size() != kShapeSize) throw std::runtime_error("a launch's shape is five numbers");
   Driver& driver = TheDriver(!std::is_pointer_v<Stream>);
   const Handle stream = AsStream(given);
   const Driver::Current current(driver, stream);
-  const Handle function = driver.Function(current, digest, image, entry);
+  const Handle function = driver.Function(current, digest, image, entry, shape[kSharedBytes]);
   if (!Launches) return ffi::Error::Success();
-  std::vector<int64_t> words(numbers.begin(), numbers.end());
-  for (size_t i = 0; i < operands.size(); ++i) {
-    words.push_back(reinterpret_cast<intptr_t>(operands.get<ffi::AnyBuffer>(i)->untyped_data()));
+  std::vector<ffi::AnyBuffer> arrays;
+  for (size_t i = 0; i < operands.size(); ++i) arrays.push_back(*operands.get<ffi::AnyBuffer>(i));
+  for (size_t i = 0; i < results.size(); ++i) arrays.push_back(**results.get<ffi::AnyBuffer>(i));
+  const auto axes = arrays[0].dimensions();
+  int64_t models = 1;
+  for (size_t i = 0; i + shape[kRank] < axes.size(); ++i) models *= axes[i];
+  for (int64_t first = 0; first < models; first += kMostModels) {
+    std::vector<int64_t> words(numbers.begin(), numbers.end());
+    for (const ffi::AnyBuffer& array : arrays) {
+      const int64_t bytes = array.size_bytes() / models;
+      words.push_back(reinterpret_cast<intptr_t>(array.untyped_data()) + first * bytes);
+      words.push_back(bytes);
+    }
+    driver.Launch(function, shape, std::min(models - first, kMostModels), stream, words);
   }
-  for (size_t i = 0; i < results.size(); ++i) {
-    words.push_back(reinterpret_cast<intptr_t>((*results.get<ffi::AnyBuffer>(i))->untyped_data()));
-  }
-  driver.Launch(function, shape, stream, words);
   return ffi::Error::Success();
 } catch (const std::exception& error) {
   return ffi::Error::Internal(std::string("qlstm gpu_kernel: ") + error.what());

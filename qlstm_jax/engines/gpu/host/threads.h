@@ -32,7 +32,8 @@
 #define __launch_bounds__(...)
 #define __shared__ static
 
-static struct { unsigned x, y; } threadIdx, blockIdx, gridDim;
+static struct { unsigned x, y, z; } threadIdx, blockIdx, gridDim;
+static float* shared_floats;  // which start each block as NaNs
 
 namespace {
 namespace emulator {
@@ -122,18 +123,21 @@ __attribute__((noinline)) void StartFibre(unsigned number) {
 // Runs every block, one after another. False if a block's threads did not all make the same shuffles
 // and barriers, which on a card would hang or give wrong numbers.
 QLSTM_VISIBLE bool qlstm_run_grid(void (*kernel)(const void*), const void* given, unsigned x,
-                                  unsigned y, unsigned count) {
+                                  unsigned y, unsigned z, unsigned count, unsigned shared) {
   using namespace emulator;
   const char* order = getenv("QLSTM_EMULATE_ORDER");
   reverse = order && !strcmp(order, "reverse");
-  entry = kernel, arguments = given, threads = count, gridDim = {x, y};
+  entry = kernel, arguments = given, threads = count, gridDim = {x, y, z};
   if (count % 32) return false;
   fibres.resize(1025);
   for (unsigned thread = 0; thread < count; ++thread) StartFibre(thread);
   in_step = true;
-  for (unsigned n = 0; in_step && n < x * y; ++n) {
-    const unsigned block = reverse ? x * y - 1 - n : n;
-    blockIdx = {block % x, block / x};
+  std::vector<float> memory(shared / sizeof(float));
+  shared_floats = memory.data();
+  for (unsigned n = 0; in_step && n < x * y * z; ++n) {
+    const unsigned block = reverse ? x * y * z - 1 - n : n;
+    blockIdx = {block % x, block / x % y, block / x / y};
+    std::fill(memory.begin(), memory.end(), NAN);
     for (unsigned t = 0; t < count; ++t) fibres[t].shuffles = 0;
     Resume(Caller(), 0);
   }
@@ -180,6 +184,8 @@ static float __int_as_float(int bits) {
 }
 
 #define __ldg(address) (*(address))
+#define __popc(bits) __builtin_popcount(bits)
+#define cospif(x) float(cos(M_PI * (x)))
 #define __ffs(bits) __builtin_ffs(bits)
 #define __expf(x) exp2f((x) * 1.44269504f)
 #define __fdividef(a, b) ((a) * (1.0f / (b)))

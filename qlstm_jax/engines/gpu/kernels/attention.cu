@@ -27,11 +27,11 @@ QLSTM_INLINE float Angle(const Map& map, const Tile& h, Adder& adder) {
 
 struct Forward {
   Sequences all;
-  const float* h;             // [tokens, width]
-  const float* map;           // [kWide, threads]
-  const float* bias;          // [groups, inputs], the same for each group
-  const float* coefficients;  // [terms, groups], likewise
-  float *pooled, *normaliser;
+  In h;             // [tokens, width]
+  In map;           // [kWide, threads]
+  In bias;          // [groups, inputs], the same for each group
+  In coefficients;  // [terms, groups], likewise
+  Out pooled, normaliser;
 };
 
 extern "C" __global__ void __launch_bounds__(kThreads) qlstm_forward(const Forward a) {
@@ -69,9 +69,9 @@ extern "C" __global__ void __launch_bounds__(kThreads) qlstm_forward(const Forwa
 
 struct Backward {
   Sequences all;
-  const float *h, *map, *bias, *coefficients, *pooled, *normaliser, *dpooled;
-  float* dh;  // may be the same buffer as h: a thread reads each number before it writes it
-  float *dmap, *dbias, *dcoefficients;  // [blocks, ...]: each block's share, for XLA to add up
+  In h, map, bias, coefficients, pooled, normaliser, dpooled;
+  Out dh;  // may be the same buffer as h: a thread reads each number before it writes it
+  Out dmap, dbias, dcoefficients;  // [blocks, ...]: each block's share, for XLA to add up
 };
 
 extern "C" __global__ void __launch_bounds__(kThreads) qlstm_backward(const Backward a) {

@@ -175,11 +175,45 @@ QLSTM_INLINE void PrefetchRow(const float* row) {
   FOR_UNITS(u) if (HasUnit(u)) Prefetch(row + u * kThreads + threadIdx.x);
 }
 
-// Every kernel's first arguments. Each field is eight bytes, as the launcher packs them.
+// An operand or a result, as the launcher packs it. The grid's z axis is the models of a vmap, and
+// each has its own array, so many bytes after the one before.
+template <typename Number>
+struct Array {
+  char* first;
+  Index bytes;
+  QLSTM_INLINE operator Number*() const { return reinterpret_cast<Number*>(first + blockIdx.z * bytes); }
+};
+
+typedef Array<const float> In;
+typedef Array<float> Out;
+
+// The first arguments of a kernel over sequences.
 struct Sequences {
   Index tokens, batch;
-  const int *order, *starts, *lengths;  // [batch]; blocks take the sequences in `order`
-  const bool* real;                     // [tokens]
+  Array<const int> order, starts, lengths;  // [batch]; blocks take the sequences in `order`
+  Array<const bool> real;                   // [tokens]
+};
+
+struct Token {
+  int sequence, place;
+};
+
+// All that a circuit's shots depend on. No generator's state passes from draw to draw, so the way
+// back draws the same counts again.
+struct Shots {
+  const unsigned* key;  // two words: the sequence's
+  int place;
+  const float* values;  // the number of shots, and then each outcome's value of each output
+
+  Shots() = default;
+  template <typename Arguments>
+  QLSTM_INLINE Shots(const Arguments& a, Token token, int bank, int first_value)
+      : key(a.keys + 2 * ((bank * gridDim.y + blockIdx.y) * a.all.batch + token.sequence)),
+        place(token.place),
+        values(a.values + first_value) {}
+
+  QLSTM_INLINE float Count() const { return __ldg(values); }
+  QLSTM_INLINE float Value(int i) const { return __ldg(values + 1 + i); }
 };
 
 // A sequence's rows. A kernel cannot refuse a span, so it keeps each inside the buffer.

@@ -23,7 +23,9 @@ QLSTM_INLINE void WalkAll(Stepping& stepping, const Arguments& a, bool reverse) 
     stepping.Enter(a.carry + carry);
     if (walk.length) stepping.Fetch(a, walk.first);
     for (int step = 0; step < walk.length; ++step) {
-      stepping.Run(a, walk.first + walk.stride * step, walk.Row(step + 1), walk.Row(step + kAhead));
+      const Token token = {walk.sequence, reverse ? walk.length - 1 - step : step};
+      const Index row = walk.first + walk.stride * step;
+      stepping.Run(a, row, walk.Row(step + 1), walk.Row(step + kAhead), token);
     }
     stepping.Leave(a.last + carry);
   }

@@ -78,14 +78,16 @@ struct Weighed {
 struct Forward {
   Index reversed, keeps;  // a bit for each pass; whether a gradient will be asked for
   Sequences all;
-  const float *carry, *weights, *coefficients, *drive;
-  float *last, *kept_wide, *kept_narrow, *out;
+  Array<const unsigned> keys;
+  In values, carry, weights, coefficients, drive;
+  Out last, kept_wide, kept_narrow, out;
 };
 
 struct Backward {
   Index reversed, keeps;
   Sequences all;
-  const float *carry, *weights, *coefficients, *drive, *kept_wide, *kept_narrow, *out;
-  float *last, *ddrive;
-  float *dweights, *dcoefficients;  // [blocks, passes, ...]: each block's share, for XLA to add up
+  Array<const unsigned> keys;
+  In values, carry, weights, coefficients, drive, kept_wide, kept_narrow, out;
+  Out last, ddrive;
+  Out dweights, dcoefficients;  // [blocks, passes, ...]: each block's share, for XLA to add up
 };
