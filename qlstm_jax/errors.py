@@ -5,7 +5,7 @@ import re
 import traceback
 from collections.abc import Iterable
 
-from qlstm_jax.messages import worded
+from qlstm_jax.console import command
 
 _INSIDE = re.compile(r"(qlstm_jax|IPython|contextlib|dataclasses|flax|jax)\b|$")
 
@@ -20,9 +20,6 @@ class InputError(ValueError):
     ...     print(error)
     forecast has no setting 'epoch'; did you mean 'epochs'?
     """
-
-    def __str__(self) -> str:
-        return worded(super().__str__())
 
     def _render_traceback_(self) -> list[str]:
         """What IPython shows: the user's own lines and the message, without ours between."""
@@ -50,9 +47,6 @@ class TrainingError(RuntimeError):
     training stopped because the loss is ...; no checkpoint was replaced. ...
     """
 
-    def __str__(self) -> str:
-        return worded(super().__str__())
-
     def _render_traceback_(self) -> list[str]:
         """What IPython shows, since a traceback would only bury the remedy."""
         return [f"TrainingError: {self}"]
@@ -67,10 +61,10 @@ class PeerLost(TrainingError):
 
     def __str__(self) -> str:
         detail = f" ({self.args[0]})" if self.args else ""
-        return worded(
+        return (
             f"another process has stopped or cannot be reached{detail}, so training stopped; its "
-            "output, or QLSTM_WORKER_LOGS=1, may say why. What was saved is intact: "
-            "continue with `qlstm resume`"
+            "output, or QLSTM_WORKER_LOGS=1, may say why. What was saved is intact: continue "
+            f"with {command('resume')}"
         )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import qlstm_jax as qj
-from qlstm_jax import messages, tasks
+from qlstm_jax import console, tasks
 
 
 def pytest_configure(config):
@@ -25,9 +25,9 @@ def pytest_configure(config):
 
 
 @pytest.fixture(autouse=True, scope="module")
-def _messages_are_as_written():
-    """Tests match the flags that the source has. test_messages.py holds Python's keywords."""
-    with messages.command_line():
+def _messages_name_flags():
+    """Tests match the flags in messages. test_messages.py holds Python's keywords."""
+    with console.command_line():
         yield
 
 
@@ -42,7 +42,7 @@ def _gpu_kernel_is_emulated(request, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _kernels_pass_their_trial(request, monkeypatch):
-    """A trial would hide a wrong kernel behind another engine. Its own tests ask for `first_use`."""
+    """A trial would hide a wrong kernel behind another engine. Its own tests take `first_use`."""
     if "first_use" not in request.fixturenames:
         monkeypatch.setattr("qlstm_jax.engines.gpu.trial._verdict", lambda *given: None)
 

@@ -11,8 +11,8 @@ PACKAGE = Path(__file__).parents[1] / "qlstm_jax"
 
 # A part may import those before it. Two that share a line know nothing of each other.
 ORDER = """
-    messages
-    errors console drawing
+    console drawing
+    errors
     settings
     circuits data
     engines

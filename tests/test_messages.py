@@ -1,7 +1,6 @@
 """Python's callers read keywords, and the command line's read flags."""
 
 import ast
-import pickle
 import re
 from pathlib import Path
 
@@ -9,52 +8,45 @@ import pandas as pd
 import pytest
 
 import qlstm_jax as qj
-from qlstm_jax import cli, console, messages
-from qlstm_jax.errors import ModelFailed, PeerLost
+from qlstm_jax import cli, console, tasks
+from qlstm_jax.errors import PeerLost
+from qlstm_jax.settings import declarations
 
 PACKAGE = Path(qj.__file__).parent
-NOT_FOR_PYTHON = {"--dask"}
+ARGUMENTS = "out data text preset config seeds vary pennylane_device inputs controls"
 
 
 @pytest.fixture(autouse=True)
 def _from_python():
-    with messages.command_line(False):
+    with console.command_line(False):
         yield
 
 
 @pytest.mark.parametrize(
-    ("written", "read"),
+    ("name", "value", "flag", "keyword"),
     [
-        ("a larger --patience, or 0.", "a larger patience=, or 0."),
-        ("--window 8 and --horizon 1, which", "window=8 and horizon=1, which"),
-        ("(pass --device cpu)", "(pass device='cpu')"),
-        ("--date-column none to keep it", "date_column='none' to keep it"),
-        ("give --date-column a,b; or", "give date_column='a,b'; or"),
-        ("as --decimal . or --decimal ,", "as decimal='.' or decimal=','"),
-        ("--header is no, see --header no", "header= is no, see header='no'"),
-        ("--cell lstm or bottleneck.", "cell='lstm' or 'bottleneck'."),
-        ("--missing -999 --missing 1e+20, or", "missing=[-999, 1e+20], or"),
-        ("--series-column 'a' --series \"it's\".", "series_column='a', series=\"it's\"."),
-        ("give --keep-na, or --no-tensorboard", "give keep_na=True, or tensorboard=False"),
-        ("--limit: the run's rows' --steps", "limit: the run's rows' steps="),
-        ("go on with `qlstm resume`", "go on with `run.resume`"),
+        ("patience", None, "--patience", "patience="),
+        ("batch_size", 1, "--batch-size 1", "batch_size=1"),
+        ("patience", 0, "--patience 0", "patience=0"),
+        ("date_column", "none", "--date-column none", "date_column='none'"),
+        ("missing", [-999, 1e20], "--missing -999 --missing 1e+20", "missing=[-999, 1e+20]"),
+        ("keep_na", True, "--keep-na", "keep_na=True"),
+        ("tensorboard", False, "--no-tensorboard", "tensorboard=False"),
     ],
 )
-def test_flags_become_keywords_with_their_values(written, read):
-    assert messages.worded(written) == messages.worded(read) == read
+def test_a_setting_is_spelled_for_its_reader(name, value, flag, keyword):
+    assert console.option(name, value) == keyword
+    with console.command_line():
+        assert console.option(name, value) == flag
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "column 'a --window 3' and \"it's --seed\"",
-        "--window.csv, a/--seed and x--seed",
-        "--no-such-setting 3",
-        "run `pip install --target x`",
-    ],
-)
-def test_what_only_looks_like_one_of_our_flags_stays(text):
-    assert messages.worded(text) == text
+def test_several_settings_and_commands_can_be_typed_as_they_stand():
+    assert console.options(window=8, scaling="last") == "window=8, scaling='last'"
+    assert str(PeerLost()).endswith("`run.resume`")
+    with console.command_line():
+        assert console.options(window=8, scaling="last") == "--window 8 --scaling last"
+        assert console.option("series", "a b", quoted=True) == "--series 'a b'"
+        assert str(PeerLost()).endswith("`qlstm resume`")
 
 
 def test_the_same_fault_names_a_keyword_or_a_flag_and_keeps_the_users_names(write, capsys):
@@ -76,31 +68,38 @@ def test_a_comparisons_notes_name_keywords(tiny_run):
     assert "--" not in notes
 
 
-def test_an_error_from_another_process_is_worded_for_its_reader():
-    error = pickle.loads(pickle.dumps(ModelFailed("lower --learning-rate")))
-    assert str(error) == "lower learning_rate="
-    assert str(PeerLost()).endswith("`run.resume`")
-    with messages.command_line():
-        assert str(error) == "lower --learning-rate"
-
-
 @pytest.mark.parametrize("in_notebook", [False, True])
 def test_only_warnings_reach_a_notebooks_red_box(monkeypatch, capsys, in_notebook):
     monkeypatch.setattr(console, "notebook", lambda: in_notebook)
-    console.say("See --patience", "Warning: idle")
+    console.say("See patience=", "Warning: idle")
     notice, warning = "See patience=\n", "Warning: idle\n"
     assert capsys.readouterr() == ((notice, warning) if in_notebook else ("", notice + warning))
 
 
-def test_every_flag_that_a_message_names_has_a_keyword():
-    unknown, seen = set(), 0
-    for path in set(PACKAGE.rglob("*.py")) - {*PACKAGE.glob("cli/*"), Path(messages.__file__)}:
+def message_nodes():
+    for path in set(PACKAGE.rglob("*.py")) - {*PACKAGE.glob("cli/*")}:
         nodes = list(ast.walk(ast.parse(path.read_bytes())))
-        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
-        for node in nodes:
-            if isinstance(node, ast.Constant) and node not in docstrings:
-                for flag in re.findall(r"(?<![^\s(])--[a-z][-a-z]+(?![-=\w])", str(node.value)):
-                    seen += 1
-                    unknown |= {flag} if messages.worded(flag) == flag else set()
-    assert seen > 100
-    assert unknown == NOT_FOR_PYTHON
+        docstrings = {n.value for n in nodes if isinstance(n, ast.Expr)}
+        yield from (n for n in nodes if not (isinstance(n, ast.Constant) and n in docstrings))
+
+
+def test_no_message_spells_a_flag_by_itself():
+    texts = (str(node.value) for node in message_nodes() if isinstance(node, ast.Constant))
+    flags = {flag for text in texts for flag in re.findall(r"--[a-z][-a-z]+(?![-=\w])", text)}
+    # Dask's flag has no keyword, and the others are the tasks' examples in --help.
+    assert flags == {"--dask", "--target", "--test-data"}
+
+
+def test_every_option_that_a_message_names_exists():
+    known = set(ARGUMENTS.split())
+    for kind in tasks.TASKS.values():
+        known |= {*declarations(kind.settings), *(one.name for one in kind.predict_options)}
+    named = {
+        node.args[0].value
+        for node in message_nodes()
+        if isinstance(node, ast.Call)
+        and getattr(node.func, "id", "") == "option"
+        and isinstance(node.args[0], ast.Constant)
+    }
+    assert len(named) > 40
+    assert named <= known

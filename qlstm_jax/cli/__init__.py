@@ -9,10 +9,9 @@ from contextlib import redirect_stdout
 from importlib.util import find_spec
 
 from qlstm_jax.cli.flags import build_parser
-from qlstm_jax.console import say
+from qlstm_jax.console import command_line, say
 from qlstm_jax.data.cache import cache_folder
 from qlstm_jax.errors import InputError, TrainingError
-from qlstm_jax.messages import command_line
 from qlstm_jax.storage.folder import to_json
 
 

@@ -20,7 +20,7 @@ from pathlib import Path
 
 import jax
 
-from qlstm_jax.console import say
+from qlstm_jax.console import option, say
 from qlstm_jax.distributed import processes
 from qlstm_jax.engines.backends import cuda_remedy, start_backends
 from qlstm_jax.engines.registry import FUSED
@@ -52,11 +52,11 @@ def choose_device(name: str) -> jax.Device:
             if name == "gpu":
                 raise InputError(
                     f"device is 'gpu', but JAX can use none ({failure or error}); "
-                    f"{cuda_remedy()}, or pass --device cpu"
+                    f"{cuda_remedy()}, or pass {option('device', 'cpu')}"
                 ) from None
         if failure or has_nvidia_card():
             cause = failure or "this machine has an NVIDIA card that JAX cannot use"
-            remedy = f"{cuda_remedy()}, or pass --device cpu"
+            remedy = f"{cuda_remedy()}, or pass {option('device', 'cpu')}"
             say(f"Warning: {cause}, so the CPU does the work; {remedy}.")
     try:
         return jax.local_devices(backend="cpu")[0]
@@ -83,12 +83,15 @@ def describe(devices: list[jax.Device]) -> str:
 def out_of_memory(settings: Settings, detail: str) -> ModelFailed:
     """The error for a batch that does not fit."""
     more = min(2 * settings.accumulate, settings.batch_size)
-    divide = f"resume or train with --accumulate {more} or more, which gives the same result, or "
+    divide = (
+        f"resume or train with {option('accumulate', more)} or more, which gives the same result, "
+        "or "
+    )
     if more <= settings.accumulate:  # a pass already holds one example
         divide = ""
     return ModelFailed(
-        f"out of memory: {detail}. To need less, {divide}train with a smaller --batch-size, "
-        "shorter sequences or a smaller model"
+        f"out of memory: {detail}. To need less, {divide}train with a smaller "
+        f"{option('batch_size')}, shorter sequences or a smaller model"
     )
 
 

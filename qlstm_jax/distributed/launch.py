@@ -18,10 +18,9 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
-from qlstm_jax.console import say, stream
+from qlstm_jax.console import command, on_command_line, option, say, stream
 from qlstm_jax.distributed.processes import Team, cores
 from qlstm_jax.errors import InputError, Interrupted, PeerLost, TrainingError
-from qlstm_jax.messages import on_command_line
 from qlstm_jax.training.interrupts import Interrupt
 from qlstm_jax.training.watching import Callback
 
@@ -43,7 +42,7 @@ def launch(
         say(f"Warning: {team.size} processes share {len(cores())} cores; fewer would be faster.")
     if len(team.ranks) < team.size and team.ranks[0] == 0:
         say(f"Waiting for {team.size} processes to meet at {team.coordinator}.")
-        say("To train in this one alone, pass --processes 1.")
+        say(f"To train in this one alone, pass {option('processes', 1)}.")
     workers: list[_Worker] = []
     with Interrupt() as interrupt:
         try:
@@ -153,20 +152,20 @@ class _Worker:
             return self._never_met()
         how = f"was ended by signal {-status}" if status < 0 else f"ended with status {status}"
         advice = (
-            "If memory ran out, use a larger --accumulate or fewer processes"
+            f"If memory ran out, use a larger {option('accumulate')} or fewer processes"
             if status == -signal.SIGKILL
             else "QLSTM_WORKER_LOGS=1 shows the workers' own output"
         )
         return TrainingError(
             f"process {self.rank} of {self.team.size} {how}, so training stopped. What was saved "
-            f"is intact: continue with `qlstm resume`. {advice}"
+            f"is intact: continue with {command('resume')}. {advice}"
         )
 
     def _never_met(self) -> TrainingError:
         return TrainingError(
             f"the {self.team.size} processes did not meet at {self.team.coordinator}; start them "
-            "within five minutes, each with its own --process-id, and check that this is a free "
-            "port on process 0's host that the others can reach"
+            f"within five minutes, each with its own {option('process_id')}, and check that this "
+            "is a free port on process 0's host that the others can reach"
         )
 
     def close(self) -> None:

@@ -30,7 +30,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from qlstm_jax.console import say
+from qlstm_jax.console import option, say
 from qlstm_jax.errors import InputError
 from qlstm_jax.settings import Settings
 
@@ -76,8 +76,8 @@ def to_start(settings: Settings, data: object = None) -> Team | None:
         )
     if settings.device == "gpu":
         raise InputError(
-            "nprocs starts CPU processes, and one process uses every GPU by itself; "
-            "leave it out, or pass --device cpu"
+            "nprocs starts CPU processes, and one process uses every GPU by itself; leave it "
+            f"out, or pass {option('device', 'cpu')}"
         )
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
@@ -104,7 +104,10 @@ def _hosts(settings: Settings) -> Team | None:
     if (address, size, number) == (None, None, None):
         return None
     if address is None or size is None or number is None:
-        raise InputError("several hosts need all of --coordinator, --processes and --process-id")
+        raise InputError(
+            f"several hosts need all of {option('coordinator')}, {option('processes')} and "
+            f"{option('process_id')}"
+        )
     host, _, port = address.rpartition(":")
     if not (host and port.isdecimal() and 0 < int(port) < 2**16):
         raise InputError(f"coordinator is {address!r}, but it must be HOST:PORT, as 10.0.0.1:7070")
@@ -127,7 +130,7 @@ def _share_of_cards(slurm: Mapping[str, str], tasks: int) -> str | None:
     if 0 < on_node < neighbours and place == 0:
         say(
             f"Warning: {neighbours} tasks share this node's {on_node} GPU(s), but each needs its "
-            "own; start fewer tasks, or pass --device cpu."
+            f"own; start fewer tasks, or pass {option('device', 'cpu')}."
         )
     each = seen // max(neighbours, place + 1)
     return ",".join(map(str, range(place * each, (place + 1) * each))) or None

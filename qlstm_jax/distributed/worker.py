@@ -15,10 +15,10 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
+from qlstm_jax.console import command_line, option
 from qlstm_jax.distributed import processes
 from qlstm_jax.distributed.processes import Team
 from qlstm_jax.errors import InputError, Interrupted, PeerLost, TrainingError
-from qlstm_jax.messages import command_line
 from qlstm_jax.training.watching import Epoch
 
 SILENCE_SECONDS = 20
@@ -78,8 +78,8 @@ def _address_towards(host: str, port: int) -> str:
             return probe.getsockname()[0]
     except OSError as error:
         raise InputError(
-            f"there is no way to the coordinator {host} ({error.strerror}); "
-            "give process 0's address as --coordinator"
+            f"there is no way to the coordinator {host} ({error.strerror}); give process 0's "
+            f"address as {option('coordinator')}"
         ) from None
 
 

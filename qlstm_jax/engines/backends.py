@@ -41,9 +41,9 @@ def overwritten_libraries() -> str | None:
         wheels = [f"nvidia-{library}-cu{version}" for version in (12, 13)]
         if all(list(metadata.distributions(name=wheel)) for wheel in wheels):
             return (
-                f"{' and '.join(wheels)} are both installed, and each overwrites the other's files; "
-                'make a new environment with pip install ".[torch,cuda13]", or for CUDA 12, install '
-                'PyTorch\'s build for it before ".[cuda12]"'
+                f"{' and '.join(wheels)} are both installed, and each overwrites the other's "
+                'files; make a new environment with pip install ".[torch,cuda13]", or for CUDA 12, '
+                'install PyTorch\'s build for it before ".[cuda12]"'
             )
     return None
 

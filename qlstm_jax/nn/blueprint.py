@@ -9,6 +9,7 @@ from flax import nnx
 from qlstm_jax import circuits
 from qlstm_jax.circuits import Circuit, Noise
 from qlstm_jax.circuits.circuit import is_preset
+from qlstm_jax.console import option
 from qlstm_jax.engines.device import Backend
 from qlstm_jax.engines.features import Tanh
 from qlstm_jax.errors import InputError
@@ -33,8 +34,8 @@ def as_set(circuit: Circuit, settings: Settings) -> Circuit:
     if not settings.entangle:
         if not (is_preset(circuit) or settings.classical) and (why := objection(circuit)):
             raise InputError(
-                f"--no-entangle cannot be used: {why}; leave it out, or encode each input with "
-                "gates on one wire"
+                f"{option('entangle', False)} cannot be used: {why}; leave it out, or encode each "
+                "input with gates on one wire"
             )
         circuit = unentangled(circuit)
     noise = Noise(
@@ -84,9 +85,9 @@ class Blueprint:
         if not settings.hidden_size:
             if (free := self.circuit.n_inputs - in_features) < 1:
                 raise InputError(
-                    f"hidden_size is 0, which takes the qubits that the inputs leave free, but "
-                    f"{in_features} inputs leave none of {self.circuit.n_inputs}; raise --qubits, "
-                    "or read fewer columns"
+                    "hidden_size is 0, which takes the qubits that the inputs leave free, but "
+                    f"{in_features} inputs leave none of {self.circuit.n_inputs}; raise "
+                    f"{option('qubits')}, or read fewer columns"
                 )
             settings = replace(settings, hidden_size=free)
         if self.own is None:

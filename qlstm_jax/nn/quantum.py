@@ -172,7 +172,7 @@ class Bank(nnx.Module):
 
     @property
     def running(self) -> Circuit | Tanh:
-        """What a fused loop runs: under shots, the circuit that gives each outcome's probability."""
+        """What a fused loop runs: under shots, the circuit of each outcome's probability."""
         return self.sampler.running()[0] if self.sampler else self.circuit
 
     def operands(self, bound: Bound, dtype: Any) -> features.Operands:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
+from qlstm_jax.console import option
 from qlstm_jax.engines.choice import Choice
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn import loop
@@ -49,8 +50,9 @@ class Direction(nnx.Module):
             _, y = call(self.cell, carry, jnp.zeros((3, self.in_features)))
             if changes(weights, self.cell):
                 raise InputError(
-                    f"{name} changes its own state in a step, as nnx.Dropout and nnx.BatchNorm do, "
-                    "but a run trains only weights; leave that out, and use --dropout instead"
+                    f"{name} changes its own state in a step, as nnx.Dropout and nnx.BatchNorm "
+                    "do, but a run trains only weights; leave that out, and use "
+                    f"{option('dropout')} instead"
                 )
             return y
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from qlstm_jax.console import number, short_path
 from qlstm_jax.drawing.markup import FAINT, Html, image, join, piece, table, tag
-from qlstm_jax.messages import worded
 from qlstm_jax.report.saved_run import SavedRun
 from qlstm_jax.report.text import (
     bill_line,
@@ -110,7 +109,7 @@ def _results(run: SavedRun) -> Html:
     if summary is None:
         state = (
             f"Failed after {len(run.history)} of {epochs} epochs, so there are no test figures or "
-            f"baselines: {worded(run.failure)}."
+            f"baselines: {run.failure}."
             if run.failure
             else f"Not finished: {len(run.history)} of {epochs} epochs are done, so there are no "
             "test figures or baselines yet. Resuming the run gives them."

@@ -8,6 +8,7 @@ import pandas as pd
 
 from qlstm_jax import tasks
 from qlstm_jax.circuits import Circuit
+from qlstm_jax.console import command
 from qlstm_jax.data.datasets.base import Dataset
 from qlstm_jax.data.source import Source
 from qlstm_jax.distributed.devices import computing, peers
@@ -49,7 +50,9 @@ class BestModel:
     ) -> None:
         checkpoint = checkpoints.restore(folder.checkpoints)
         if checkpoint is None:
-            raise InputError(f"{folder.path} has no checkpoint yet; train it with `qlstm resume`")
+            raise InputError(
+                f"{folder.path} has no checkpoint yet; train it with {command('resume')}"
+            )
         self.settings, self._backend = settings, backend
         self.task = tasks.get(name)(settings, folder.read_fitted())
         self.task.concluded = folder.read_summary() or {}

@@ -6,10 +6,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from qlstm_jax.console import say, short_path
+from qlstm_jax.console import on_command_line, option, say, short_path
 from qlstm_jax.data.source import Source
 from qlstm_jax.errors import InputError, ModelFailed, TrainingError
-from qlstm_jax.messages import on_command_line
 from qlstm_jax.report.diagnosis import Diagnosis
 from qlstm_jax.report.saved_run import SavedRun
 from qlstm_jax.run.handle import Run, load
@@ -53,7 +52,7 @@ def diagnose(
     """
     seed, given = checked("seed", seed, int, SEED), circuit_or_run
     if isinstance(given, str) and given in CIRCUITS and not RunFolder(given).holds_a_run():
-        preset = f"--circuit {given}" if on_command_line() else f"qj.circuits.{given}()"
+        preset = option("circuit", given) if on_command_line() else f"qj.circuits.{given}()"
         raise InputError(f"there is no run in {given}; for the preset circuit, give {preset}")
     if isinstance(given, str | os.PathLike):
         return _of_run(load(given, circuit=circuit, cell=cell)._opened, data, seed)

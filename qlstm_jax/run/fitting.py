@@ -16,7 +16,7 @@ import optax
 from qlstm_jax import tasks
 from qlstm_jax.circuits import Circuit
 from qlstm_jax.circuits.fingerprint import fingerprint
-from qlstm_jax.console import say
+from qlstm_jax.console import option, say
 from qlstm_jax.data.datasets.base import Dataset
 from qlstm_jax.distributed import processes, usage
 from qlstm_jax.distributed.agreement import ballot, check_alike, share
@@ -173,21 +173,23 @@ class Job:
         say(self.placement)
         say(f"Run folder: {folder.path}")
         if rows < min(self.settings.batch_size, len(trainer.examples)):
-            say(f"--min-batches: the file is small, so a batch holds {rows} examples.")
+            say(f"The file is small, so a batch holds {rows} examples; see {option('min_batches')}")
         if self.settings.shots and self.settings.classical:
-            say(f"--shots has no effect: the cell {self.settings.cell} is classical.")
+            say(f"{option('shots')} has no effect: the cell {self.settings.cell} is classical.")
         own, engine = self.cell, self.settings.engine
         if own and not own.fingerprint["circuits"] and engine not in ("auto", *FUSED):
-            say(f"--engine has no effect: the cell {own.name} has no qj.QuantumLayer.")
+            say(f"{option('engine')} has no effect: the cell {own.name} has no qj.QuantumLayer.")
         if rows < mesh.count:
-            say(f"Warning: a batch of {rows} leaves devices idle; raise --batch-size.")
+            say(f"Warning: a batch of {rows} leaves devices idle; raise {option('batch_size')}.")
         with computing(self.settings):
             if not trainer.finished:  # before the progress bar starts its clock
                 self.compile()
             fit_into(folder, trainer, callback)
             if trainer.stopped_early:
                 why, setting = trainer.stopped_early
-                say(f"Stopped early: {why}. To go on, resume with a larger --{setting}, or 0.")
+                say(
+                    f"Stopped early: {why}. To go on, resume with a larger {option(setting)}, or 0."
+                )
             folder.write_summary(self._summary())
 
     def compile(self) -> float:

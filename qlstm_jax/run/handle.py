@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 import pandas as pd
 
-from qlstm_jax.console import say
+from qlstm_jax.console import option, say
 from qlstm_jax.data.source import Source
 from qlstm_jax.drawing.markup import Html
 from qlstm_jax.errors import InputError, TrainingError
@@ -198,7 +198,9 @@ class Run:
             if TASKS[self.task].without_input == "training data":
                 data = opened.training_source()
             elif TASKS[self.task].without_input == "refuse":
-                raise InputError("there is nothing to predict on; give a file, or --text")
+                raise InputError(
+                    f"there is nothing to predict on; give a file, or {option('text')}"
+                )
         texts = None if text is None else _texts(text)
         # The shots and these settings are every task's. The other options are the task's own.
         shots, names = options.pop("shots", None), self.settings.having(Role.PLACE | Role.READ)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from qlstm_jax import tasks
-from qlstm_jax.console import notebook, say
+from qlstm_jax.console import notebook, option, say
 from qlstm_jax.data.datasets.base import Dataset
 from qlstm_jax.data.source import Source
 from qlstm_jax.errors import InputError, suggest
@@ -145,11 +145,12 @@ class Opened:
         if path is None:
             raise InputError(
                 "this run trained on a DataFrame or arrays, which a run folder does not hold; "
-                "pass that, or a file with the same content, as --data"
+                f"pass that, or a file with the same content, as {option('data')}"
             )
         if Path(path).is_absolute() and not Path(path).exists():
             raise InputError(
-                f"this run trained on {path}, which is gone; say where it is now with --data"
+                f"this run trained on {path}, which is gone; say where it is now with "
+                f"{option('data')}"
             )
         return path
 
@@ -183,12 +184,14 @@ def read_data(
         raise InputError(
             "the data has changed, or the earlier release that trained this run read it "
             f"differently: {name} does not give what the run trained on (see any notices above, "
-            "and the changelog). The run still predicts and reports; to train on or test it, pass "
-            "the original with --data if it has changed, and otherwise start a new run"
+            "and the changelog). The run still predicts and reports; to train on or test it, "
+            f"pass the original with {option('data')} if it has changed, and otherwise start a "
+            "new run"
         )
     raise InputError(
         f"the data has changed: {name} does not hold what this run trained on, or is now read "
-        "differently (see any notices above); pass the original with --data, or start a new run"
+        f"differently (see any notices above); pass the original with {option('data')}, or start "
+        "a new run"
     )
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import pandas as pd
 
-from qlstm_jax.console import say
+from qlstm_jax.console import command, say
 from qlstm_jax.data.datasets.base import Dataset
 from qlstm_jax.data.source import Source
 from qlstm_jax.drawing.markup import tag
@@ -164,7 +164,7 @@ def _diagnosis(run: Views) -> list[Drawn]:
         return [diagnosis.section(diagnosis.Diagnosis(**saved))]
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(
-            f"diagnosis.json is damaged ({error!r}); run `qlstm diagnose` again"
+            f"diagnosis.json is damaged ({error!r}); run {command('diagnose')} again"
         ) from None
 
 

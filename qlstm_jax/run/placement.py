@@ -16,7 +16,7 @@ from flax import nnx
 
 from qlstm_jax.circuits import Circuit
 from qlstm_jax.circuits.fingerprint import fingerprint
-from qlstm_jax.console import say
+from qlstm_jax.console import option, say
 from qlstm_jax.data.cache import cached_file
 from qlstm_jax.distributed import processes
 from qlstm_jax.distributed.devices import computing
@@ -153,7 +153,7 @@ def place(
         for name in ("cpu", "gpu")
     )
     trial = "{} the CPU and {} the GPU".format(*times)
-    say(f"--device auto takes the {best.upper()}: {why}, and a trial step {trial}.")
+    say(f"{option('device', 'auto')} takes the {best.upper()}: {why}, and a trial step {trial}.")
     return replace(settings, device=best)  # type: ignore[arg-type]
 
 

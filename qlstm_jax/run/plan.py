@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from qlstm_jax import tasks
-from qlstm_jax.console import say, short_path
+from qlstm_jax.console import on_command_line, option, say, short_path
 from qlstm_jax.data.datasets.base import Dataset
 from qlstm_jax.data.source import Source
 from qlstm_jax.distributed import processes
 from qlstm_jax.distributed.launch import launch
 from qlstm_jax.errors import InputError, ModelFailed, TrainingError
-from qlstm_jax.messages import on_command_line
 from qlstm_jax.report import live
 from qlstm_jax.run.opened import Opened, importing, read_data
 from qlstm_jax.run.pictures import write_report
@@ -122,7 +121,7 @@ class Plan:
             if done:
                 folder.write_metrics(job.trainer.progress.history)
                 more = job.trainer.stopped_early[1] if job.trainer.stopped_early else "epochs"
-                say(f"This run has finished; to train on, resume with a larger --{more}.")
+                say(f"This run has finished; to train on, resume with a larger {option(more)}.")
             else:
                 if earlier and not job.trainer.finished:
                     job.say_plan(earlier.settings)

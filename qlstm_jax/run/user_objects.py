@@ -13,9 +13,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from qlstm_jax.console import user_path
+from qlstm_jax.console import on_command_line, option, user_path
 from qlstm_jax.errors import InputError, Miscomputed
-from qlstm_jax.messages import on_command_line
 from qlstm_jax.settings import CELLS, CIRCUITS, CUSTOM, Role, Settings, cell_kind, read_toml
 from qlstm_jax.storage.folder import Record
 from qlstm_jax.tasks import TASKS, resolve
@@ -120,7 +119,7 @@ def check_reaches(cell: dict[str, Any] | None, settings: Settings, usual: Settin
         return
     for name, why in out_of_reach(settings, cell).items():
         if getattr(settings, name) != getattr(usual, name):
-            flag = "--no-entangle" if name == "entangle" else f"--{name.replace('_', '-')}"
+            flag = option("entangle", False) if name == "entangle" else option(name)
             raise InputError(
                 f"{flag} has no effect on the cell {cell['name']}, which {why}; leave it out, or "
                 "change the class"
@@ -164,7 +163,7 @@ def require(record: Record, circuit: object, cell: object) -> None:
     if lacking := [name for name in own_code(settings) if given[name] is None]:
         specs = {name: getattr(settings, name) for name in lacking}
         named = (n if spec == CUSTOM else f"{n} (it was {spec!r})" for n, spec in specs.items())
-        flags = (f"--{name} file.py:name" if on_command_line() else f"--{name}" for name in lacking)
+        flags = (option(name, "file.py:name" if on_command_line() else None) for name in lacking)
         raise InputError(
             f"this run used its own {' and '.join(named)}, and opening a run executes no code by "
             f"itself; pass {'them' if lacking[1:] else 'it'} again with {' and '.join(flags)}"

@@ -40,7 +40,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from qlstm_jax.console import user_path
+from qlstm_jax.console import command, option, user_path
 from qlstm_jax.errors import FolderTaken, InputError, TrainingError
 from qlstm_jax.settings import CELLS, Role, Settings, cell_kind
 from qlstm_jax.storage.migration import FORMAT, migrated
@@ -187,7 +187,8 @@ class RunFolder:
             if os.path.lexists(self.path):
                 return False
             raise InputError(
-                f"cannot make the folder {self.path}: {error.strerror}; choose another --out"
+                f"cannot make the folder {self.path}: {error.strerror}; choose another "
+                f"{option('out')}"
             ) from None
         return True
 
@@ -218,17 +219,21 @@ class RunFolder:
         """Refuse a path where a new run would overwrite something."""
         if self.holds_a_run():
             raise FolderTaken(
-                f"{self.path} already holds a run; continue it with `qlstm resume`, "
-                "or choose another --out"
+                f"{self.path} already holds a run; continue it with {command('resume')}, or "
+                f"choose another {option('out')}"
             )
         if belongs_to_a_run(self.path):
-            raise InputError(f"{self.path} is a part of another run; choose another --out")
+            raise InputError(
+                f"{self.path} is a part of another run; choose another {option('out')}"
+            )
         if self.path.is_dir():
             names = {entry.name for entry in self.path.iterdir()}
             if not names or (_LOCK in names and names <= _LEFTOVERS):
                 return
         if os.path.lexists(self.path):
-            raise InputError(f"{self.path} exists and is not an empty folder; choose another --out")
+            raise InputError(
+                f"{self.path} exists and is not an empty folder; choose another {option('out')}"
+            )
 
     def locked(self) -> AbstractContextManager[object]:
         """Be the run's only writer. The system frees the lock when a process dies."""
@@ -274,8 +279,8 @@ class RunFolder:
                     f"{inside[0]}"
                 )
             raise InputError(
-                f"there is no run in {self.path}; name the folder that holds run.json, "
-                "or start a run with `qlstm train`"
+                f"there is no run in {self.path}; name the folder that holds run.json, or start a "
+                f"run with {command('train')}"
             )
         content = self._read("run.json")
         version = content.get("format")
@@ -364,7 +369,7 @@ class RunFolder:
         """What ``diagnose`` found, unless the run has trained on since."""
         if not (self.path / "diagnosis.json").exists():
             return None
-        found = self._read("diagnosis.json", "run `qlstm diagnose` again")
+        found = self._read("diagnosis.json", f"run {command('diagnose')} again")
         return found if found.pop("checkpoint", "") == self.newest() else None
 
     def finished_at(self) -> int | None:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from qlstm_jax.console import user_path
+from qlstm_jax.console import option, user_path
 from qlstm_jax.errors import InputError, TrainingError
 from qlstm_jax.storage.folder import belongs_to_a_run, replace_whole
 
@@ -92,7 +92,7 @@ class Output:
     def _check_place(self, inputs: tuple[object, ...]) -> None:
         out = self.path
         if out.is_dir():
-            raise InputError(f"--out is the folder {out}; name a file")
+            raise InputError(f"{option('out')} is the folder {out}; name a file")
         if belongs_to_a_run(out):
             raise InputError(f"this would overwrite {out}, a part of a run; choose another path")
         for source in (source for source in inputs if isinstance(source, str | os.PathLike)):
@@ -101,7 +101,9 @@ class Output:
             with suppress(OSError):  # a hard link, or a file in a folder of classes, if both exist
                 same |= any(map(path.samefile, [out, *out.resolve(strict=True).parents]))
             if same:
-                raise InputError(f"--out would overwrite the input {source}; choose another file")
+                raise InputError(
+                    f"{option('out')} would overwrite the input {source}; choose another file"
+                )
 
     def _check_content(self) -> None:
         if not self.path.is_file():  # a pipe or a terminal holds nothing to lose

@@ -10,6 +10,7 @@ import struct
 import time
 from pathlib import Path
 
+from qlstm_jax.console import option
 from qlstm_jax.errors import InputError
 from qlstm_jax.settings import Settings
 from qlstm_jax.storage.folder import writing
@@ -23,8 +24,8 @@ def check_installed(settings: Settings) -> None:
     """Refuse the setting without its package, before any work is done."""
     if settings.tensorboard and importlib.util.find_spec("tensorboardX") is None:
         raise InputError(
-            "TensorBoard logs need a package that is missing; run `pip install tensorboardX`, "
-            "or pass --no-tensorboard"
+            "TensorBoard logs need a package that is missing; run `pip install tensorboardX`, or "
+            f"pass {option('tensorboard', False)}"
         )
 
 

@@ -22,7 +22,6 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from qlstm_jax.errors import InputError, suggest
-from qlstm_jax.messages import KEYWORDS, Keyword
 from qlstm_jax.settings import Role, Settings, declarations, read_toml
 from qlstm_jax.tasks import classify, forecast, lm, seq2seq, sequences
 
@@ -32,11 +31,6 @@ if TYPE_CHECKING:
     from qlstm_jax.tasks.base import Task
 
 TASKS = {folder.KIND.name: folder.KIND for folder in (classify, forecast, lm, seq2seq, sequences)}
-KEYWORDS.update(
-    (declared.name, Keyword(declared.kind is bool, declared.choices))
-    for kind in TASKS.values()
-    for declared in (*kind.predict_options, *declarations(kind.settings).values())
-)
 
 
 def get(task: str) -> "type[Task[Any, Any]]":

@@ -251,7 +251,10 @@ class ManySteps:
         # An epoch that has run away waits for the next call, so that those before it are saved.
         sound = int(np.logical_and.accumulate(stacked.finite[: plan.epochs]).sum())
         arrays, structure = jax.tree.flatten(stacked)
-        return [structure.unflatten(x[epoch, ...] for x in arrays) for epoch in range(sound or 1)]
+        return [
+            jax.tree.unflatten(structure, [x[epoch, ...] for x in arrays])
+            for epoch in range(sound or 1)
+        ]
 
 
 def _program(step: Program, evaluate: Evaluator, cuts: list[Callable[..., Part]]) -> Program:

@@ -14,6 +14,7 @@ import optax
 from flax import nnx
 from jaxtyping import Int
 
+from qlstm_jax.console import option
 from qlstm_jax.errors import ModelFailed
 from qlstm_jax.nn.programs import Identity, Program
 from qlstm_jax.nn.quantum import engine_report
@@ -205,7 +206,7 @@ class Trainer:
         """Collate a batch and start its step, without waiting for it to end."""
         start = time.perf_counter()
         ids, batch = self._next_batch()
-        device_is_idle = totals_before is None or totals_before.is_ready()
+        device_is_idle = totals_before is None or totals_before.is_ready()  # type: ignore[attr-defined]
         waited = time.perf_counter() - start if device_is_idle else 0.0
         state, totals = self.step(self.state, self.fixed, batch)
         totals.copy_to_host_async()
@@ -284,5 +285,6 @@ class Trainer:
     def _diverged(what: str) -> ModelFailed:
         return ModelFailed(
             f"training stopped because {what}; no checkpoint was replaced. Start a new run with a "
-            "lower --learning-rate or --clip-norm, or with --precision float64"
+            f"lower {option('learning_rate')} or {option('clip_norm')}, or with "
+            f"{option('precision', 'float64')}"
         )

@@ -17,7 +17,7 @@ from flax import nnx
 from generate import store_runs
 
 import qlstm_jax as qj
-from qlstm_jax import cli, messages, tasks
+from qlstm_jax import cli, console, tasks
 from qlstm_jax.engines.device import Backend
 from qlstm_jax.nn.blueprint import Blueprint
 from qlstm_jax.nn.layout import Layout
@@ -380,7 +380,7 @@ def test_the_hint_names_the_cell(tmp_path):
     assert plan._resume_hint(record, tmp_path).endswith(", cell=...).resume()")
     record = replace(record, settings=replace(record.settings, cell="my cell.py:Gated"))
     assert plan._resume_hint(record, tmp_path).endswith("--cell 'my cell.py:Gated'")
-    with messages.command_line(False):
+    with console.command_line(False):
         assert "cell='my cell.py:Gated'" in plan._resume_hint(record, tmp_path)
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from qlstm_jax.console import option
 from qlstm_jax.data.datasets.base import Split
 from qlstm_jax.errors import InputError
 from qlstm_jax.settings import Settings
@@ -13,7 +14,7 @@ def sample_classes(labels: np.ndarray, size: int, rng: np.random.Generator) -> n
     """``size`` row numbers with the classes in proportion, and at least one row of each."""
     sizes = np.bincount(labels)
     if size < len(sizes):
-        raise InputError(f"--limit {size} is less than the {len(sizes)} classes; raise it")
+        raise InputError(f"{option('limit', size)} is less than the {len(sizes)} classes; raise it")
     quota = 1 + _apportion(size - len(sizes), sizes, sizes - 1)
     return np.sort(
         np.concatenate([r[:n] for r, n in zip(_shuffled(labels, rng), quota, strict=True)])
@@ -45,7 +46,7 @@ def held_out(total: int, least: int, settings: Settings, name: str, what: str) -
     if total - val - test < least:
         raise InputError(
             f"{name}: too few {what} ({total:,}) to train, validate and test on; add more, raise "
-            "--limit, or lower --val-fraction and --test-fraction"
+            f"{option('limit')}, or lower {option('val_fraction')} and {option('test_fraction')}"
         )
     return val, test
 

@@ -13,6 +13,7 @@ from typing import IO, NamedTuple
 
 import chardet
 
+from qlstm_jax.console import option
 from qlstm_jax.data.notes import Notes
 from qlstm_jax.data.tables.names import Preferred
 from qlstm_jax.data.wording import excerpt, some
@@ -75,16 +76,20 @@ def decode(data: bytes, name: str, given: str | None, notes: Notes) -> Text:
     except UnicodeDecodeError as error:
         raise _not_text(error, encoding, name) from None
     except (LookupError, UnicodeError):
-        raise InputError(f"--encoding {given!r} is unknown; try utf-8 or cp1252") from None
+        raise InputError(
+            f"{option('encoding', given, quoted=True)} is unknown; try utf-8 or cp1252"
+        ) from None
     if len(_CONTROL.findall(head := text[:4096].rstrip("\0"))) > len(head) / 50 + 1:
         raise InputError(
             f"{name} is not text or a table in a known format; save it as CSV, JSON Lines, "
-            "Parquet or xlsx, or give its --encoding, such as utf-16-le"
+            f"Parquet or xlsx, or give its {option('encoding')}, such as utf-16-le"
         )
     if not named and encoding not in ("ascii", "utf-8", *_MARKED):
         shown = (excerpt(word.decode(encoding, "replace")) for word in dict.fromkeys(words))
         example = "" if encoding in _UNICODE else f", as in {some(shown, 3)}"
-        notes.append(f"not UTF-8, so read as {encoding}{example}; --encoding names another")
+        notes.append(
+            f"not UTF-8, so read as {encoding}{example}; {option('encoding')} names another"
+        )
     notes.decided["encoding"] = encoding
     return Text(name, text.encode(errors="replace"))
 
@@ -111,4 +116,4 @@ def _not_text(error: UnicodeDecodeError, encoding: str, name: str) -> InputError
         problem = "the last character is incomplete; the file is cut short, or needs"
     else:
         problem = f"this is not text in {encoding}; save it as UTF-8, or give"
-    return InputError(f"{name}, line {line}: {problem} --encoding, such as cp1252")
+    return InputError(f"{name}, line {line}: {problem} {option('encoding')}, such as cp1252")

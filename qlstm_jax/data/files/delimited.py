@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 from pathlib import PurePath
 
+from qlstm_jax.console import option
 from qlstm_jax.data import limits
 from qlstm_jax.data.files.decoding import Text
 from qlstm_jax.data.tables.names import is_known, key
@@ -49,11 +50,13 @@ def split(text: Text, given: str | None, notes: list[str], *, prose: bool, liste
     if given is not None:
         separator = "" if given.lower() == "none" else _NAMED.get(given.lower(), given)
         if len(separator) > 1 or not given or separator in ('"', "\r", "\n"):
-            raise InputError(f"--separator {given!r}: give one character, tab, space or none")
+            raise InputError(
+                f"{option('separator', given, quoted=True)}: give one character, tab, space or none"
+            )
     else:
         separator = declared[1] if declared else sniff(text, prose, "\t" if listed else _SEPARATORS)
     if listed and not separator and given is None:
-        notes.append("read each line as one text; for a table, give --separator")
+        notes.append(f"read each line as one text; for a table, give {option('separator')}")
     # Checked here too, so that the cells of too wide a table are never parsed.
     widths = [len(_cut(line, separator)) for line in sample(text)[:9] if separator.strip(" ")]
     limits.check(text.name, max(widths, default=0), limits.COLUMNS, "columns", "remove some")
@@ -129,8 +132,8 @@ def sniff(text: Text, prose: bool, separators: str = _SEPARATORS) -> str:
         if not headed and not all(set(shape) & set(separators) for shape in shapes):
             return ""
     raise InputError(
-        f"{text.name}: no separator divides the lines evenly; give --separator one of , ; | and "
-        "tab, or none if each line is one value"
+        f"{text.name}: no separator divides the lines evenly; give {option('separator')} one of , "
+        "; | and tab, or none if each line is one value"
     )
 
 

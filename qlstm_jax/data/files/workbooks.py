@@ -7,6 +7,7 @@ import zipfile
 from collections.abc import Iterator
 from typing import Any
 
+from qlstm_jax.console import option
 from qlstm_jax.data.files.containers import as_cell
 from qlstm_jax.data.files.delimited import Grid
 from qlstm_jax.data.notes import Notes
@@ -34,12 +35,14 @@ def read_workbook(data: bytes, name: str, wanted: str | None, notes: Notes) -> G
     if len(found) != 1:
         problem = "several sheets of data" if wanted is None else f"no sheet {wanted!r}"
         raise InputError(
-            f"{name} has {problem}; give --sheet one of: {some(map(repr, sheets), 30)}"
+            f"{name} has {problem}; give {option('sheet')} one of: {some(map(repr, sheets), 30)}"
         )
     if others := [
         repr(title) + " (hidden)" * (title in hidden) for title in filled if title not in found
     ]:
-        notes.append(f"read sheet {found[0]!r}, not {some(others)}; --sheet names another")
+        notes.append(
+            f"read sheet {found[0]!r}, not {some(others)}; {option('sheet')} names another"
+        )
     notes.decided |= {"format": "xlsx", "sheet": found[0]}
     rows = sheets[found[0]]
     width = max(map(len, rows), default=0)

@@ -28,6 +28,7 @@ import numpy as np
 import pandas as pd
 import regex
 
+from qlstm_jax.console import option
 from qlstm_jax.data.tables import numerals
 from qlstm_jax.data.tables.names import Preferred
 from qlstm_jax.data.tables.table import Table
@@ -88,7 +89,7 @@ def read_numbers(table: Table, column: int, decimal: str) -> np.ndarray:
         if odd := [row for row in written if mark == "," or not re.fullmatch(_PLAIN, cells[row])]:
             table.notes.append(
                 f"{table.show(column)}: converted {count(len(odd), 'number')}, such as "
-                f"{excerpt(cells[odd[0]])} to {values[odd[0]]:.12g}; see --decimal"
+                f"{excerpt(cells[odd[0]])} to {values[odd[0]]:.12g}; see {option('decimal')}"
             )
     before = [len(cell) for cell in cells[-21:-1]]
     if not table.complete and len(before) == 20 and len(cells[-1]) < min(before) - 1:
@@ -123,15 +124,15 @@ def _decimal_mark(table: Table, column: int, written: dict[int, regex.Match[str]
         return "."
     if mark == "." and not doubt:
         table.notes.append(
-            f"{table.show(column)}: read the point in {excerpt(digits[marked[0]])} as a "
-            "decimal point; if it marks thousands, give --decimal ,"
+            f"{table.show(column)}: read the point in {excerpt(digits[marked[0]])} as a decimal "
+            f"point; if it marks thousands, give {option('decimal', ',')}"
         )
         return "."
     number = digits[marked[0]]
     raise InputError(
         f"{table.where(marked[0])}: {excerpt(number)} in {table.show(column)} may be "
-        f"{number.replace(mark, '')} or {number.replace(mark, '.')}; give the decimal mark, "
-        "as --decimal . or --decimal ,"
+        f"{number.replace(mark, '')} or {number.replace(mark, '.')}; give the decimal mark, as "
+        f"{option('decimal', '.')} or {option('decimal', ',')}"
     )
 
 
@@ -164,9 +165,9 @@ def _check_not_flags(table: Table, column: int, values: np.ndarray, scaled: list
     if len(large) and len(plain) and large.min() > most * plain.max():
         cell = table.cells(column)[scaled[0]].strip()
         raise InputError(
-            f"{table.where(scaled[0])}: the letter in {excerpt(cell)} may be a quality flag, since "
-            f"the plain numbers in {table.show(column)} reach only {plain.max():.6g}; write the "
-            f"number out, or give --missing {cell!r} to make it a gap"
+            f"{table.where(scaled[0])}: the letter in {excerpt(cell)} may be a quality flag, "
+            f"since the plain numbers in {table.show(column)} reach only {plain.max():.6g}; write "
+            f"the number out, or give {option('missing', cell, quoted=True)} to make it a gap"
         )
 
 
@@ -192,13 +193,19 @@ def _check_units(
 
 def _not_a_number(table: Table, column: int, row: int, how: str) -> InputError:
     cell = table.cells(column)[row]
-    remedy = "correct it, or name it with --missing if it stands for a gap"
+    remedy = f"correct it, or name it with {option('missing')} if it stands for a gap"
     if numerals.MARKED.fullmatch(cell) or numerals.match(cell):  # a gap would lose its value
-        remedy = "write the plain number" + ", or give another --decimal" * ("decimal" in how)
+        remedy = "write the plain number" + f", or give another {option('decimal')}" * (
+            "decimal" in how
+        )
     return InputError(
         f"{table.where(row)}: {excerpt(cell)} in {table.show(column)} is not a number{how}; "
         f"{remedy}"
-        + (", or check --header-line" if row < 30 and table.frame.index.name == "line" else "")
+        + (
+            f", or check {option('header_line')}"
+            if row < 30 and table.frame.index.name == "line"
+            else ""
+        )
     )
 
 
@@ -208,7 +215,9 @@ def blank_words(table: Table, missing: tuple[str, ...]) -> None:
         for column in range(len(table.headers)):
             if times := sum(found := [cell.strip() in codes for cell in table.cells(column)]):
                 table.replace(column, np.where(found, "", table.frame[column]))
-                table.notes.append(f"{table.show(column)}: --missing made {count(times, 'gap')}")
+                table.notes.append(
+                    f"{table.show(column)}: {option('missing')} made {count(times, 'gap')}"
+                )
 
 
 def blank_codes(table: Table, column: int, values: np.ndarray, missing: tuple[str, ...]) -> None:
@@ -218,7 +227,9 @@ def blank_codes(table: Table, column: int, values: np.ndarray, missing: tuple[st
     given = np.isin(values, codes + np.array(codes, np.float32).tolist())
     if given.any():
         values[given] = np.nan
-        table.notes.append(f"{table.show(column)}: --missing made {count(given.sum(), 'gap')}")
+        table.notes.append(
+            f"{table.show(column)}: {option('missing')} made {count(given.sum(), 'gap')}"
+        )
     if "none" in map(str.lower, missing):
         return
     distinct, times = np.unique(values[~np.isnan(values)], return_counts=True)
@@ -237,11 +248,13 @@ def blank_codes(table: Table, column: int, values: np.ndarray, missing: tuple[st
             far = any(_is_far(distinct[i], times[i], rest) for i in group)
             if far or (size == 1 and _is_lone_negative(odd[0], rest, values)):
                 shown = [f"{value:.12g}" for value in odd]
+                codes = [float(x) if set(x) & set(".e") else int(x) for x in shown]
                 raise InputError(
                     f"{table.where(int(np.isin(values, odd).argmax()))}: {table.show(column)} is "
                     f"{' or '.join(shown)} in {count(times[group].sum(), 'row')}, far from its "
                     f"other values ({rest[0]:.6g} to {rest[-1]:.6g}); if that stands for a gap, "
-                    f"give --missing {' --missing '.join(shown)}, and otherwise --missing none"
+                    f"give {option('missing', codes if size > 1 else codes[0])}, and otherwise "
+                    f"{option('missing', 'none')}"
                 )
 
 

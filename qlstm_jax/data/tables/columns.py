@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import regex
 
+from qlstm_jax.console import option
 from qlstm_jax.data.notes import Notes
 from qlstm_jax.data.source import Source
 from qlstm_jax.data.tables import names
@@ -36,12 +37,13 @@ def find_text(table: Table, taken: int | None = None) -> int:
         joined = ",".join(table.name_of(c) or str(c + 1) for c in texts)
         if found and any(_is_prose(table, c) for c in texts):
             raise InputError(
-                f"{table.name}: several columns could be the text; give --text-column {joined} to "
-                f"join them, or --text-column one of: {table.listing(texts)}"
-                + "; or --separator none if each line is one value"
+                f"{table.name}: several columns could be the text; give "
+                f"{option('text_column', joined)} to join them, or {option('text_column')} one "
+                f"of: {table.listing(texts)}"
+                + f"; or {option('separator', 'none')} if each line is one value"
                 * (bool(table.separator) and not any(table.headers))
             )
-    return table.only(found, "text", "--text-column")
+    return table.only(found, "text", option("text_column"))
 
 
 def _is_prose(table: Table, column: int) -> bool:

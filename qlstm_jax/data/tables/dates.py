@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from qlstm_jax.console import option
 from qlstm_jax.data.tables.numerals import StoredNumber
 from qlstm_jax.data.text.cleaning import tidy
 from qlstm_jax.data.wording import excerpt
@@ -168,7 +169,9 @@ def by_format(cells: list[str], spelling: str) -> pd.DatetimeIndex:
     try:
         found = pd.to_datetime(written, format=spelling, errors="coerce", utc=True)
     except (ValueError, re.error) as error:
-        raise InputError(f"--date-format {spelling!r}: {error}; write it as %d.%m.%Y") from None
+        raise InputError(
+            f"{option('date_format', spelling, quoted=True)}: {error}; write it as %d.%m.%Y"
+        ) from None
     return found.tz_localize(None).as_unit("us")
 
 
@@ -238,12 +241,13 @@ def _settle_order(
             row = int((dates != valid[best]).argmax())
             raise InputError(
                 f"{where(row)}: {excerpt(cells[row])} may be {valid[best][row]:%d %B %Y} or "
-                f"{dates[row]:%d %B %Y}; give --date-order {best} or --date-order {name}"
+                f"{dates[row]:%d %B %Y}; give {option('date_order', best)} or "
+                f"{option('date_order', name)}"
             )
     row = open_rows[-1]
     notes.append(
         f"read {len(open_rows):,} dates as {best}, so {excerpt(cells[row])} is "
-        f"{valid[best][row]:%Y-%m-%d}; --date-order names another order"
+        f"{valid[best][row]:%Y-%m-%d}; {option('date_order')} names another order"
     )
     return valid[best]
 
@@ -381,6 +385,7 @@ def from_yearday(year: np.ndarray, day: np.ndarray) -> pd.DatetimeIndex:
 
 def not_a_date(where: str, cell: str) -> InputError:
     return InputError(
-        f"{where}: {excerpt(cell)} is not a whole, valid date; correct it, give --date-order or "
-        "--date-format, or give --date-column none to take the rows as they stand"
+        f"{where}: {excerpt(cell)} is not a whole, valid date; correct it, give "
+        f"{option('date_order')} or {option('date_format')}, or give "
+        f"{option('date_column', 'none')} to take the rows as they stand"
     )

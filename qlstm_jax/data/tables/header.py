@@ -22,6 +22,7 @@ from itertools import chain, islice, takewhile, zip_longest
 
 import pandas as pd
 
+from qlstm_jax.console import option
 from qlstm_jax.data import limits
 from qlstm_jax.data.files.delimited import Grid
 from qlstm_jax.data.notes import Notes
@@ -56,7 +57,9 @@ class Sheet:
             (i for i, row in enumerate(rows) if self.lines[i] >= least and filled(row)), -1
         )
         if header_line and (first < 0 or self.lines[first] != header_line):
-            raise InputError(f"{self.name} has nothing on line {header_line}; check --header-line")
+            raise InputError(
+                f"{self.name} has nothing on line {header_line}; check {option('header_line')}"
+            )
         if first < 0:
             raise InputError(f"{self.name} is empty; check the file")
         # Comments may be many. The last one stays, since some programs put the column names there.
@@ -76,7 +79,9 @@ class Sheet:
             main = max(named, key=tables.__getitem__)
             if len(rivals := [i for i in named if i == main or tables[i] > 1]) > 1:
                 lines = " or ".join(str(self.lines[i]) for i in rivals[:5])
-                raise InputError(f"{self.name} holds several tables; give --header-line {lines}")
+                raise InputError(
+                    f"{self.name} holds several tables; give {option('header_line')} {lines}"
+                )
             top = self._find_header("auto", wanted)[0] if main else 0
             start = main if top is None or blocks.is_detail(top, main) else 0
         # Only a blank row shows that words among the data open another table.
@@ -120,8 +125,9 @@ class Sheet:
                 self.notes.append(f"{fault}, so the columns go by their numbers")
             elif not settings.header_line:
                 raise InputError(
-                    f"{self.name}: {fault}; correct it, check --separator, or give --header-line "
-                    f"{self.lines[top]} if the names belong to the first columns"
+                    f"{self.name}: {fault}; correct it, check {option('separator')}, or give "
+                    f"{option('header_line', self.lines[top])} if the names belong to the first "
+                    "columns"
                 )
         self.notes.decided["header_line"] = None if top is None else self.lines[top]
         self._skip((i for i in range(start) if i not in used), "above the table")
@@ -131,11 +137,12 @@ class Sheet:
             like = ", but may be the names that pandas gives" * counts_up(self.rows[start])
             self.notes.append(
                 f"found no header, so line {self.lines[start]} is data{like}; if it is a header, "
-                "give --header yes"
+                f"give {option('header', 'yes')}"
             )
         elif header == "auto" and top is not None and not any(map(is_known, self.rows[top])):
             self.notes.append(
-                f"took line {self.lines[top]} as the header; see --header-line and --header no"
+                f"took line {self.lines[top]} as the header; see {option('header_line')} and "
+                f"{option('header', 'no')}"
             )
         end = self._find_end(start, len(names), settings.has_totals)
         return names, self._square(range(start, end), len(names), top)
@@ -290,9 +297,10 @@ class Sheet:
             elif len(row) > width and filled(row[width:]):
                 raise InputError(
                     f"{self.name}, line {line}: {len(row)} cells where the table has {width}; put "
-                    "quotes around a value that holds the separator, or check --separator (none "
-                    "reads each line as one value) and --header-line"
-                    + "; if each row is a series, give --series-in-rows"
+                    "quotes around a value that holds the separator, or check "
+                    f"{option('separator')} (none reads each line as one value) and "
+                    f"{option('header_line')}"
+                    + f"; if each row is a series, give {option('series_in_rows', True)}"
                     * (self.series_in_rows is None and width > 8)
                 )
             else:

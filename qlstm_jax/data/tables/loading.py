@@ -33,6 +33,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from qlstm_jax.console import option
 from qlstm_jax.data import limits
 from qlstm_jax.data.datasets import imdb
 from qlstm_jax.data.files import containers, delimited, opening, workbooks
@@ -84,7 +85,9 @@ def read_table(
         frame = containers.read_folder(as_path(source), settings.encoding, notes)
         table = _from_frame(frame.reset_index(drop=True), str(source), notes, frame.index)
     if not len(table) or not table.headers:
-        raise InputError(f"{table.name} has no rows of data; check the file, and --header")
+        raise InputError(
+            f"{table.name} has no rows of data; check the file, and {option('header')}"
+        )
     cells = table.frame.to_numpy().ravel("F")
     lengths = np.fromiter(map(len, cells), int, len(cells))
     cell = f"{table.where(int(lengths.argmax()) % len(table))}: a cell"
@@ -129,7 +132,9 @@ def _from_file(
     notes = Notes()
     data, name = opening.read_bytes(path, table=True), str(path)
     if settings.header_line and settings.header == "no":
-        raise InputError("--header-line names a header, but --header is no; leave one out")
+        raise InputError(
+            f"{option('header_line')} names a header, but {option('header')} is no; leave one out"
+        )
     if data.startswith(opening.PARQUET):
         notes.decided["format"] = "Parquet"
         return _from_frame(containers.read_parquet(data, name), name, notes)

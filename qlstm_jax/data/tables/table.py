@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from qlstm_jax.console import option
 from qlstm_jax.data.files import containers
 from qlstm_jax.data.notes import Notes
 from qlstm_jax.data.tables import names, numerals
@@ -146,7 +147,7 @@ class Table:
             taken = [[], *map(self._called, firm)]
             if any(self._called(part) in taken for part in parts):
                 return None
-        found = [self.find(part, f"--{setting.replace('_', '-')}") for part in parts]
+        found = [self.find(part, option(setting)) for part in parts]
         return self.join(found) if listed else found[0]
 
     def asked_or_none(self, setting: str, *, several: bool = False) -> int | None:
@@ -202,7 +203,7 @@ class Table:
         why = f", since {fault}" if (fault := self.notes.decided.get("no_names")) else ""
         raise InputError(
             f"{self.name} has no column {given!r}{why}; give {flag} one of: {self.listing()}"
-            + ("; or check --header-line" if self.frame.index.name == "line" else "")
+            + (f"; or check {option('header_line')}" if self.frame.index.name == "line" else "")
         )
 
     def find_all(self, given: Iterable[str], flag: str) -> list[int]:
@@ -229,9 +230,13 @@ class Table:
             raise InputError(
                 f"{self.name}: several columns could be the {role}; "
                 f"give {flag} one of: {self.listing(candidates)}"
-                + ("; or --separator none if each line is one value" if bare else "")
+                + (f"; or {option('separator', 'none')} if each line is one value" if bare else "")
             )
-        hint = ", or check --separator" if len(self.headers) == 1 and self.separator == "" else ""
+        hint = (
+            f", or check {option('separator')}"
+            if len(self.headers) == 1 and self.separator == ""
+            else ""
+        )
         raise InputError(
             f"{self.name}: found no {role} column among: {self.listing()}; "
             f"add one or name it with {flag}{hint}"

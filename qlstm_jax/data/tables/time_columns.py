@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from qlstm_jax.console import option
 from qlstm_jax.data.tables import dates, names, numerals
 from qlstm_jax.data.tables.pattern import are_years
 from qlstm_jax.data.tables.table import Table
@@ -123,8 +124,9 @@ def _formatted(table: Table, columns: list[int], spelling: str) -> int:
     ]
     if not fitting:
         raise InputError(
-            f"{table.name}: no column fits --date-format {spelling!r}; correct it, or give "
-            f"--date-column, with several as a,b, from: {table.listing()}"
+            f"{table.name}: no column fits {option('date_format', spelling, quoted=True)}; "
+            f"correct it, or give {option('date_column')}, with several as a,b, from: "
+            f"{table.listing()}"
         )
     return (table.named(names.DATE, fitting) or fitting)[0]
 
@@ -145,7 +147,7 @@ def _written_dates(table: Table, columns: list[int], settings: DatedSettings) ->
                 rising[column] = found.is_monotonic_increasing
     if len(set(rising.values())) == 1:
         return (table.named(names.DATE, rising) or list(rising))[0]
-    return table.only(dated, "date", "--date-column")
+    return table.only(dated, "date", option("date_column"))
 
 
 def _numeric_time(table: Table, columns: list[int], has_target: bool) -> int | None:
@@ -186,8 +188,8 @@ def _check_none_is_unread(table: Table, columns: list[int]) -> None:
 def unknown_spelling(table: Table, column: int) -> InputError:
     return InputError(
         f"{table.where(0)}: {table.show(column)} seems to hold times, but how to read "
-        f"{excerpt(table.cells(column)[0])} is not clear; give --date-format, as in '%d%m%Y %H%M', "
-        "or --date-column none to take the rows as they stand"
+        f"{excerpt(table.cells(column)[0])} is not clear; give {option('date_format')}, as in "
+        f"'%d%m%Y %H%M', or {option('date_column', 'none')} to take the rows as they stand"
     )
 
 

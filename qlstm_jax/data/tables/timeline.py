@@ -31,6 +31,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from qlstm_jax.console import option
 from qlstm_jax.data.tables import dates, numerals
 from qlstm_jax.data.tables.amounts import read_numbers
 from qlstm_jax.data.tables.table import Table
@@ -57,8 +58,10 @@ def check_not_backwards(table: Table, used: list[int]) -> None:
             if falls and np.isclose(steps, np.median(steps), rtol=0.11, atol=0).mean() > 0.7:
                 raise InputError(
                     f"{table.name}: {table.show(column)} counts down, so the rows may be newest "
-                    f"first; give --date-column {table.name_of(column) or column + 1!r} to "
-                    "reverse them, or --date-column none to take them as they stand"
+                    "first; give "
+                    f"{option('date_column', table.name_of(column) or column + 1, quoted=True)} "
+                    f"to reverse them, or {option('date_column', 'none')} to take them as they "
+                    "stand"
                 )
 
 
@@ -71,11 +74,11 @@ def drop_undated(table: Table, columns: TimeColumns, used: list[int]) -> np.ndar
     blank = np.asarray(gaps(columns.values()).any(axis=0))
     if blank.all():
         first = table.show(next(iter(columns.values())))
-        raise InputError(f"{table.name}: {first} is empty; check --date-column")
+        raise InputError(f"{table.name}: {first} is empty; check {option('date_column')}")
     if blank.any() and len(rows := np.flatnonzero(blank & ~gaps(used).all(axis=0))):
         raise InputError(
             f"{table.name}, {table.places(rows)}: a value has no date; write the whole date in "
-            "every row, or give --date-column none to take the rows as they stand"
+            f"every row, or give {option('date_column', 'none')} to take the rows as they stand"
         )
     table.drop(blank, "with no date")
     return ~blank
@@ -146,7 +149,8 @@ def _read_days(table: Table, columns: TimeColumns, settings: DatedSettings) -> p
         raise InputError(
             f"{table.where(0)}: {excerpt(table.cells(first)[0])} in {table.show(first)} may be a "
             f"modified Julian day, or a spreadsheet's day in {dated[0][0].year}; give "
-            "--date-format 'mjd' or --date-format 'excel'"
+            f"{option('date_format', 'mjd', quoted=True)} or "
+            f"{option('date_format', 'excel', quoted=True)}"
         )
     if dated:
         table.notes.append(f"read {table.show(first)} as dates, in {dated[1]}")
@@ -202,8 +206,8 @@ def check_not_typical_year(table: Table, times: pd.DatetimeIndex) -> None:
         row = int((times[1:] < times[:-1]).argmax()) + 1
         raise InputError(
             f"{table.where(row)}: the months run on but the year goes from {times[row - 1].year} "
-            f"to {times[row].year}, as in a typical year made of several; give --date-column none "
-            "to keep the rows in their order"
+            f"to {times[row].year}, as in a typical year made of several; give "
+            f"{option('date_column', 'none')} to keep the rows in their order"
         )
 
 
@@ -217,6 +221,6 @@ def check_not_water_year(table: Table, times: pd.DatetimeIndex) -> None:
             first = "" if days.is_monotonic_increasing else "put the oldest row first and "
             raise InputError(
                 f"{table.name}: the year's number changes at month {start}, as in a water or "
-                f"fiscal year; write calendar years, or {first}give --date-column none to keep "
-                "the rows in their order"
+                f"fiscal year; write calendar years, or {first}give "
+                f"{option('date_column', 'none')} to keep the rows in their order"
             )

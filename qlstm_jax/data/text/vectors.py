@@ -19,7 +19,7 @@ from typing import IO
 
 import numpy as np
 
-from qlstm_jax.console import user_path
+from qlstm_jax.console import option, user_path
 from qlstm_jax.data import limits
 from qlstm_jax.data.files.opening import open_bytes
 from qlstm_jax.data.text import downloads
@@ -27,7 +27,7 @@ from qlstm_jax.data.wording import count
 from qlstm_jax.errors import InputError
 
 _OPTIONS = (
-    "--embeddings takes learned (nothing to download), the path of a GloVe or word2vec file, "
+    "takes learned (nothing to download), the path of a GloVe or word2vec file, "
     "or a gensim name such as glove-wiki-gigaword-50"
 )
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?|nan|inf)")
@@ -45,7 +45,7 @@ def load_vectors(spec: str, tokens: list[str]) -> tuple[np.ndarray, np.ndarray, 
         path = user_path(spec)
         return _read(path if os.path.isfile(path) else downloads.fetch(spec), tokens)  # noqa: PTH113
     except InputError as error:
-        raise InputError(f"{error}. {_OPTIONS}") from None
+        raise InputError(f"{error}. {option('embeddings')} {_OPTIONS}") from None
 
 
 def _read(path: Path, tokens: list[str]) -> tuple[np.ndarray, np.ndarray, list[str]]:

@@ -39,7 +39,8 @@ def attend(
 ) -> Float[Array, "batch width"]:
     """See `FusedLoop.attend`."""
     assert shots is None
-    sizes, _ = code = kernel(codes, states.shape[1])
+    code = kernel(codes, states.shape[1])
+    sizes = code.sizes
     require_shapes(
         starts=(spans.starts, (len(spans.lengths),)),
         states=(states, (len(spans.real), sizes.width)),

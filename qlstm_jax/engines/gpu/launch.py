@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from qlstm_jax.console import option
 from qlstm_jax.data.cache import cached_file
 from qlstm_jax.engines import hardware
 from qlstm_jax.engines.fused import Spans, first_order
@@ -88,7 +89,8 @@ def card() -> Card:
     """The card that JAX would compute on now, ready for launches. `InputError` says why not."""
     if hardware.platform() != platform():
         raise InputError(
-            "an emulated GPU runs on the CPU (pass --device cpu, or unset QLSTM_EMULATE_GPU)"
+            f"an emulated GPU runs on the CPU (pass {option('device', 'cpu')}, or unset "
+            "QLSTM_EMULATE_GPU)"
             if emulation.asked_for()
             else "it needs an NVIDIA GPU that JAX can use (install the cuda12 or cuda13 extra and "
             "choose that device; or, for tests, set QLSTM_EMULATE_GPU=1)"

@@ -139,8 +139,8 @@ def walk(
 
 def _shot_operands(forms: Sequence[Form], shots: list[tuple[Array, ...]]) -> list[Array]:
     """The keys as [banks, passes, batch, 2], and each bank's number of shots before its values."""
-    drawn = [(form.shots, *own) for form, own in zip(forms, shots, strict=True) if own]
+    drawn = [(form.shots, own) for form, own in zip(forms, shots, strict=True) if own]
     if not drawn:
         return [jnp.zeros(0, jnp.int32), jnp.zeros(0, jnp.float32)]
-    values = [jnp.append(jnp.float32(count), table) for count, _, table in drawn]
-    return [jnp.stack([keys for _, keys, _ in drawn]), jnp.concatenate(values)]
+    values = [jnp.append(jnp.float32(count), table) for count, (_, table) in drawn]
+    return [jnp.stack([keys for _, (keys, _) in drawn]), jnp.concatenate(values)]

@@ -28,7 +28,7 @@ class Calls(NamedTuple):
 
     form: Form
     first: int
-    count: int
+    number: int
     outputs: int
 
     @property
@@ -38,7 +38,7 @@ class Calls(NamedTuple):
     @property
     def teams(self) -> int:
         """How many calls run side by side: a power of two."""
-        wanted = 1 << (self.count - 1).bit_length()
+        wanted = 1 << (self.number - 1).bit_length()
         return min(wanted, max(_AMPLITUDES >> self.tables.bits, 1))
 
     @property
@@ -55,7 +55,7 @@ class Calls(NamedTuple):
     def own_floats(self, threads: int) -> int:
         """Its registers with their gradients, its results, and its warps' shares of the sums."""
         shares = self.sums * max(threads // 32, self.teams)
-        return self.count * (2 * self.tables.registers + self.outputs) + shares
+        return self.number * (2 * self.tables.registers + self.outputs) + shares
 
 
 def sources(circuits: Sequence[Calls], threads: int) -> tuple[list[str], int]:
@@ -64,14 +64,14 @@ def sources(circuits: Sequence[Calls], threads: int) -> tuple[list[str], int]:
     texts = []
     for calls in circuits:
         tables = calls.tables.source(
-            Calls=calls.count,
+            Calls=calls.number,
             FirstCall=calls.first,
             Teams=calls.teams,
             Outputs=calls.outputs,
             HasShots=calls.form.shots > 0,
             Sums=calls.sums,
             Own=floats,
-            StatesLast=len(circuits) == 1 and calls.teams >= calls.count,
+            StatesLast=len(circuits) == 1 and calls.teams >= calls.number,
         )
         texts.append(f"{tables}\n{text('statevector.cuh', TERMS=' '.join(calls.tables.terms))}")
         floats += calls.own_floats(threads)
@@ -85,14 +85,14 @@ def preamble() -> list[str]:
 
 def _on_samples(form: Form) -> Calls:
     calls = Calls(form, 0, GROUPS, tables_of(form).outputs)
-    return calls._replace(count=calls.teams)
+    return calls._replace(number=calls.teams)
 
 
 @functools.lru_cache(maxsize=64)
 def kernel(form: Form) -> Kernel:
     """The code of ``kernels/samples.cu`` for this program."""
     calls = _on_samples(form)
-    sizes = Sizes(1, 1, calls.count * calls.tables.parameters, calls.threads)
+    sizes = Sizes(1, 1, calls.number * calls.tables.parameters, calls.threads)
     (code,), shared = sources([calls], sizes.threads)
     return Kernel(sizes, "\n".join([sizes.source(), *preamble(), code, text("samples.cu")]), shared)
 
@@ -109,7 +109,7 @@ def samples(
 
 def _grid(form: Form, inputs: Array) -> tuple[int, int]:
     copies, batch, _ = inputs.shape
-    return kernel(form).sizes.blocks(math.ceil(batch / _on_samples(form).count)), copies
+    return kernel(form).sizes.blocks(math.ceil(batch / _on_samples(form).number)), copies
 
 
 def _forward(form: Form, inputs: Array, parameters: Array) -> Any:
@@ -120,7 +120,7 @@ def _forward(form: Form, inputs: Array, parameters: Array) -> Any:
 
 def _back(form: Form, given: tuple[Array, Array], doutputs: Array) -> tuple[Array, Array]:
     (inputs, parameters), grid = given, _grid(form, given[0])
-    shapes = [inputs.shape, (*grid, _on_samples(form).count, parameters.shape[1])]
+    shapes = [inputs.shape, (*grid, _on_samples(form).number, parameters.shape[1])]
     dinputs, shares = launch(
         kernel(form), "backward", grid, [inputs.shape[1]], [*given, doutputs], shapes
     )

@@ -38,7 +38,7 @@ class _Instruction(NamedTuple):
 
 
 class _Gate(NamedTuple):
-    """A single-qubit gate. Its wire is 1 where a place has an odd number of the bits of ``wire``."""
+    """A one-qubit gate. Its wire is 1 where a place has an odd number of the bits of ``wire``."""
 
     register: int
     partner: int
@@ -94,7 +94,7 @@ class Tables:
         self._program, self._constants = iter(form.codes), form.constants or ()
         self.bits, _, registers, self.parameters, first_input = self._take(5)
         self.inputs, self.outputs = self._take(2)
-        self.words: list[int] = np.float32(self._constants).view(np.int32).tolist()
+        self.words: list[int] = np.array(self._constants, np.float32).view(np.int32).tolist()
         self.sweeps: list[list[int]] = []
         self.most_rows = 1
         self._applied: list[int] = []

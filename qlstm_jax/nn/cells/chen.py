@@ -31,7 +31,7 @@ class ChenCell(Cell):
     gate_names = LSTM_GATES
     cannot: ClassVar[dict[str, str]] = {
         "tokens": "the chen cell needs a qubit for each input feature and hidden unit, far too "
-        "many for text; use --cell qlstm, with --circuit 'chen' if you want that circuit"
+        "many for text; use the cell qlstm, with the circuit chen if you want that circuit"
     }
 
     def __init__(

@@ -26,6 +26,7 @@ from qlstm_jax.circuits.circuit import with_copied_constants
 from qlstm_jax.circuits.fingerprint import CORRECTED, check_computed_rightly
 from qlstm_jax.circuits.fingerprint import fingerprint as circuit_fingerprint
 from qlstm_jax.circuits.user_file import Sought
+from qlstm_jax.console import option
 from qlstm_jax.engines.device import Backend
 from qlstm_jax.errors import InputError, users_lines
 from qlstm_jax.nn.quantum import banks, circuits_of
@@ -216,7 +217,7 @@ def _made(make: Maker, *arguments: Any) -> nnx.RNNCellBase:
         if bank.shots:
             raise InputError(
                 f"the cell {_name(make)} gives {path} its own shots, but a run measures all its "
-                "circuits alike; leave them out of the class, and give --shots"
+                f"circuits alike; leave them out of the class, and give {option('shots')}"
             )
         bank.use(_StandIn())
     return cell

@@ -190,8 +190,10 @@ def choose(
                 None, str(next(requests, engine)), work._replace(part=traced.step)
             )
             return [choice], FUSED.get(choice.name)
-        fused = {"part": traced.step, "running": tuple(bank.running for bank in own)}
-        choices = [bank.choose(work._replace(**fused)) for bank, work in each]
+        running = tuple(bank.running for bank in own)
+        choices = [
+            bank.choose(work._replace(part=traced.step, running=running)) for bank, work in each
+        ]
         loops = {bank.loop(choice, traced.step) for bank, choice in zip(own, choices, strict=True)}
         if len(loops) == 1:
             return choices, loops.pop()

@@ -11,7 +11,6 @@ import pandas as pd
 from qlstm_jax.console import number, short_path
 from qlstm_jax.drawing.markup import FAINT, Html, piece, table, tag
 from qlstm_jax.errors import InputError
-from qlstm_jax.messages import worded
 from qlstm_jax.report import page
 from qlstm_jax.report.comparison import conclusions, exports, row_names, significance
 from qlstm_jax.report.comparison.seed_groups import Group, gather
@@ -70,8 +69,7 @@ class Comparison:
         self._rows = {group.name: self._row(group) for group in groups}
         self._baselines = _baselines(self._groups, self._headline)
         self.best, picking = conclusions.pick(self._groups)
-        notes = left_out + conclusions.notes(self._groups, self._contrasts) + picking
-        self.notes = list(map(worded, notes))
+        self.notes = left_out + conclusions.notes(self._groups, self._contrasts) + picking
         rows = self._rows | self._baselines
         self.table = pd.DataFrame(list(rows.values()), list(rows))
         self.table = self.table.astype(dict.fromkeys([*self._counts, "parameters"], "Int64"))

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from qlstm_jax.console import number
+from qlstm_jax.console import number, option
 from qlstm_jax.data.wording import count
-from qlstm_jax.messages import worded
 from qlstm_jax.report.comparison.row_names import differing
 from qlstm_jax.report.comparison.seed_groups import Group
 from qlstm_jax.report.comparison.significance import LEVEL, Contrast
@@ -39,10 +38,14 @@ def notes(groups: Sequence[Group], found: list[Contrast]) -> list[str]:
     said += [_sentence(one) + _cautions(one, rows) for one in found]
     if not found:
         none = all(group.classical for group in groups)
-        remedy = "add runs with --cell qlstm" if none else "a study with --controls adds some"
+        remedy = (
+            f"add runs with {option('cell', 'qlstm')}"
+            if none
+            else f"a study with {option('controls', True)} adds some"
+        )
         said.append(
             "No quantum cell stands beside a classical one on the same test, so this cannot say "
-            f"whether it helps; {worded(remedy)}."
+            f"whether it helps; {remedy}."
         )
     said += _beside_baselines(groups)
     if kinds := [text for kind, text in _CONTROLS.items() if any(c.control == kind for c in found)]:

@@ -14,11 +14,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qlstm_jax import tasks
-from qlstm_jax.console import quietly, say, short_path
+from qlstm_jax.console import command, on_command_line, option, quietly, say, short_path
 from qlstm_jax.data.datasets.base import Dataset
 from qlstm_jax.data.source import Source
 from qlstm_jax.errors import InputError
-from qlstm_jax.messages import on_command_line
 from qlstm_jax.report.comparison.seed_groups import own_name, unused
 from qlstm_jax.run import user_objects
 from qlstm_jax.run.plan import Plan
@@ -58,7 +57,8 @@ class Member(Plan):
     def refusal(self, held: str, resumes_with: str = "") -> InputError:
         return InputError(
             f"{short_path(self.folder.path)} already holds a run {held}; to keep that study, "
-            f"choose another --out, and to replace it, delete {short_path(self.folder.path.parent)}"
+            f"choose another {option('out')}, and to replace it, delete "
+            f"{short_path(self.folder.path.parent)}"
         )
 
     def intended_record(self) -> Record:
@@ -151,11 +151,14 @@ def _check_one_process(settings: Settings) -> None:
     if settings.nprocs > 1 or settings.coordinator or (settings.processes or 1) > 1:
         raise InputError(
             "a study gives each run one process, and uses every core by itself; leave out "
-            "--nprocs and the settings for hosts, and for more machines use "
+            f"{option('nprocs')} and the settings for hosts, and for more machines use "
             + ("--dask" if on_command_line() else "executor=")
         )
     if settings.profile:
-        raise InputError("a study's runs cannot be profiled; give --profile to `qlstm train`")
+        raise InputError(
+            f"a study's runs cannot be profiled; give {option('profile', True)} to "
+            f"{command('train')}"
+        )
 
 
 def _labels(
@@ -262,7 +265,7 @@ def _home(out: object) -> Path:
     if folder.holds_a_run() or folder.path.is_file():
         what = "a file" if folder.path.is_file() else "one run"
         raise InputError(
-            f"{folder.path} is {what}, and a study needs a folder; choose another --out"
+            f"{folder.path} is {what}, and a study needs a folder; choose another {option('out')}"
         )
     return folder.path
 
@@ -273,7 +276,7 @@ def _axes(vary: object, given: dict[str, Any]) -> dict[str, list[Any]]:
     axes = {}
     for name, values in (vary or {}).items():
         if name in given or name == "seed":
-            remedy = "use --seeds" if name == "seed" else "it is also given one value"
+            remedy = f"use {option('seeds')}" if name == "seed" else "it is also given one value"
             raise InputError(f"{name} cannot be varied: {remedy}")
         several = isinstance(values, Iterable) and not isinstance(values, str)
         axes[name] = list(values) if several else []

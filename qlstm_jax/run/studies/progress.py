@@ -5,7 +5,6 @@ import threading
 from tqdm import tqdm
 
 from qlstm_jax.console import notebook, say, stream
-from qlstm_jax.messages import worded
 from qlstm_jax.training.watching import Epoch, Watcher
 
 
@@ -36,7 +35,7 @@ class Progress(Watcher):
             self._ended += 1
             self._bar.update()
         if failure is not None:
-            self.failed[name] = worded(failure)
+            self.failed[name] = failure
             say(f"Warning: {name} is left out: {failure}")
         elif self._bar.disable:
             say(f"run {self._ended}/{self._runs}  {name}")

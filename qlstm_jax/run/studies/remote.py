@@ -5,13 +5,14 @@ import math
 import pickle
 import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, as_completed, wait
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from qlstm_jax.console import quietly, say
+from qlstm_jax.console import command_line, on_command_line, option, quietly, say
 from qlstm_jax.distributed.launch import to_send
 from qlstm_jax.errors import FolderTaken, InputError, Interrupted, ModelFailed, TrainingError
 from qlstm_jax.run.starting import left_to_do
@@ -57,15 +58,17 @@ def train(members: list[Member], executor: Executor, progress: Progress) -> None
     """Hand out every member, after one of each row has shown there that its model can run."""
     pickles = {m: to_send(replace(m, read=None, resumes=False), "the executor") for m in members}
     futures, stop = {}, _StopFile(members[0].folder.path.with_name(f".stop-{uuid.uuid4().hex}"))
+    submit: Callable[..., Future[str | None]]
+    submit = partial(executor.submit, _for_reader, on_command_line())
     try:
         for _, row in itertools.groupby(members, lambda member: member.row):
             first = next(row)
-            futures[executor.submit(_try_out, pickles[first])] = first
+            futures[submit(_try_out, pickles[first])] = first
         for future in futures:
             _failure(future)
         futures.clear()
         for member in members:
-            futures[executor.submit(_work, pickles[member], stop)] = member
+            futures[submit(_work, pickles[member], stop)] = member
         suspects = []
         for future in as_completed(futures):
             if (failure := _failure(future)) == _KILLED:
@@ -74,7 +77,7 @@ def train(members: list[Member], executor: Executor, progress: Progress) -> None
                 _end(futures[future], failure, progress)
         # Dask blames all that a worker was running when it died, so each is tried again alone.
         for member in suspects:
-            future = executor.submit(_work, pickles[member], stop)
+            future = submit(_work, pickles[member], stop)
             futures[future] = member
             _end(member, _failure(future), progress)
     except KeyboardInterrupt:
@@ -96,8 +99,8 @@ def _end(member: Member, failure: str | None, progress: Progress) -> None:
     while failure is None and member.folder.read_summary() is None:
         if time.monotonic() >= deadline:
             raise InputError(
-                f"a worker trained {member.name}, but {member.folder.path} does not hold it; "
-                "put --out on a file system that the workers share with this machine"
+                f"a worker trained {member.name}, but {member.folder.path} does not hold it; put "
+                f"{option('out')} on a file system that the workers share with this machine"
             )
         time.sleep(_LOOK_SECONDS)
     progress.ended(member.name, failure)
@@ -110,6 +113,12 @@ def _failure(future: Future[str | None]) -> str | None:
         if type(error).__name__ != "KilledWorker":  # Dask's, after it has tried again
             raise
         return _KILLED
+
+
+def _for_reader(types_flags: bool, work: Callable[..., str | None], *given: object) -> str | None:
+    """A worker's messages name settings as the caller types them."""
+    with command_line(types_flags):
+        return work(*given)
 
 
 def _try_out(pickled: bytes) -> str | None:

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import pandas as pd
 
+from qlstm_jax.console import option
 from qlstm_jax.data.files import delimited
 from qlstm_jax.data.files.decoding import Text
 from qlstm_jax.data.notes import Notes
@@ -62,7 +63,9 @@ def read_lines(
             rest = _MARKED.sub("", line) if marked else "".join(line.split(maxsplit=1)[1:])
             rows[number] = "".join(found[:1]), rest.strip()
     form = "its __label__ word" if marked else "its first word"
-    notes.append(f"took each line's label from {form}; if that is wrong, give --separator")
+    notes.append(
+        f"took each line's label from {form}; if that is wrong, give {option('separator')}"
+    )
     notes.decided["format"] = "a label and a text on each line"
     index = pd.Index(list(rows), name="line")
     return pd.DataFrame(list(rows.values()), index, ["label", "text"], dtype=object)

@@ -31,6 +31,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from qlstm_jax.console import option, options
 from qlstm_jax.data import limits
 from qlstm_jax.data.datasets.base import Dataset, Split, digest
 from qlstm_jax.data.datasets.splits import NO_SPLIT, sample_classes, split_classes
@@ -94,8 +95,8 @@ def load_labelled(source: Source, settings: ClassifySettings, *, training: bool)
     table.drop([not text for text in table.cells(text_column)], "with no text")
     if not len(table):
         raise InputError(
-            f"{table.name}: no row has both a text and a label; check --text-column and "
-            f"--label-column against the columns: {table.listing()}"
+            f"{table.name}: no row has both a text and a label; check {option('text_column')} and "
+            f"{option('label_column')} against the columns: {table.listing()}"
         )
     texts, written = table.cells(text_column), table.cells(label_column)
     identities, classes, labels = _number_classes(table, written, spelling, settings)
@@ -104,15 +105,17 @@ def load_labelled(source: Source, settings: ClassifySettings, *, training: bool)
         if not settings.exact_labels:
             _check_not_slips(table, classes, labels)
         if changes := settings.wider(len(classes)):
-            flags = " ".join(f"--{name.replace('_', '-')} {x}" for name, x in changes.items())
-            table.notes.append(f"for so many classes, the defaults are {flags}")
+            table.notes.append(f"for so many classes, the defaults are {options(**changes)}")
 
     order = np.array(sorted(range(len(texts)), key=lambda row: (texts[row], labels[row])))
     content = digest(part for row in order for part in (texts[row], identities[labels[row]]))
     rng = np.random.default_rng(settings.split_seed)
     if settings.limit is not None and settings.limit < len(texts):
         order = order[sample_classes(labels[order], settings.limit, rng)]
-        table.notes.append(f"--limit: sampled {len(order):,} of {len(texts):,} rows across classes")
+        table.notes.append(
+            f"{option('limit', settings.limit)}: sampled {len(order):,} of {len(texts):,} rows "
+            "across classes"
+        )
         kept = np.sort(order)
         texts, labels = [texts[row] for row in kept], labels[kept]
         order = np.searchsorted(kept, order)
@@ -140,15 +143,17 @@ def _columns(table: Table) -> tuple[int, int]:
         found = table.named(names.LABEL, others)
         if not found and len(others) > 1:
             others = [c for c in others if 1 < table.frame[c].nunique() <= len(table) / 2]
-        label = table.only(found or others, "label", "--label-column")
+        label = table.only(found or others, "label", option("label_column"))
     if text == label:
-        raise InputError(f"--text-column and --label-column both name {table.show(text)}")
+        raise InputError(
+            f"{option('text_column')} and {option('label_column')} both name {table.show(text)}"
+        )
     table.use(text_column=text, label_column=label)
     cells = table.sample(text)
     if sum(bool(_ARRAY.fullmatch(cell.strip()[:200])) for cell in cells) > 0.9 * len(cells):
         raise InputError(
             f"{table.name}: {table.show(text)} holds arrays of numbers, such as "
-            f"{excerpt(cells[0])}, but classify reads texts; check --text-column"
+            f"{excerpt(cells[0])}, but classify reads texts; check {option('text_column')}"
         )
     return text, label
 
@@ -162,19 +167,27 @@ def _spellings(table: Table, column: int, settings: ClassifySettings) -> dict[st
             spelling[cell] = spelt.identity(cell, settings)
             classes.add(spelling[cell])
             which = f"{table.where(row)}: {table.show(column)}"
-            limits.check(which, len(classes) - 1, limits.CLASSES, "classes", "check --label-column")
+            limits.check(
+                which,
+                len(classes) - 1,
+                limits.CLASSES,
+                "classes",
+                f"check {option('label_column')}",
+            )
     missing = set() if settings.keep_na else set(filter(spelt.NO_LABEL.fullmatch, classes))
     missing -= {"", "-"} if "+" in classes else {""}
     if missing:
         which = some(excerpt(cell) for cell, label in spelling.items() if label in missing)
-        table.notes.append(f"took {which} as no label; for a class of that name, give --keep-na")
+        table.notes.append(
+            f"took {which} as no label; for a class of that name, give {option('keep_na', True)}"
+        )
     missing |= {spelt.identity(code, settings) for code in settings.missing if code != "none"}
     if "none" not in settings.missing and (code := spelt.lone_negative(classes - missing - {""})):
         rows = np.flatnonzero([spelling[cell] == code for cell in table.cells(column)])
         raise InputError(
             f"{table.where(rows[0])}: the label is {code} in {count(len(rows), 'row')}, and no "
-            f"other is negative; if that means none, give --missing {code}, and if it is a class, "
-            "--missing none"
+            f"other is negative; if that means none, give {option('missing', code)}, and if it is "
+            f"a class, {option('missing', 'none')}"
         )
     return {cell: "" if label in missing else label for cell, label in spelling.items()}
 
@@ -199,7 +212,9 @@ def _number_classes(
     if merged := [
         excerpt(x) for x, key in zip(classes, identities, strict=True) if len(ways[key]) > 1
     ]:
-        table.notes.append(f"merged the spellings of {some(merged)}; --exact-labels merges nothing")
+        table.notes.append(
+            f"merged the spellings of {some(merged)}; {option('exact_labels', True)} merges nothing"
+        )
     alike = Counter(map(spelt.simplified, classes))
     if near := [excerpt(name) for name in classes if alike[spelt.simplified(name)] > 1]:
         table.notes.append(f"kept {some(near)} apart; to make one class of them, spell them alike")
@@ -228,7 +243,7 @@ def _check_not_slips(table: Table, classes: list[str], labels: np.ndarray) -> No
             raise InputError(
                 f"{table.name}, {table.places(np.flatnonzero(labels == own))}: the label "
                 f"{excerpt(classes[own])} may be {excerpt(classes[meant])}; spell them alike, or "
-                "give --exact-labels to keep them apart"
+                f"give {option('exact_labels', True)} to keep them apart"
             )
 
 
@@ -238,13 +253,15 @@ def _check_classes(table: Table, column: int, classes: list[str], labels: np.nda
     if len(classes) == 1:
         raise InputError(
             f"{table.name}: every row of {table.show(column)} is {excerpt(classes[0])}, and one "
-            f"class cannot be learned; add rows of another class, or check --label-column{lost}"
+            f"class cannot be learned; add rows of another class, or check "
+            f"{option('label_column')}{lost}"
         )
     sizes = np.bincount(labels)
     if (sizes >= 3).sum() < 2 or len(labels) < 2 * len(classes):
         raise InputError(
             f"{table.name}: too few rows: {len(labels):,} for {len(classes):,} classes in "
-            f"{table.show(column)}; give at least 3 rows a class, or check --label-column{lost}"
+            f"{table.show(column)}; give at least 3 rows a class, or check "
+            f"{option('label_column')}{lost}"
         )
     if len(rare := np.flatnonzero(sizes[labels] < 3)):
         which = some(excerpt(classes[number]) for number in np.unique(labels[rare]))

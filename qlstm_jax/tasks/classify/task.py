@@ -34,7 +34,7 @@ import optax
 import pandas as pd
 from flax import nnx
 
-from qlstm_jax.console import say
+from qlstm_jax.console import option, say
 from qlstm_jax.data.source import Source
 from qlstm_jax.data.text.cleaning import clean, words
 from qlstm_jax.data.text.terms import Terms, leanings
@@ -102,14 +102,14 @@ class Classify(Task[ClassifySettings, Labelled]):
         tokens = terms.vocabulary.tokens
         if not tokens:
             raise InputError(
-                f"no word occurs {settings.min_count} times in the training texts; "
-                "lower --min-count, or check --text-column"
+                f"no word occurs {settings.min_count} times in the training texts; lower "
+                f"{option('min_count')}, or check {option('text_column')}"
             )
         width = settings.embedding_size
         if settings.embeddings != "learned":
             for name in ("embedding_size", "word_pairs"):
                 if getattr(settings, name) not in (0, getattr(ClassifySettings, name)):
-                    say(f"--{name.replace('_', '-')} has no effect: it is for learned vectors only")
+                    say(f"{option(name)} has no effect: it is for learned vectors only")
             _vectors.cache_clear()
             width = _vectors(settings.embeddings, tuple(tokens))[0].shape[1]
         return {
@@ -126,7 +126,10 @@ class Classify(Task[ClassifySettings, Labelled]):
     def _packer(self, texts: Numbered) -> Packer:
         most, lengths = self.settings.max_length, texts.places.lengths
         if cut := np.count_nonzero(lengths > most):
-            say(f"--max-length: {cut:,} of {len(lengths):,} texts are cut to {most} tokens")
+            say(
+                f"{option('max_length', most)}: {cut:,} of {len(lengths):,} texts are cut to "
+                f"{most} tokens"
+            )
             texts = texts.take(np.arange(len(lengths)), most)
         return Packer(self.terms.encode(texts), self.terms.endings)
 
@@ -145,7 +148,8 @@ class Classify(Task[ClassifySettings, Labelled]):
         if strange := [name for name, i in zip(data.classes, found, strict=True) if i is None]:
             raise InputError(
                 f"the data has the label {strange[0]!r}, but the run knows only "
-                f"{', '.join(map(repr, known))}; relabel the data, or check --label-column"
+                f"{', '.join(map(repr, known))}; relabel the data, or check "
+                f"{option('label_column')}"
             )
         labels = np.array(found, np.int32)[data.labels]
         return Texts(self._packer(data.words), np.arange(len(labels)), labels)

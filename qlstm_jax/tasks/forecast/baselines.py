@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from qlstm_jax.console import option
 from qlstm_jax.data import limits
 from qlstm_jax.tasks.forecast.data import seasons, split
 from qlstm_jax.tasks.forecast.linear import MOST_NUMBERS, Linear
@@ -31,8 +32,13 @@ def forecasts(train: Windows, test: Windows) -> dict[str, Steps]:
 def residual(train: Windows) -> Residual:
     """The linear baseline, for a cell to correct."""
     inputs, outputs = _blank(train).sizes(train.rows(slice(1)))
-    remedy = "lower --window or --horizon, read fewer columns, or give --independent"
-    limits.check("the linear model of --residual", inputs * outputs, _MOST_KEPT, "weights", remedy)
+    remedy = (
+        f"lower {option('window')} or {option('horizon')}, read fewer columns, or give "
+        f"{option('independent', True)}"
+    )
+    limits.check(
+        f"the linear model of {option('residual')}", inputs * outputs, _MOST_KEPT, "weights", remedy
+    )
     linear, errors, sizes = _fit(train), np.zeros(1), np.zeros(1)
     for ids in train.chunks():
         future, scored = train.future(ids)

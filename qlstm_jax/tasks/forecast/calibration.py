@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from qlstm_jax.console import option
 from qlstm_jax.errors import InputError
 from qlstm_jax.tasks.forecast.data.series import Series
 from qlstm_jax.tasks.forecast.data.split import steps
@@ -124,10 +125,12 @@ def check_enough(val: Windows) -> None:
     level, there = max(val.settings.intervals, key=float), val.future()[1].sum(axis=0).min()
     if _rank(there, level) > there:
         needed = math.ceil(float(level) / (100 - float(level)) - 1e-9)
-        more = "move --split" if val.settings.split else "raise --val-fraction"
+        more = (
+            f"move {option('split')}" if val.settings.split else f"raise {option('val_fraction')}"
+        )
         raise InputError(
             f"a {level}% interval needs {needed:,} validation errors for each step ahead, and "
-            f"there are {there:,}; lower --intervals or --horizon, or {more}"
+            f"there are {there:,}; lower {option('intervals')} or {option('horizon')}, or {more}"
         )
 
 

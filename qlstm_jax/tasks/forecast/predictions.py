@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from qlstm_jax.console import say
+from qlstm_jax.console import option, say
 from qlstm_jax.data import limits
 from qlstm_jax.data.wording import count, excerpt
 from qlstm_jax.errors import InputError
@@ -109,7 +109,7 @@ class Predictor(NamedTuple):
         """Each series' next values. Past the horizon, forecasts are read as if they were data."""
         horizon, skipped, n = self.settings.horizon, self.settings.lead - 1, series.targets
         total = len(series.spans) * n * (skipped + steps)
-        limits.check("the forecast", total, _MOST_ROWS, "rows", "ask for fewer --steps")
+        limits.check("the forecast", total, _MOST_ROWS, "rows", f"ask for fewer {option('steps')}")
         dates, coming = self._coming(series, skipped + steps + -steps % horizon)
         read = series.spans[:, 1:] + np.arange(-self.settings.window, 0)
         values = series.values[read] + (0 if bridges is None else bridges.at(read))
@@ -129,8 +129,8 @@ class Predictor(NamedTuple):
             block[..., :n], size = self._levels(Rows(past, block[..., known:], n), batch)
             if not np.isfinite(block[..., :n]).all():
                 raise InputError(
-                    f"the forecast is not finite at step {first + 1:,}; ask for fewer --steps, or "
-                    "look for extreme values at the end of the data"
+                    f"the forecast is not finite at step {first + 1:,}; ask for fewer "
+                    f"{option('steps')}, or look for extreme values at the end of the data"
                 )
             past = np.concatenate([past, block], axis=1)[:, -past.shape[1] :]
             past[..., :n] = np.maximum(past[..., :n], floor)
@@ -142,7 +142,7 @@ class Predictor(NamedTuple):
         if halves and steps > horizon:
             say(
                 f"Intervals were measured up to the run's horizon, so those after step {horizon} "
-                f"are empty; train with --horizon {steps} to have them."
+                f"are empty; train with {option('horizon', steps)} to have them."
             )
         room = (0, 0), (0, max(steps - horizon, 0)), (0, 0)
         halves = {k: np.pad(x[:, :steps], room, constant_values=np.nan) for k, x in halves.items()}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from typing import Any, ClassVar, Literal
 
+from qlstm_jax.console import option
 from qlstm_jax.errors import InputError
 from qlstm_jax.settings import (
     NOT_NEGATIVE,
@@ -199,15 +200,16 @@ class ForecastSettings(DatedSettings):
             )
         if self.window == 1 and self.scaling in ("changes", "window"):
             raise InputError(
-                "window is 1, but one value shows no change; raise it, or give --scaling standard"
+                "window is 1, but one value shows no change; raise it, or give "
+                f"{option('scaling', 'standard')}"
             )
         if 0 < self.window < self.patch:
             raise InputError(
                 f"patch is {self.patch}, but it must be at most window ({self.window})"
             )
         if not self.validated and (self.intervals or self.residual == "linear"):
-            flag = "--intervals" if self.intervals else "--residual"
-            remedy = "move --split" if self.split else "raise --val-fraction"
+            flag = option("intervals") if self.intervals else option("residual")
+            remedy = f"move {option('split')}" if self.split else f"raise {option('val_fraction')}"
             raise InputError(f"{flag} needs a validation part, and there is none; {remedy}")
 
     @property
@@ -232,7 +234,9 @@ class ForecastSettings(DatedSettings):
     @property
     def span_text(self) -> str:
         """The flags that say which steps it predicts."""
-        return f"--horizon {self.horizon}" + f" from --lead {self.lead}" * (self.lead > 1)
+        return option("horizon", self.horizon) + f" from {option('lead', self.lead)}" * (
+            self.lead > 1
+        )
 
     def examined(self) -> list[str]:
         return super().examined() + ["window"] * (self.split_by == "windows" and not self.split)
@@ -267,6 +271,6 @@ def _cut(word: str) -> int | datetime:
     except ValueError:
         raise InputError(
             f"split holds {word!r}, but it must hold rows, such as 8640, or dates, such as "
-            "2017-06-26; for shares, give --val-fraction and --test-fraction"
+            f"2017-06-26; for shares, give {option('val_fraction')} and {option('test_fraction')}"
         ) from None
     return found.astimezone(UTC).replace(tzinfo=None) if found.tzinfo else found

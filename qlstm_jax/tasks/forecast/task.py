@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from flax import nnx
 
-from qlstm_jax.console import number, say
+from qlstm_jax.console import command, number, option, options, say
 from qlstm_jax.data.source import Source
 from qlstm_jax.data.wording import excerpt, some
 from qlstm_jax.errors import InputError
@@ -40,10 +40,8 @@ class Forecast(Task[ForecastSettings, Series]):
     def fit(cls, settings: ForecastSettings, data: Series) -> dict[str, Any]:
         split.check_lengths(data, settings)
         data = _learnable(data, settings)
-        say(
-            f"Forecasting with --window {settings.window} --patch {settings.patch} --scaling "
-            f"{settings.scaling} --weight-decay {settings.weight_decay:g}."
-        )
+        chosen = {n: getattr(settings, n) for n in ("window", "patch", "scaling", "weight_decay")}
+        say(f"Forecasting with {options(**chosen)}.")
         train, _, test = split.parts(data, settings)
         untested = ~split.has_windows(data, settings, test)
         _say_left_out(data, untested, "in the test figures alone, as they have no test window")
@@ -139,7 +137,7 @@ class Forecast(Task[ForecastSettings, Series]):
         usable = split.has_windows(data, self.settings, spans) & scale.mean_change.all(axis=1)
         if not usable.any():
             cuts = self.settings.split_text
-            where = f" on both sides of --split {cuts}" if self.settings.split else ""
+            where = f" on both sides of {option('split', cuts)}" if self.settings.split else ""
             raise InputError(
                 f"the data has nothing to score in its {len(data.values):,} rows: the run reads "
                 f"{self.settings.window} and forecasts up to step {self.settings.reach}, and the "
@@ -173,7 +171,11 @@ class Forecast(Task[ForecastSettings, Series]):
         names, n = self.fitted["columns"], self.shaping.targets
         known, words = self._known_in_file, self.encode.words
         if (len(data.names), data.targets, data.known) != (len(names), n, known):
-            flags = "--target, --features and --known" if known else "--target and --features"
+            flags = (
+                f"{option('target')}, {option('features')} and {option('known')}"
+                if known
+                else f"{option('target')} and {option('features')}"
+            )
             raise InputError(
                 f"the run reads the columns {names} and forecasts {n}, but this data gives "
                 f"{data.names}, with {data.targets} to forecast; name the same columns with {flags}"
@@ -184,7 +186,7 @@ class Forecast(Task[ForecastSettings, Series]):
             kinds = ("words", "numbers") if column in words else ("numbers", "words")
             raise InputError(
                 f"the run read {names[column]!r} as {kinds[0]}, but {data.names[column]!r} holds "
-                f"{kinds[1]}; check --features"
+                f"{kinds[1]}; check {option('features')}"
             )
         for column, listed in words.items():
             if new := [repr(word) for word in data.categories[column] if word not in listed]:
@@ -268,7 +270,7 @@ class Forecast(Task[ForecastSettings, Series]):
         if not self.concluded.get("calibration") and (settings.intervals or self.residual):
             say(
                 "The run has not finished, so the validation errors have set neither intervals "
-                "nor the weight of a residual cell; `qlstm resume` finishes it."
+                f"nor the weight of a residual cell; {command('resume')} finishes it."
             )
         run = self.compiled(_evaluated, model)
         return predictions.Predictor(run, settings, self.encode, self.residual, self.calibration)
@@ -280,7 +282,9 @@ class Forecast(Task[ForecastSettings, Series]):
             raise InputError("predict takes no text for a forecast run; leave it out")
         steps, backtest = options["steps"], options.get("backtest")
         if steps and backtest:
-            raise InputError("a backtest covers the run's own horizon; leave out --steps")
+            raise InputError(
+                f"a backtest covers the run's own horizon; leave out {option('steps')}"
+            )
         self._check_reach(steps or 1)
         series = load_series(data, self.settings, training=False)
         series.notes.tell(series.digest)
@@ -317,12 +321,13 @@ class Forecast(Task[ForecastSettings, Series]):
             raise InputError(
                 f"steps is {steps}, but going past the run's horizon ({horizon}) needs future "
                 f"values of {', '.join(map(repr, features))}, which are unknown; train with "
-                f"--horizon {steps}, or without --features"
+                f"{option('horizon', steps)}, or without {option('features')}"
             )
         if steps > horizon and self.settings.lead > 1:
             raise InputError(
                 f"steps is {steps}, but going past the run's horizon ({horizon}) needs the steps "
-                f"before its --lead, which it does not forecast; train with --horizon {steps}"
+                f"before its {option('lead')}, which it does not forecast; train with "
+                f"{option('horizon', steps)}"
             )
 
 
@@ -351,8 +356,8 @@ def _learnable(data: Series, settings: ForecastSettings) -> Series:
         target, (start, stop) = int(changes[first].argmin()), train[first]
         raise InputError(
             f"the target {data.names[target]!r} is {data.values[start, target]:g} in all "
-            f"{stop - start:,} training rows, so there is nothing to learn; check --target, or "
-            "leave out the constant stretch"
+            f"{stop - start:,} training rows, so there is nothing to learn; check "
+            f"{option('target')}, or leave out the constant stretch"
         )
     needed = settings.window + settings.reach
     _say_left_out(data, ~long, f"with fewer than the {needed} training rows that a window needs")

@@ -12,6 +12,7 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
+from qlstm_jax.console import option
 from qlstm_jax.data.datasets.base import Dataset, digest
 from qlstm_jax.data.files import delimited
 from qlstm_jax.data.files.decoding import decode
@@ -81,7 +82,10 @@ def _plain_text(source: Source, settings: LMSettings, notes: Notes) -> str | Non
     usual = {*names.TEXT[0], names.key(settings.text_column or "text")}
     headed = usual.intersection(delimited.heading(text))
     if not forced and (headed or re.match(r'\{"[^"]*" ?:', text.open().readline(500))):
-        notes[:] = ["read as a table, by its first line; for running text give --separator none"]
+        notes[:] = [
+            "read as a table, by its first line; for running text give "
+            f"{option('separator', 'none')}"
+        ]
         return None
     notes.decided["format"] = "running text"
     written = text.open().read().rstrip("\n")
@@ -95,6 +99,6 @@ def _plain_text(source: Source, settings: LMSettings, notes: Notes) -> str | Non
     if plain != composed:
         notes.append(
             "made no-break spaces plain, and dropped any spaces at the ends of lines; "
-            "--separator none keeps them"
+            f"{option('separator', 'none')} keeps them"
         )
     return plain

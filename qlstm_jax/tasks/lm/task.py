@@ -28,7 +28,7 @@ import pandas as pd
 from flax import nnx
 from jaxtyping import Int
 
-from qlstm_jax.console import say
+from qlstm_jax.console import command, option, say
 from qlstm_jax.data.datasets.splits import held_out
 from qlstm_jax.data.source import Source
 from qlstm_jax.data.text.vocabulary import UNKNOWN, Ragged, Vocabulary
@@ -112,8 +112,8 @@ class LM(Task[LMSettings, Corpus]):
         characters = Vocabulary.fit([text], settings.vocab_size, settings.min_count).tokens
         if not characters:
             raise InputError(
-                f"no character occurs {settings.min_count} times in the training text; "
-                "lower --min-count"
+                f"no character occurs {settings.min_count} times in the training text; lower "
+                f"{option('min_count')}"
             )
         return {"vocabulary": characters}
 
@@ -137,7 +137,10 @@ class LM(Task[LMSettings, Corpus]):
 
     def splits(self, data: Corpus) -> Splits[Chunks]:
         if self.settings.limit is not None and self.settings.limit < len(data.text):
-            say(f"--limit: took the first {self.settings.limit:,} of {len(data.text):,} characters")
+            say(
+                f"{option('limit', self.settings.limit)}: took the first "
+                f"{self.settings.limit:,} of {len(data.text):,} characters"
+            )
         train, val, test = _divide(data.text, self.settings)
         return Splits(
             self._chunks(train, "training text"),
@@ -181,8 +184,8 @@ class LM(Task[LMSettings, Corpus]):
         length, temperature, seed = options["length"], options["temperature"], options["seed"]
         if data is not None:
             raise InputError(
-                "an lm run continues a prompt, not a file; give one with --text, or score the "
-                "file with `qlstm evaluate`"
+                f"an lm run continues a prompt, not a file; give one with {option('text')}, or "
+                f"score the file with {command('evaluate')}"
             )
         prompts = [""] if text is None else text
         composed = (unicodedata.normalize("NFC", prompt) for prompt in prompts)

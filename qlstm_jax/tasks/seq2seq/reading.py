@@ -11,6 +11,7 @@ from functools import partial
 
 import numpy as np
 
+from qlstm_jax.console import option
 from qlstm_jax.data.datasets.base import Dataset, Split, digest
 from qlstm_jax.data.datasets.splits import NO_SPLIT, held_out
 from qlstm_jax.data.notes import Notes
@@ -62,7 +63,10 @@ def load_pairs(source: Source, settings: Seq2SeqSettings, *, training: bool) -> 
     content = digest(cell for pair in zip(sources, targets, strict=True) for cell in pair)
     rng = np.random.default_rng(settings.split_seed)
     if settings.limit is not None and settings.limit < len(sources):
-        table.notes.append(f"--limit: sampled {settings.limit:,} of {len(sources):,} rows")
+        table.notes.append(
+            f"{option('limit', settings.limit)}: sampled {settings.limit:,} of "
+            f"{len(sources):,} rows"
+        )
         kept = np.sort(rng.choice(len(sources), settings.limit, replace=False))
         sources, targets = [sources[row] for row in kept], [targets[row] for row in kept]
     split = _split(table, sources, settings, rng) if training else NO_SPLIT
@@ -94,7 +98,7 @@ def _columns(table: Table) -> dict[str, int]:
             if len(free) > len(roles) - len(found):
                 free = [c for c in free if not _is_aside(table, c)] or free
             first = not found and len(free) == 2
-            found[role] = table.only(free[:1] if first else free, role, f"--{role}-column")
+            found[role] = table.only(free[:1] if first else free, role, option(f"{role}_column"))
     if found["source"] == found["target"]:
         table.notes.append("the source and the target are the same column")
     return {role: found[role] for role in roles}

@@ -33,7 +33,7 @@ import pandas as pd
 import regex
 from flax import nnx
 
-from qlstm_jax.console import say
+from qlstm_jax.console import option, say
 from qlstm_jax.data.source import Source
 from qlstm_jax.data.text.vocabulary import UNKNOWN, Ragged, Vocabulary
 from qlstm_jax.errors import InputError
@@ -96,8 +96,8 @@ class Seq2Seq(Task[Seq2SeqSettings, Pairs]):
             if found := Vocabulary.fit(lists, settings.vocab_size, settings.min_count).tokens:
                 return found
             raise InputError(
-                f"no {name} token occurs {settings.min_count} times in the training pairs; "
-                "lower --min-count"
+                f"no {name} token occurs {settings.min_count} times in the training pairs; lower "
+                f"{option('min_count')}"
             )
 
         return {
@@ -123,13 +123,13 @@ class Seq2Seq(Task[Seq2SeqSettings, Pairs]):
             kept.append(rows[fits[rows]])
             if len(rows) and not len(kept[-1]):
                 raise InputError(
-                    f"every one of the {name} has more than {most} tokens on a side; "
-                    "train with a larger --max-length, or by words"
+                    f"every one of the {name} has more than {most} tokens on a side; train with a "
+                    f"larger {option('max_length')}, or by words"
                 )
             if over := len(rows) - len(kept[-1]):
                 say(
                     f"left out {over:,} of {len(rows):,} {name}, which have more than {most} "
-                    "tokens on a side (--max-length)"
+                    f"tokens on a side ({option('max_length')})"
                 )
         shapes = np.zeros_like(lengths)
         shapes[fits] = bucket_shapes(lengths[fits])

@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 from jaxtyping import Float
 
+from qlstm_jax.console import option
 from qlstm_jax.data.notes import Notes
 from qlstm_jax.data.wording import count, some
 from qlstm_jax.errors import InputError
@@ -110,7 +111,7 @@ def labelled(cases: Cases) -> Cases:
     if cases.labels is None or not any(cases.labels):
         raise InputError(
             f"{cases.name} has no labels; give a file that has, name their column with "
-            "--label-column, or in Python pass (X, y)"
+            f"{option('label_column')}, or in Python pass (X, y)"
         )
     if lost := [row for row, label in enumerate(cases.labels) if not label]:
         dropped = f"dropped {count(len(lost), 'sequence')} with no label"

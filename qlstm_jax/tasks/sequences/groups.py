@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Int
 
+from qlstm_jax.console import option
 from qlstm_jax.data.tables.table import Table
 from qlstm_jax.data.text.cleaning import folded
 from qlstm_jax.data.wording import excerpt
@@ -81,8 +82,10 @@ def check_not_joined(table: Table, columns: list[int], ids: list[int], owners: O
         name, both = table.title(column), ",".join(map(table.title, [column, *ids]))
         raise InputError(
             f"{table.name}: the same {table.show(ids[-1])} comes again with another "
-            f"{table.show(column)}; if that is another sequence, give --group-column {name!r} or "
-            f"--id-column {both!r}, and otherwise --group-column none"
+            f"{table.show(column)}; if that is another sequence, give "
+            f"{option('group_column', name, quoted=True)} or "
+            f"{option('id_column', both, quoted=True)}, and otherwise "
+            f"{option('group_column', 'none')}"
         )
 
 
@@ -103,9 +106,9 @@ def check_no_other(
         raise InputError(
             f"{table.name}: {table.show(found[0])} never changes within a sequence and repeats "
             "across them, so it may name a group, such as a person, that must not be in both "
-            "training and test; give --group-column one of: "
-            f"{table.listing(found if group is None else [group, *found])}; or --group-column none "
-            "if the sequences are independent"
+            f"training and test; give {option('group_column')} one of: "
+            f"{table.listing(found if group is None else [group, *found])}; or "
+            f"{option('group_column', 'none')} if the sequences are independent"
         )
 
 

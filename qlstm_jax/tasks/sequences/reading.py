@@ -42,6 +42,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from qlstm_jax.console import option
 from qlstm_jax.data import limits
 from qlstm_jax.data.datasets.base import Dataset, Split, digest
 from qlstm_jax.data.datasets.splits import NO_SPLIT, sample_classes
@@ -89,7 +90,9 @@ def read(
     """One source's sequences, with their gaps filled."""
     is_path = isinstance(source, str | os.PathLike)
     if is_path and as_path(source).is_dir():
-        raise InputError(f"{source} is a folder; name a file in it, and another as --test-data")
+        raise InputError(
+            f"{source} is a folder; name a file in it, and another as {option('test_data')}"
+        )
     if is_path and archive.is_archive(as_path(source)):
         cases = archive.read_archive(as_path(source), settings.encoding)
     elif is_path or isinstance(source, pd.DataFrame):
@@ -172,7 +175,7 @@ def _test_set(source: object, train: Cases, settings: SequencesSettings) -> Case
         raise InputError(
             f"the test set shares the group {some(map(excerpt, sorted(ours & theirs)))} with the "
             "training set, which would flatter the model; test on other groups, or give "
-            "--group-column none if that is meant"
+            f"{option('group_column', 'none')} if that is meant"
         )
     return test
 
@@ -193,7 +196,7 @@ def _classes(
     if len(own) == 1:
         raise InputError(
             f"{train.name}: every label is {excerpt(labels[0])}, and one class or value cannot be "
-            "learned; add other sequences, or check --label-column"
+            f"learned; add other sequences, or check {option('label_column')}"
         )
     kind, values = (
         train.declared if settings.labels == "auto" else settings.labels,
@@ -202,7 +205,7 @@ def _classes(
     if kind is None and values is not None:
         few = len(own) <= min(max(own.total() / 3, 2), _MOST_GUESSED_CLASSES)
         kind = "classes" if few and not (values % 1).any() else "numbers"
-        notes.append(f"took the labels as {kind}; --labels says which they are")
+        notes.append(f"took the labels as {kind}; {option('labels')} says which they are")
     elif kind is None and 2 * sum(as_numbers([x]) is not None for x in own) > max(len(own), 20):
         kind = "numbers"  # with a slip among them, which is reported next
     if values is not None and not train.declared and "none" not in map(str.lower, settings.missing):
@@ -211,13 +214,17 @@ def _classes(
         require_numbers(labels)
         return None
     limits.check(
-        train.name, len(own), limits.CLASSES, "classes", "for numbers, give --labels numbers"
+        train.name,
+        len(own),
+        limits.CLASSES,
+        "classes",
+        f"for numbers, give {option('labels', 'numbers')}",
     )
     if strange := sorted({*labels} - {*own}):
         raise InputError(
             f"the test set has the label {some(map(excerpt, strange))}, but the training set has "
-            f"only {some(map(excerpt, own), 10)}; spell them alike, or for numbers give --labels "
-            "numbers"
+            f"only {some(map(excerpt, own), 10)}; spell them alike, or for numbers give "
+            f"{option('labels', 'numbers')}"
         )
     classes = sorted(own, key=str if values is None else float)
     notes.append("classes: " + some((f"{excerpt(name)} ({own[name]:,})" for name in classes), 50))
@@ -234,7 +241,8 @@ def _check_no_slip(name: str, labels: Counter[str]) -> None:
         if label != meant and (len(label) > 1 or times <= 2):
             raise InputError(
                 f"{name}: the label {excerpt(label)}, in {count(times, 'sequence')}, may be "
-                f"{excerpt(meant)}; spell them alike, or give --labels classes to keep them apart"
+                f"{excerpt(meant)}; spell them alike, or give {option('labels', 'classes')} to "
+                "keep them apart"
             )
 
 
@@ -248,8 +256,8 @@ def _check_no_code(name: str, labels: Counter[str], numbers: bool) -> None:
     if labels.keys() != {"-1", "0", "1"} or 2 * labels[code] < rarest:
         raise InputError(
             f"{name}: the label is {code} in {count(labels[code], 'sequence')}, and no other is "
-            f"negative; if that stands for no label, give --missing {code}, and otherwise "
-            "--missing none"
+            f"negative; if that stands for no label, give {option('missing', code)}, and "
+            f"otherwise {option('missing', 'none')}"
         )
 
 
@@ -259,7 +267,7 @@ def require_numbers(labels: list[str]) -> np.ndarray:
         wrong = next(label for label in labels if as_numbers([label]) is None)
         raise InputError(
             f"the label {excerpt(wrong)} is not a finite number; correct it, or train with "
-            "--labels classes"
+            f"{option('labels', 'classes')}"
         )
     return numbers
 
@@ -281,7 +289,8 @@ def _split(
         if len(rows) - number < max(classes.max() + 1, 2):
             raise InputError(
                 f"{train.name}: too few sequences ({size:,}) to hold {number:,} out; add more, "
-                "give --test-data, or lower --val-fraction and --test-fraction"
+                f"give {option('test_data')}, or lower {option('val_fraction')} and "
+                f"{option('test_fraction')}"
             )
         if whose is None or not number:
             kept = sample_classes(classes[rows], len(rows) - number, rng)
@@ -289,8 +298,8 @@ def _split(
         if (held := groups.held_out(whose[rows], classes[rows], number, rng)) is None:
             raise InputError(
                 f"{train.name}: too few groups ({whose.max() + 1:,}) to hold any out and still "
-                "train on every label; add more, or give --group-column none to test on the "
-                "groups that are trained on"
+                f"train on every label; add more, or give {option('group_column', 'none')} to "
+                "test on the groups that are trained on"
             )
         return rows[~held], rows[held]
 
@@ -300,8 +309,9 @@ def _split(
     wanted = max(round(size * settings.val_fraction), 1) if settings.val_fraction else 0
     if 0 < wanted < settings.min_validation:
         notes.append(
-            f"--min-validation: {count(wanted, 'sequence')} would be too few to choose an epoch "
-            "by, so none is held out for that, and the last weights are kept"
+            f"{option('min_validation', settings.min_validation)}: {count(wanted, 'sequence')} "
+            "would be too few to choose an epoch by, so none is held out for that, and the last "
+            "weights are kept"
         )
         wanted = 0
     return *hold_out(rows, wanted), test
@@ -316,7 +326,7 @@ def _groups(
     if lost := [row for row, name in enumerate(train.groups) if not name]:
         raise InputError(
             f"{train.name} gives no group for {train.listed(lost)}; fill it in, or give "
-            "--group-column none"
+            f"{option('group_column', 'none')}"
         )
     names, numbers = np.unique(train.groups, return_inverse=True)
     if len(names) == 1 and (tested or not settings.group_column):

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from qlstm_jax.console import option
 from qlstm_jax.data.source import Source
 from qlstm_jax.data.tables import names
 from qlstm_jax.data.tables.amounts import blank_codes, blank_words, is_truth, read_numbers
@@ -48,7 +49,7 @@ def read_cases(
 
 def _given_ids(table: Table) -> list[int]:
     if "," in (given := table.wanted.get("id_column", "")):
-        return table.find_all([given], "--id-column")
+        return table.find_all([given], option("id_column"))
     return [] if (column := table.asked_or_none("id_column")) is None else [column]
 
 
@@ -60,13 +61,13 @@ def _group_column(table: Table, taken: list[int | None]) -> int | None:
     if given in taken:
         raise InputError(
             f"{table.name}: the group, {table.show(given)}, cannot also be the label, the time or "
-            "a feature; give another --group-column, or none"
+            f"a feature; give another {option('group_column')}, or none"
         )
     return given
 
 
 def _features(table: Table, settings: SequencesSettings) -> list[int]:
-    return list(dict.fromkeys(table.find(name, "--features") for name in settings.features))
+    return list(dict.fromkeys(table.find(name, option("features")) for name in settings.features))
 
 
 def _labels(table: Table, column: int, settings: SequencesSettings) -> list[str]:
@@ -104,7 +105,9 @@ def _wide(table: Table, settings: SequencesSettings, needs_labels: bool, to_spli
     assumed = label is None and not headed
     if label is None and not table.says("label_column", "none"):
         found = table.named(_LABEL, table.content) if headed else [0]
-        label = table.only(found, "label", "--label-column") if found or needs_labels else None
+        label = (
+            table.only(found, "label", option("label_column")) if found or needs_labels else None
+        )
     if not headed and not table.says("id_column", "none"):
         _check_not_long(table)
     usable = table.content if headed else range(len(table.headers))
@@ -113,7 +116,7 @@ def _wide(table: Table, settings: SequencesSettings, needs_labels: bool, to_spli
     others = [column for column in usable if column not in (label, group, *steps)]
     steps, rows = steps or others, np.arange(len(table))
     if not steps:
-        raise InputError(f"{table.name} has no column of values; check --separator")
+        raise InputError(f"{table.name} has no column of values; check {option('separator')}")
     roles = {r: c for r, c in (("label_column", label), ("group_column", group)) if c is not None}
     used: dict[str, str | list[str]] = {"id_column": "none"} if headed else {}
     used |= {role: name for role, c in roles.items() if (name := table.name_of(c))}
@@ -159,7 +162,7 @@ def _check_label_is_first(
     if not archive and 0 not in table.content:
         raise InputError(
             f"{table.name} has no header, and column 1 counts the rows; remove it, or give "
-            "--label-column 1 if it holds the labels"
+            f"{option('label_column', 1)} if it holds the labels"
         )
     first, last = as_numbers(list(filter(None, labels))), values[:, -1]
     if first is None or not (first % 1).any() or not (values[:, :-1] % 1 > 0).any():
@@ -167,7 +170,8 @@ def _check_label_is_first(
     if (last % 1 == 0).all() and 1 < len(set(last)) <= len(last) / 3:
         raise InputError(
             f"{table.name} has no header, and the labels may be in its first column or in its "
-            f"last; give --label-column 1 or --label-column {len(table.headers)}"
+            f"last; give {option('label_column', 1)} or "
+            f"{option('label_column', len(table.headers))}"
         )
 
 
@@ -178,7 +182,8 @@ def _check_not_long(table: Table) -> None:
         if any(table.frame[column].nunique() > 1 for column in steady.index[steady]):
             raise InputError(
                 f"{table.name} has no header, and a row may be one step or one whole sequence; "
-                "give --id-column 1 for the first, or --id-column none for the second"
+                f"give {option('id_column', 1)} for the first, or {option('id_column', 'none')} "
+                "for the second"
             )
 
 
@@ -196,16 +201,16 @@ def _long(table: Table, settings: SequencesSettings, needs_labels: bool, to_spli
             owners, ids = within
         elif settings.group_column:
             raise InputError(
-                f"{table.name}: {table.show(group)} changes from row to row of one sequence, so it "
-                "is no group; give another --group-column, or none"
+                f"{table.name}: {table.show(group)} changes from row to row of one sequence, so "
+                f"it is no group; give another {option('group_column')}, or none"
             )
         else:
             group = None
     if len(ids) == len(table) > 2:
         raise InputError(
-            f"{table.name}: no two rows have the same {table.show(identity[-1])}; give --id-column "
-            "the column that names each row's sequence, or --id-column none if each row is a whole "
-            "one"
+            f"{table.name}: no two rows have the same {table.show(identity[-1])}; give "
+            f"{option('id_column')} the column that names each row's sequence, or "
+            f"{option('id_column', 'none')} if each row is a whole one"
         )
     group = None if [group] == identity else group
 
@@ -228,7 +233,7 @@ def _long(table: Table, settings: SequencesSettings, needs_labels: bool, to_spli
     if not features or {*identity, label} & {*features}:
         raise InputError(
             f"{table.name}: the features must be columns of numbers other than the id and the "
-            f"label; give --features some of: {table.listing()}"
+            f"label; give {option('features')} some of: {table.listing()}"
         )
     roles = {"id_column": identity[-1], "group_column": group}
     roles |= {"label_column": label, "date_column": time}
@@ -272,10 +277,11 @@ def _id_column(table: Table, taken: list[int | None], group: int | None) -> int:
         found = []
     if not (found := found or table.named(_ID, columns)):
         raise InputError(
-            f"{table.name}: found no column that names each row's sequence; give --id-column one "
-            f"of: {table.listing()}; or --id-column none if each row is a whole sequence"
+            f"{table.name}: found no column that names each row's sequence; give "
+            f"{option('id_column')} one of: {table.listing()}; or {option('id_column', 'none')} "
+            "if each row is a whole sequence"
         )
-    return table.only(found, "sequences' id", "--id-column")
+    return table.only(found, "sequences' id", option("id_column"))
 
 
 def _label_column(
@@ -286,10 +292,10 @@ def _label_column(
     Failing those it is ``spare``, as when the task is to tell speakers apart.
     """
     if found := table.named(_LABEL[:1], columns):
-        return table.only(found, "label", "--label-column")
+        return table.only(found, "label", option("label_column"))
     steady = [c for c in groups.steady(table, columns, owners) if table.frame[c].nunique() > 1]
     found = table.named(_LABEL, steady) or (steady or spare if needed else [])
-    return table.only(found, "label", "--label-column") if found or needed else None
+    return table.only(found, "label", option("label_column")) if found or needed else None
 
 
 def _time_column(table: Table, columns: list[int]) -> int | None:
@@ -297,7 +303,7 @@ def _time_column(table: Table, columns: list[int]) -> int | None:
     if not found:
         table.notes.append("no column of times, so each sequence's rows keep their order")
         return None
-    return table.only(found, "time (or none, to keep the rows' order)", "--date-column")
+    return table.only(found, "time (or none, to keep the rows' order)", option("date_column"))
 
 
 def _times(table: Table, column: int, settings: SequencesSettings) -> np.ndarray:
@@ -318,7 +324,10 @@ def _in_order(
     written = np.argsort(owners, kind="stable")
     if column is None:
         return written
-    times, remedy = _times(table, column, settings), "or --date-column none to keep the rows' order"
+    times, remedy = (
+        _times(table, column, settings),
+        f"or {option('date_column', 'none')} to keep the rows' order",
+    )
     if (gaps := pd.isna(times)).any():
         raise InputError(f"{table.where(int(gaps.argmax()))} has no time; fill it in, {remedy}")
     order = np.lexsort((times, owners))
@@ -334,22 +343,25 @@ def _in_order(
         rows = table.places(order[repeats.argmax() :][:2])
         raise InputError(
             f"{table.name}, {rows}: one sequence has the same {table.show(column)} twice; give "
-            f"each sequence an id of its own, or --group-column if ids recur in groups, {remedy}"
+            f"each sequence an id of its own, or {option('group_column')} if ids recur in groups, "
+            f"{remedy}"
         )
     guessed = table.asked_or_none("date_column") is None
     if _starts_again(table, column, times[written], owners[written]):
         doubt = f"{table.name}: {table.show(column)} may start again within a sequence"
         if guessed:
             raise InputError(
-                f"{doubt}, as a clock does at midnight; give --date-column "
-                f"{table.title(column)!r} to sort the rows by it, {remedy}"
+                f"{doubt}, as a clock does at midnight; give "
+                f"{option('date_column', table.title(column), quoted=True)} to sort the rows by "
+                f"it, {remedy}"
             )
         table.notes.append(f"Warning: {doubt}; if so, give whole dates, {remedy}")
     may_be_temperature = table.key(column) == "t" and times.dtype.kind == "f" and (times % 1).any()
     if guessed and may_be_temperature:
         raise InputError(
-            f"{table.name}: {table.show(column)} may be the time or a feature; give --date-column "
-            f"{table.title(column)!r} to sort the rows by it, {remedy}"
+            f"{table.name}: {table.show(column)} may be the time or a feature; give "
+            f"{option('date_column', table.title(column), quoted=True)} to sort the rows by it, "
+            f"{remedy}"
         )
     table.notes.append(f"moved {count(int(moved), 'row')} into order of {table.show(column)}")
     return order
@@ -375,6 +387,6 @@ def _one_label_each(
             raise InputError(
                 f"{table.name}, {table.places([earlier, row])}: one sequence has the labels "
                 f"{excerpt(cells[earlier])} and {excerpt(label)}; give it one, or check "
-                "--id-column and --label-column"
+                f"{option('id_column')} and {option('label_column')}"
             )
     return [cells[first[owner]] if owner in first else "" for owner in range(len(set(owners)))]

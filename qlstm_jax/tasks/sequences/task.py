@@ -23,7 +23,7 @@ import pandas as pd
 from flax import nnx
 from scipy.special import softmax
 
-from qlstm_jax.console import say
+from qlstm_jax.console import option, say
 from qlstm_jax.data.source import Source
 from qlstm_jax.data.wording import count, excerpt, some
 from qlstm_jax.errors import InputError
@@ -61,8 +61,9 @@ class Sequences(Task[SequencesSettings, Labelled]):
         patch = settings.patch or _patch(float(np.median(lengths)))
         if patch > min(max(lengths), _LONGEST_PATCH):
             raise InputError(
-                f"a patch of {patch:,} steps is more than the longest sequence's {max(lengths):,}, "
-                f"or than the limit of {_LONGEST_PATCH:,}; give a smaller --patch"
+                f"a patch of {patch:,} steps is more than the longest sequence's "
+                f"{max(lengths):,}, or than the limit of {_LONGEST_PATCH:,}; give a smaller "
+                f"{option('patch')}"
             )
         labels = [data.labels[row] for row in data.split[0]]
         return {
@@ -87,7 +88,7 @@ class Sequences(Task[SequencesSettings, Labelled]):
         if found != wanted:
             raise InputError(
                 f"the data has {count(found, 'feature')} at each step, but the run was trained on "
-                f"{wanted}; give each sequence as [time, {wanted}], or check --features"
+                f"{wanted}; give each sequence as [time, {wanted}], or check {option('features')}"
             )
         scaled = [standardised(with_changes(values), self.fitted["inputs"]) for values in series]
         return Padded.of(scaled, targets, self.settings.precision)
@@ -104,7 +105,8 @@ class Sequences(Task[SequencesSettings, Labelled]):
         if strange := sorted(set(data.labels) - set(numbers)):
             raise InputError(
                 f"the data has the label {some(map(excerpt, strange))}, but the run knows only "
-                f"{some(map(excerpt, numbers), 20)}; relabel the data, or check --label-column"
+                f"{some(map(excerpt, numbers), 20)}; relabel the data, or check "
+                f"{option('label_column')}"
             )
         return self._padded(data.series, np.array([numbers[label] for label in data.labels]))
 
@@ -154,7 +156,7 @@ class Sequences(Task[SequencesSettings, Labelled]):
             say(
                 f"Warning: these sequences have {count(min(lengths), 'step')}, and the run's had "
                 f"{usual:,}. If a label was taken for a step, or a step for a label, give "
-                "--label-column, or --label-column none."
+                f"{option('label_column')}, or {option('label_column', 'none')}."
             )
         answers = self.answers(model, cases.series)
         answers.insert(0, "id", cases.ids)

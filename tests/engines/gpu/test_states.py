@@ -198,7 +198,7 @@ def test_a_small_circuit_is_a_polynomial_and_a_noisy_one_too():
     noisy = qj.circuits.strong(5, 1).with_noise(qj.Noise(depolarizing=0.01))
     name, reason = qj.choose_engine(noisy)
     assert (name, "243 terms" in reason) == ("gpu_kernel", True)
-    with pytest.raises(qj.InputError, match="shots need its state vector.*no density matrix"):
+    with pytest.raises(qj.InputError, match=r"shots need its state vector.*no density matrix"):
         qj.QGRU(2, 3, noisy, "gpu_kernel", shots=10, rngs=nnx.Rngs(0)).explain(1, 2)
 
 

@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from qlstm_jax.console import option
 from qlstm_jax.data import limits
 from qlstm_jax.data.tables import dates, names, numerals
 from qlstm_jax.data.tables.pattern import are_years
@@ -55,7 +56,7 @@ def with_time_down(table: Table, in_rows: bool | None) -> Table:
     if in_rows:
         raise InputError(
             f"{table.name}: found no time across the columns ({table.listing()}); if it runs down "
-            "the rows, give --no-series-in-rows"
+            f"the rows, give {option('series_in_rows', False)}"
         )
     if across:
         first, *_, last = across.times
@@ -64,8 +65,12 @@ def with_time_down(table: Table, in_rows: bool | None) -> Table:
             span = f"{table.show(first)} to {table.show(last)}"
         raise InputError(
             f"{table.name}: the {across.part}s run across the columns ({span}); give "
-            "--series-in-rows to read along each row"
-            + ("" if across.sure else ", or --no-series-in-rows if each column is a series")
+            f"{option('series_in_rows', True)} to read along each row"
+            + (
+                ""
+                if across.sure
+                else f", or {option('series_in_rows', False)} if each column is a series"
+            )
         )
     return table
 
@@ -78,7 +83,7 @@ def _take_times_for_names(table: Table) -> None:
         numbered = numbered and not place and not any(table.headers) and counted[-1] <= len(row)
         dated = table.kinds[0] != "date" and _dates_in(row, evenly=True) and not _dates_in(below)
         if numbered or dated:
-            table.notes[:] = [note for note in table.notes if "--header" not in note]
+            table.notes[:] = [note for note in table.notes if option("header") not in note]
             table.notes.append(f"took {table.places([place])} as the header")
             table.drop(np.arange(len(table)) < place, "above the header")
             table.headers = [[cell.strip()] if cell.strip() else [] for cell in row]

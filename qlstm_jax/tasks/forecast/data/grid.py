@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Int
 
+from qlstm_jax.console import option
 from qlstm_jax.data import limits
 from qlstm_jax.data.tables.table import Table
 from qlstm_jax.data.wording import count
@@ -39,9 +40,11 @@ def missing_steps(table: Table, times: np.ndarray, owner: np.ndarray, rows: np.n
             raise InputError(
                 f"{table.name}, {table.places(rows[first + at : first + at + 2])}: the time jumps "
                 f"by {lengths[at]:,} steps, so the series would be nearly all gaps; correct the "
-                "date, or give --date-column none to take each row as one step"
+                f"date, or give {option('date_column', 'none')} to take each row as one step"
             )
-        limits.check(table.name, missing.sum(), limits.ROWS, "gaps", "give --date-column none")
+        limits.check(
+            table.name, missing.sum(), limits.ROWS, "gaps", f"give {option('date_column', 'none')}"
+        )
         before = np.repeat(np.arange(len(moves)), missing)
         nth = np.arange(len(before)) - (np.cumsum(missing) - missing)[before] + 1
         added = _later(own, before, nth * step)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Int
 
+from qlstm_jax.console import option
 from qlstm_jax.data.tables.table import Table
 from qlstm_jax.data.wording import count, excerpt
 from qlstm_jax.errors import InputError
@@ -72,10 +73,11 @@ def chronological(
             f"{table.name}, {table.places(rows[first : first + 2])}: the date "
             f"{excerpt(str(times[rows[first]]))} comes again with other values, as in "
             f"{count(int(differ.sum()), 'row')} in all. To make one row of each date, give "
-            "--repeated last or --repeated mean; if the file holds several series, give "
-            "--series-column a,b with the columns that name them; if another column has the "
-            "rest of the time, give --date-column a,b; if each row is a step, give "
-            "--date-column none"
+            f"{option('repeated', 'last')} or {option('repeated', 'mean')}; if the file holds "
+            f"several series, give {option('series_column', 'a,b')} with the columns that name "
+            "them; if another column has the rest of the time, give "
+            f"{option('date_column', 'a,b')}; if each row is a step, give "
+            f"{option('date_column', 'none')}"
         )
     if repeated == "mean":
         numeric = [c for c in range(values.shape[1]) if c not in worded]

@@ -7,6 +7,7 @@ from itertools import chain, combinations
 import numpy as np
 import pandas as pd
 
+from qlstm_jax.console import option
 from qlstm_jax.data.tables import names, numerals
 from qlstm_jax.data.tables.table import Table
 from qlstm_jax.data.tables.time_columns import part_named, plain_numbers
@@ -37,7 +38,10 @@ def choose_series(table: Table) -> tuple[dict[str, str], "pd.Series[str] | None"
     given = table.wanted.get("series")
     if column is None:
         if given is not None and not isinstance(given, names.Preferred):
-            raise InputError(f"{table.name}: --series {given!r} needs --series-column too")
+            raise InputError(
+                f"{table.name}: {option('series', given, quoted=True)} needs "
+                f"{option('series_column')} too"
+            )
         return {}, None
     unnamed = table.frame[column].map(str.strip).to_numpy() == ""
     unnamed[unnamed] = [all(map(numerals.is_missing, x)) for x in table.frame[unnamed].to_numpy()]
@@ -58,7 +62,7 @@ def choose_series(table: Table) -> tuple[dict[str, str], "pd.Series[str] | None"
         if len(found) != 1:
             raise InputError(
                 f"{table.name}: {table.show(column)} holds {len(there):,} series, and none is "
-                f"{given!r}; give --series one of: {some(map(excerpt, there), 20)}"
+                f"{given!r}; give {option('series')} one of: {some(map(excerpt, there), 20)}"
             )
         table.drop(cells != found[0], f"of series other than {excerpt(found[0])}")
         table.notes.decided["series"] = found[0]
@@ -116,8 +120,9 @@ def check_one_series(
         raise InputError(
             f"{table.name}: {' with '.join(map(table.show, found))} parts the rows into "
             f"{len(there):,} series ({some(map(excerpt, there))}); give "
-            f"--series-column {flag!r} to forecast them all, and add --series {there[0]!r} for "
-            "one. If they are all one series, give --series-column none"
+            f"{option('series_column', flag, quoted=True)} to forecast them all, and add "
+            f"{option('series', there[0], quoted=True)} for one. If they are all one series, give "
+            f"{option('series_column', 'none')}"
         )
     if times is not None and table.key(time[0]) in _STEP_NAMES and times.dtype.kind == "f":
         again = np.flatnonzero(times == times[0])
@@ -125,7 +130,8 @@ def check_one_series(
             raise InputError(
                 f"{table.where(again[1])}: {table.show(time[0])} starts again, "
                 f"{count(len(again) - 1, 'time')}, so the file holds several series; name them in "
-                "a column for --series-column, or give --date-column none to read them as one"
+                f"a column for {option('series_column')}, or give {option('date_column', 'none')} "
+                "to read them as one"
             )
 
 

@@ -6,6 +6,7 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
+from qlstm_jax.console import option
 from qlstm_jax.data import limits
 from qlstm_jax.data.datasets import builtin_series
 from qlstm_jax.data.datasets.base import digest
@@ -46,8 +47,8 @@ def load_series(source: Source, settings: ForecastSettings, *, training: bool) -
     if training and rows <= window + settings.reach:
         where = " in the longest series" if series.labels else ""
         raise InputError(
-            f"{name}: too few rows ({rows:,}{where}) for --window {window} and "
-            f"{settings.span_text}; add rows or lower --window"
+            f"{name}: too few rows ({rows:,}{where}) for {option('window', window)} and "
+            f"{settings.span_text}; add rows or lower {option('window')}"
         )
     return series
 
@@ -60,7 +61,7 @@ def _own_format(text: Text, notes: Notes) -> pd.DataFrame | None:
 def _built_in(name: str, settings: ForecastSettings) -> Series:
     """Every column is a target, unless the settings name some."""
     if settings.known or settings.series_column not in (None, "none"):
-        flag = "--known" if settings.known else "--series-column"
+        flag = option("known") if settings.known else option("series_column")
         if settings.known or not isinstance(settings.series_column, Preferred):
             raise InputError(f"{name} is built in, and has no column for {flag}; leave it out")
     values = np.column_stack([builtin_series.generate(name)])
@@ -72,7 +73,10 @@ def _built_in(name: str, settings: ForecastSettings) -> Series:
     wanted = [] if target == "all" else [target] if isinstance(target, str) else list(target)
     for word in (word for word in (*wanted, *settings.features) if word.lower() not in places):
         has = "one column" if len(names) == 1 else f"the columns {', '.join(names)}"
-        raise InputError(f"{name} has {has}, and no {word!r}; leave out --target and --features")
+        raise InputError(
+            f"{name} has {has}, and no {word!r}; leave out {option('target')} and "
+            f"{option('features')}"
+        )
     features = [places[word.lower()] for word in settings.features]
     others = [c for c in range(len(names)) if c not in features]
     targets = list(dict.fromkeys(places[word.lower()] for word in wanted)) or others or features
@@ -102,7 +106,7 @@ def _check_not_one_number(table: Table) -> None:
         if len(steps) != 1 or steps == {0}:
             raise InputError(
                 f"{table.where(0)}: {lines[0]!r} may be one number or two columns; give "
-                "--separator none for one, or --separator , for two"
+                f"{option('separator', 'none')} for one, or {option('separator', ',')} for two"
             )
 
 
@@ -197,11 +201,11 @@ def _recorded_columns(
 
 def _choose_columns(table: Table, settings: ForecastSettings) -> Columns:
     undated = table.says("date_column", "none")
-    known = table.find_all(settings.known, "--known")
-    features = table.find_all(settings.features, "--features") + known
+    known = table.find_all(settings.known, option("known"))
+    features = table.find_all(settings.features, option("features")) + known
     every = table.says("target", "all")
     if isinstance(settings.target, tuple):
-        target = table.find_all(settings.target, "--target")
+        target = table.find_all(settings.target, option("target"))
     else:
         target = [] if every or (given := table.asked("target")) is None else [given]
     try:  # a time that is not used is no target either
@@ -219,15 +223,17 @@ def _choose_columns(table: Table, settings: ForecastSettings) -> Columns:
             aside = [c for c in numeric if panels.names_series(table, c) or is_stamp(table, c)]
             numeric = [c for c in numeric if c not in aside] or numeric
         target = (
-            numeric if every and numeric else [table.only(numeric, "numeric target", "--target")]
+            numeric
+            if every and numeric
+            else [table.only(numeric, "numeric target", option("target"))]
         )
     for column in set(target) & set(known):
         raise InputError(
-            f"{table.name}: {table.show(column)} is a target, so its future is not known; leave it "
-            "out of --known, or name another --target"
+            f"{table.name}: {table.show(column)} is a target, so its future is not known; leave "
+            f"it out of {option('known')}, or name another {option('target')}"
         )
     if set(target) & set(features):
-        table.notes.append("the target is always read, so it is left out of --features")
+        table.notes.append(f"the target is always read, so it is left out of {option('features')}")
     past = [c for c in features if c not in target + known]
     chosen = Columns(target, past, known, {} if undated else time)
     roles = [f"target {i + 1}" for i in range(len(target))] if len(target) > 1 else ["target"]
@@ -255,7 +261,9 @@ def _times(
             timeline.check_not_typical_year(table, times)
             timeline.check_not_water_year(table, times)
     elif times is None:
-        table.notes.append("no dates, so the rows are taken as oldest first; see --date-column")
+        table.notes.append(
+            f"no dates, so the rows are taken as oldest first; see {option('date_column')}"
+        )
     elif len(time) > 1 or (len(times) > 1 and not several and not in_order(times)):
         table.notes.append(
             f"{table.show(time['date'])} does not count steps; the rows keep their order"
@@ -276,7 +284,9 @@ def _categories(table: Table, column: int) -> list[str]:
     if len(numbers) > max(3, len(words) / 2) or any(re.search(r"\d[.,]\d", x) for x in numbers):
         return []
     what = f"{table.name}: {table.show(column)}"
-    limits.check(what, len(words), limits.CATEGORIES, "categories", "leave it out of --features")
+    limits.check(
+        what, len(words), limits.CATEGORIES, "categories", f"leave it out of {option('features')}"
+    )
     table.notes.append(
         f"{table.show(column)}: gave each of its {count(len(words), 'word')} a column of 0 and 1 "
         f"({some(map(excerpt, words))})"

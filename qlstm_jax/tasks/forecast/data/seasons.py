@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from qlstm_jax.console import option
 from qlstm_jax.errors import InputError
 from qlstm_jax.tasks.forecast.data.series import Series
 from qlstm_jax.tasks.forecast.data.split import Spans
@@ -50,7 +51,10 @@ def season(series: Series, settings: ForecastSettings, train: Spans) -> int | No
 def cycles(series: Series, train: Spans) -> list[str]:
     """The cycles that the rows are fine enough to show, and that training holds twice."""
     if series.dates is None or (step := _step(series, train)) is None:
-        raise InputError("--calendar needs dates, and the data has none; check --date-column")
+        raise InputError(
+            f"{option('calendar', True)} needs dates, and the data has none; check "
+            f"{option('date_column')}"
+        )
     dates = series.dates[series.rows_in(train)]
     days = (dates.max() - dates.min()) / pd.Timedelta(days=1) + step
     shown = {
@@ -61,8 +65,8 @@ def cycles(series: Series, train: Spans) -> list[str]:
     }
     if not any(shown.values()):
         raise InputError(
-            f"--calendar finds no day, week or year that repeats in training rows {step:.3g} days "
-            f"apart over {days:,.3g} days; leave it out"
+            f"{option('calendar', True)} finds no day, week or year that repeats in training rows "
+            f"{step:.3g} days apart over {days:,.3g} days; leave it out"
         )
     return [name for name, shows in shown.items() if shows]
 

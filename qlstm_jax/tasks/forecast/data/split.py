@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Int
 
+from qlstm_jax.console import option
 from qlstm_jax.data.wording import excerpt
 from qlstm_jax.errors import InputError
 from qlstm_jax.tasks.forecast.data.series import Series
@@ -30,14 +31,15 @@ def parts(series: Series, settings: ForecastSettings) -> Parts:
         val, test, end = [*cuts, end][:3]
         if (crossed := (val > test) | (test > end)).any() and not crossed.all():
             raise InputError(
-                f"the cuts of --split {settings.split_text} cross in the series "
+                f"the cuts of {option('split', settings.split_text)} cross in the series "
                 f"{excerpt(series.labels[crossed.argmax()])}; count them all from the start, or "
                 "all from the end"
             )
         if crossed.any():
             raise InputError(
-                f"--split {settings.split_text} is not in order of time; give where validation "
-                "begins, where the test begins, and then, if you like, where the test ends"
+                f"{option('split', settings.split_text)} is not in order of time; give where "
+                "validation begins, where the test begins, and then, if you like, where the test "
+                "ends"
             )
     else:
         shared = end - first
@@ -56,7 +58,7 @@ def _cut(
 ) -> Int[np.ndarray, " series"]:
     """Each series' first row from this row number or date on."""
     first, end = series.spans.T
-    flag, dates, rows = f"--split {settings.split_text}", series.dates, int((end - first).max())
+    flag, dates, rows = option("split", settings.split_text), series.dates, int((end - first).max())
     if isinstance(at, int):
         years = range(0) if dates is None else range(dates.min().year, dates.max().year + 2)
         if all(word.isdecimal() and int(word) in years for word in settings.split):
@@ -108,17 +110,25 @@ def check_lengths(series: Series, settings: ForecastSettings) -> None:
     # Two values for each step of the horizon are the least that a line can be fitted to.
     starts = window_starts(series, settings, train)
     if any((~series.gaps[starts + step]).sum(axis=0).min() < 2 for step in steps(settings)):
-        rest = "or --horizon, or move --split"
-        rest = rest if settings.split else "--horizon, --val-fraction or --test-fraction"
-        raise InputError(
-            f"the training part ({size(train)}) is too short for --window {settings.window} and "
-            f"{settings.span_text}, which need {settings.window + settings.reach + 1}; "
-            f"add rows, or lower --window, {rest}"
+        rest = f"or {option('horizon')}, or move {option('split')}"
+        rest = (
+            rest
+            if settings.split
+            else f"{option('horizon')}, {option('val_fraction')} or {option('test_fraction')}"
         )
-    for name, flag, spans in (("validation", "val", val), ("test", "test", test)):
+        raise InputError(
+            f"the training part ({size(train)}) is too short for "
+            f"{option('window', settings.window)} and {settings.span_text}, which need "
+            f"{settings.window + settings.reach + 1}; add rows, or lower {option('window')}, "
+            f"{rest}"
+        )
+    for name, share, spans in (
+        ("validation", "val_fraction", val),
+        ("test", "test_fraction", test),
+    ):
         asked = name == "test" or settings.validated
         if asked and not len(window_starts(series, settings, spans)):
-            remedy = "move --split" if settings.split else f"raise --{flag}-fraction"
+            remedy = f"move {option('split')}" if settings.split else f"raise {option(share)}"
             raise InputError(
                 f"the {name} part ({size(spans)}) is too short for {settings.span_text}; "
                 f"add rows, or {remedy}"
