@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, as_completed, wait
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from qlstm_jax.console import command_line, on_command_line, option, quietly, say
@@ -58,8 +57,10 @@ def train(members: list[Member], executor: Executor, progress: Progress) -> None
     """Hand out every member, after one of each row has shown there that its model can run."""
     pickles = {m: to_send(replace(m, read=None, resumes=False), "the executor") for m in members}
     futures, stop = {}, _StopFile(members[0].folder.path.with_name(f".stop-{uuid.uuid4().hex}"))
-    submit: Callable[..., Future[str | None]]
-    submit = partial(executor.submit, _for_reader, on_command_line())
+
+    def submit(work: Callable[..., str | None], *given: object) -> Future[str | None]:
+        return executor.submit(_for_reader, on_command_line(), work, *given)
+
     try:
         for _, row in itertools.groupby(members, lambda member: member.row):
             first = next(row)
