@@ -1,6 +1,7 @@
 """A time series and its features, for ``forecast``."""
 
 import re
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -16,7 +17,6 @@ from qlstm_jax.data.source import Source
 from qlstm_jax.data.tables import numerals, timeline
 from qlstm_jax.data.tables.amounts import blank_codes, blank_words, is_truth, read_numbers
 from qlstm_jax.data.tables.loading import read_table
-from qlstm_jax.data.tables.names import Preferred
 from qlstm_jax.data.tables.table import Table
 from qlstm_jax.data.tables.time_columns import (
     TimeColumns,
@@ -60,40 +60,20 @@ def _own_format(text: Text, notes: Notes) -> pd.DataFrame | None:
 
 def _built_in(name: str, settings: ForecastSettings) -> Series:
     """Every column is a target, unless the settings name some."""
-    if settings.known or settings.series_column not in (None, "none"):
-        flag = option("known") if settings.known else option("series_column")
-        if settings.known or not isinstance(settings.series_column, Preferred):
-            raise InputError(f"{name} is built in, and has no column for {flag}; leave it out")
-    values = np.column_stack([builtin_series.generate(name)])
-    names = [name] if values.shape[1] == 1 else list("xyz"[: values.shape[1]])
-    places = {word: c for c, own in enumerate(names) for word in (own, str(c + 1))}
-    target = settings.target or "all"
-    if isinstance(target, Preferred) and target not in places:
-        target = "all"
-    wanted = [] if target == "all" else [target] if isinstance(target, str) else list(target)
-    for word in (word for word in (*wanted, *settings.features) if word.lower() not in places):
-        has = "one column" if len(names) == 1 else f"the columns {', '.join(names)}"
-        raise InputError(
-            f"{name} has {has}, and no {word!r}; leave out {option('target')} and "
-            f"{option('features')}"
-        )
-    features = [places[word.lower()] for word in settings.features]
-    others = [c for c in range(len(names)) if c not in features]
-    targets = list(dict.fromkeys(places[word.lower()] for word in wanted)) or others or features
-    columns = list(dict.fromkeys(targets + features))
-    values, titles = values[:, columns].copy(), [names[c] for c in columns]
-    gaps, n = np.zeros((len(values), len(targets)), bool), len(targets)
-    chosen = {"target": titles[:n], "features": titles[n:]} if len(names) > 1 else {}
-    return SeriesWithDefaults(
-        values,
-        titles,
-        None,
-        gaps,
-        np.zeros(len(values), int),
-        digest=_digest(values, gaps, None),
-        notes=Notes(f"generated {len(values):,} points of {name}"),
-        columns={setting: listed for setting, listed in chosen.items() if listed},
-    )
+    if settings.known:
+        raise InputError(f"{name} is built in, with no future for {option('known')}; leave it out")
+    values = builtin_series.generate(name)
+    titles = [name] if values.ndim == 1 else list("xyz"[: values.shape[1]])
+    frame = pd.DataFrame(values, columns=titles)
+    table = read_table(frame, settings, "target", "series_column", "series")
+    table.name, table.wanted["date_column"] = name, "none"
+    if not table.says("target", "all") and table.asked("target") is None:
+        table.wanted["target"] = "all"
+    series = _from_table(table, replace(settings, missing=("none",), series_in_rows=False))
+    columns = {"target": series.names[: series.targets], "features": series.names[series.targets :]}
+    recorded = {role: x for role, x in columns.items() if x and len(titles) > 1}
+    notes = Notes(f"generated {len(values):,} points of {name}")
+    return replace(series, notes=notes, columns=dict(recorded))
 
 
 def _check_not_one_number(table: Table) -> None:
@@ -160,6 +140,8 @@ def _from_table(table: Table, settings: ForecastSettings) -> Series:
     dates, later = (None if every is None else every[part] for part in (body, ~body))
     coming = Coming(cleaned[~body], later, np.searchsorted(kept, owner[~body]))
     named = [*labels, str(np.bincount(own).tolist())] if labels else []
+    ticks = np.empty(0) if dates is None else dates.to_numpy().astype("<i8")
+    arrays = values.astype("<f8"), gaps, ticks
     return SeriesWithDefaults(
         values,
         list(map(table.title, columns)),
@@ -171,7 +153,7 @@ def _from_table(table: Table, settings: ForecastSettings) -> Series:
         known,
         coming if known else None,
         stamps[body] if stamps is not None and dates is None else None,
-        digest=_digest(values, gaps, dates, *chain(*categories.values()), *named),
+        digest=digest([*map(np.ndarray.tobytes, arrays), *chain(*categories.values()), *named]),
         notes=table.notes,
         columns=_recorded_columns(table, settings, chosen) | naming,
     )
@@ -222,14 +204,12 @@ def _choose_columns(table: Table, settings: ForecastSettings) -> Columns:
         if len(numeric) > 1 and not undated:  # one may name the series, or end a span of time
             aside = [c for c in numeric if panels.names_series(table, c) or is_stamp(table, c)]
             numeric = [c for c in numeric if c not in aside] or numeric
-        target = (
-            numeric
-            if every and numeric
-            else [table.only(numeric, "numeric target", option("target"))]
-        )
-    for column in set(target) & set(known):
+        target = numeric
+        if not every or not numeric:
+            target = [table.only(numeric, "numeric target", option("target"))]
+    if both := [c for c in target if c in known]:
         raise InputError(
-            f"{table.name}: {table.show(column)} is a target, so its future is not known; leave "
+            f"{table.name}: {table.show(both[0])} is a target, so its future is not known; leave "
             f"it out of {option('known')}, or name another {option('target')}"
         )
     if set(target) & set(features):
@@ -303,10 +283,3 @@ def _values(
     values = read_numbers(table, column, settings.decimal)
     blank_codes(table, column, values, settings.missing)
     return values
-
-
-def _digest(
-    values: np.ndarray, gaps: np.ndarray, dates: pd.DatetimeIndex | None, *words: str
-) -> str:
-    stamps = b"" if dates is None else dates.to_numpy().astype("<i8").tobytes()
-    return digest([values.astype("<f8").tobytes(), gaps.tobytes(), stamps, *words])
