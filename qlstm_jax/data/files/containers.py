@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from decimal import Decimal
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import cast
 
@@ -15,9 +15,9 @@ import pandas as pd
 
 from qlstm_jax.data import limits
 from qlstm_jax.data.files.decoding import Text, decode
-from qlstm_jax.data.files.opening import read_bytes
+from qlstm_jax.data.files.opening import PARQUET, read_bytes
 from qlstm_jax.data.notes import Notes
-from qlstm_jax.data.tables.dates import from_numbers, is_date
+from qlstm_jax.data.tables.dates import is_date
 from qlstm_jax.data.tables.numerals import StoredNumber
 from qlstm_jax.data.wording import count, some
 from qlstm_jax.errors import InputError
@@ -25,6 +25,7 @@ from qlstm_jax.errors import InputError
 _COMMENT = re.compile(r"(?m)^(#|//|```).*")
 _JSON_START = re.compile(r'\s*(\[\s*)?(\{\s*"[^"\n]*"\s*:|\[\s*"[^\n]*"\s*[,\]])')
 _NEXT_VALUE = re.compile(r"[^\s,]")
+_EPOCH_UNITS = {"s": 1e8, "ms": 1e10, "us": 1e13, "ns": 1e16}
 
 
 class Nested(str):
@@ -57,7 +58,8 @@ def read_json(text: Text, notes: list[str]) -> tuple[pd.DataFrame, pd.Index | No
     values: list = []
     decoder, lines, start, end = json.JSONDecoder(strict=False), [1], 0, 0
     while found := _NEXT_VALUE.search(content, end):
-        lines.append(lines[-1] + content.count("\n", start, start := found.start()))
+        lines.append(lines[-1] + content.count("\n", start, found.start()))
+        start = found.start()
         try:
             value, end = decoder.raw_decode(content, start)
             if values and "\n" in content[start:end]:
@@ -70,14 +72,10 @@ def read_json(text: Text, notes: list[str]) -> tuple[pd.DataFrame, pd.Index | No
         return _records(values), pd.Index(lines[1:], name="line")
     frame = _document(values[0]) if isinstance(values[0], dict) else _records(values[0])
     keys = pd.to_numeric(frame.index.to_series(), errors="coerce")
-    if len(keys) and keys.notna().all():  # pandas writes dates as the time since 1970
-        numbers = keys.to_numpy()
-        dated = from_numbers(numbers, "t")
-        if dated and "1970" in dated[1]:
-            frame.index = dated[0]
-        elif 1e8 < (size := np.abs(numbers).max()) < 1e13:  # some are near 1970, or before it
-            unit = "ms" if size > 1e10 else "s"
-            frame.index = pd.Index(numbers.astype("int64").astype(f"datetime64[{unit}]"))
+    # pandas writes dates as the time since 1970, in a unit that only their size shows.
+    if keys.notna().all() and _EPOCH_UNITS["s"] < (size := keys.abs().max()) < 4e18:
+        unit = [unit for unit, least in _EPOCH_UNITS.items() if size > least][-1]
+        frame.index = pd.Index(keys.to_numpy("int64").astype(f"datetime64[{unit}]"))
     return frame, None
 
 
@@ -143,30 +141,24 @@ def _records(records: list, index: object = None) -> pd.DataFrame:
     return pd.DataFrame(map(flat, records), keys, dtype=object)
 
 
-def read_parquet(data: bytes, name: str) -> pd.DataFrame:
+def read_arrow(data: bytes, name: str, notes: Notes) -> pd.DataFrame:
+    """A Parquet or Feather file. Its size is checked before the whole is decompressed."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    notes.decided["format"] = "Parquet" if data.startswith(PARQUET) else "Feather"
     try:
-        meta = pq.read_metadata(pa.BufferReader(data))
-        size = sum(meta.row_group(i).total_byte_size for i in range(meta.num_row_groups))
-        limits.check(name, meta.num_rows, limits.ROWS, "rows")
-        limits.check(name, meta.num_columns, limits.COLUMNS, "columns", "remove some")
-        limits.check(name, size, limits.FILE_BYTES, "bytes, uncompressed")
-        return pd.read_parquet(io.BytesIO(data))
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{name} is damaged or cut short ({error}); copy it again") from None
-
-
-def read_feather(data: bytes, name: str) -> pd.DataFrame:
-    import pyarrow as pa
-
-    try:
-        file, size = pa.ipc.open_file(data), 0
-        for batch in range(file.num_record_batches):
-            size += file.get_batch(batch).nbytes
+        if data.startswith(PARQUET):
+            meta = pq.read_metadata(pa.BufferReader(data))
+            limits.check(name, meta.num_rows, limits.ROWS, "rows")
+            limits.check(name, meta.num_columns, limits.COLUMNS, "columns", "remove some")
+            sizes = (meta.row_group(i).total_byte_size for i in range(meta.num_row_groups))
+        else:
+            file = pa.ipc.open_file(data)
+            sizes = (file.get_batch(i).nbytes for i in range(file.num_record_batches))
+        for size in accumulate(sizes):
             limits.check(name, size, limits.FILE_BYTES, "bytes, uncompressed")
-        return file.read_pandas()
+        return pd.read_parquet(io.BytesIO(data)) if data.startswith(PARQUET) else file.read_pandas()
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{name} is damaged or cut short ({error}); copy it again") from None
 
@@ -207,8 +199,6 @@ def read_folder(folder: Path, encoding: str | None, notes: list[str]) -> pd.Data
 
 def _listing(folder: Path) -> list[Path]:
     try:
-        return sorted(
-            path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX"))
-        )
+        return sorted(x for x in folder.iterdir() if not x.name.startswith((".", "__MACOSX")))
     except OSError as error:
         raise InputError(f"{folder} cannot be read: {error.strerror}") from None

@@ -64,9 +64,6 @@ def _unzip(raw: IO[bytes], path: Path) -> IO[bytes]:
             f"{path} holds {len(names)} data files ({some(names)}); unpack it and name one "
             "file, or the folder of classes"
         )
-    limits.check(
-        path, archive.getinfo(names[0]).file_size, limits.FILE_BYTES, "bytes, uncompressed"
-    )
     return archive.open(names[0])
 
 

@@ -38,12 +38,16 @@ _TOTAL = re.compile(r"(?i)((grand|sub) ?)?(totals?|sum|summe|average|mean|count)
 
 
 class Sheet:
-    """The rows from the first with content. ``every_row`` keeps the empty ones, for prediction."""
+    """The rows from the first with content. ``every_row`` keeps the empty ones, for prediction.
 
-    def __init__(self, grid: Grid, name: str, notes: Notes, every_row: bool) -> None:
+    Under ``series_in_rows``, rows may be of any length.
+    """
+
+    def __init__(
+        self, grid: Grid, name: str, notes: Notes, every_row: bool, series_in_rows: bool | None
+    ) -> None:
         self.grid, self.name, self.notes, self.every_row = grid, name, notes, every_row
-        self.rows, self.lines = grid.rows, grid.lines
-        self.series_in_rows: bool | None = False
+        self.rows, self.lines, self.series_in_rows = grid.rows, grid.lines, series_in_rows
 
     def _keep(self, start: int, end: int | None = None) -> None:
         self.rows, self.lines = self.rows[start:end], self.lines[start:end]
@@ -93,15 +97,9 @@ class Sheet:
         if start or end < len(self.rows):
             self._keep(start, end)
 
-    def table(
-        self, settings: Settings, wanted: list[str], series_in_rows: bool | None
-    ) -> tuple[list[Row], pd.DataFrame]:
-        """Each column's names, best first, and the data by line. The user named ``wanted``.
-
-        Under ``series_in_rows``, rows may be of any length.
-        """
-        self.series_in_rows = series_in_rows
-        if series_in_rows:
+    def table(self, settings: Settings, wanted: list[str]) -> tuple[list[Row], pd.DataFrame]:
+        """Each column's names, best first, and the data by line. The user named ``wanted``."""
+        if self.series_in_rows:
             width = max(map(len, self.rows), default=0)
             self.rows = [row + [""] * (width - len(row)) if row[1:] else row for row in self.rows]
         self._begin(settings.header_line)

@@ -135,12 +135,8 @@ def _from_file(
         raise InputError(
             f"{option('header_line')} names a header, but {option('header')} is no; leave one out"
         )
-    if data.startswith(opening.PARQUET):
-        notes.decided["format"] = "Parquet"
-        return _from_frame(containers.read_parquet(data, name), name, notes)
-    if data.startswith(opening.FEATHER):
-        notes.decided["format"] = "Feather"
-        return _from_frame(containers.read_feather(data, name), name, notes)
+    if data.startswith((opening.PARQUET, opening.FEATHER)):
+        return _from_frame(containers.read_arrow(data, name, notes), name, notes)
     if data.startswith(opening.OLD_WORKBOOK):
         raise InputError(f"{name} is an old or password-protected workbook; save it as xlsx or CSV")
     if data.startswith(opening.WORKBOOK):
@@ -163,7 +159,7 @@ def _from_file(
         listed = every_row and not _shows_columns(text, settings, wanted)
         grid = delimited.split(text, settings.separator, notes, prose=every_row, listed=listed)
         notes.decided |= {"format": "delimited text", "separator": grid.separator or "none"}
-    headers, frame = Sheet(grid, name, notes, every_row).table(settings, wanted, series_in_rows)
+    headers, frame = Sheet(grid, name, notes, every_row, series_in_rows).table(settings, wanted)
     complete = grid.complete or list(frame.index[-1:]) != grid.lines[-1:]
     return Table(name, frame, headers, notes, grid.separator, complete)
 
@@ -171,12 +167,8 @@ def _from_file(
 def _shows_columns(text: Text, settings: Settings, wanted: list[str]) -> bool:
     """Whether the file's name, its first line or the user says that it is a table."""
     asked = any(not isinstance(name, names.Preferred) for name in wanted)
-    if (
-        asked
-        or settings.header == "yes"
-        or settings.header_line
-        or delimited.named_as_table(text.name)
-    ):
+    headed = settings.header == "yes" or settings.header_line
+    if asked or headed or delimited.named_as_table(text.name):
         return True
     known = {*map(names.key, wanted)}
     return any(name in known or names.is_known(name) for name in delimited.heading(text))
@@ -194,9 +186,8 @@ def _from_frame(
         # A slice of a longer frame may be numbered from 1990 too.
         sliced = isinstance(index, pd.RangeIndex) and index.step > 0
         if index.name is not None or dated or (not sliced and are_years(index)):
-            columns.append(
-                (index.name or ("index" if "date" in frame else "date"), index.to_series())
-            )
+            title = index.name or ("index" if "date" in frame else "date")
+            columns.append((title, index.to_series()))
     labels = [label if isinstance(label, tuple) else (label,) for label, _ in columns]
     headers = [[str(part).strip() for part in label if str(part).strip()] for label in labels]
     cells = {i: _strings(column) for i, (_, column) in enumerate(columns)}
