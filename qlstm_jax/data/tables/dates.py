@@ -157,7 +157,7 @@ def _day(cell: str) -> tuple[tuple[int, int, int], str | None] | None:
 
 def by_format(cells: list[str], spelling: str) -> pd.DatetimeIndex:
     """Dates in a ``strptime`` format, in UTC, with NaT for a misfit. A range gives its start."""
-    written = [cell.strip().removesuffix(".0" * isinstance(cell, StoredNumber)) for cell in cells]
+    written = [x.removesuffix(".0") if isinstance(x, StoredNumber) else x.strip() for x in cells]
     if all(re.fullmatch(_PLAIN_ISO, cell) for cell in written) and spelling[:5] != "%Y-%d":
         spelling = "ISO8601"  # a DataFrame's dates are so, whatever the training file's were
     if spelling in _DAY_OF_1970:
@@ -296,9 +296,8 @@ def from_weeks(year: np.ndarray, week: np.ndarray) -> pd.DatetimeIndex:
     tried = [fourth + np.array(7 * (week - 1) - back, "timedelta64[D]") for back in backs]
 
     def faults(days: pd.DatetimeIndex) -> tuple[int, int]:
-        return -days.nunique(), int(
-            (np.diff(days.unique().sort_values()) > np.timedelta64(7, "D")).sum()
-        )
+        steps = np.diff(np.unique(days))
+        return int(days.duplicated().sum()), int((steps > np.timedelta64(7, "D")).sum())
 
     return min(tried, key=faults)
 
@@ -309,12 +308,8 @@ def from_numbers(numbers: np.ndarray, name: str) -> tuple[pd.DatetimeIndex, str]
     It is enough that most are dates of one kind. The others are NaT.
     """
     low, high = numbers.min(), numbers.max()
-    if name not in ("t", "step"):
-        if found := _from_calendar(numbers, name):
-            return found
-        whole = numbers.astype(np.int64) if max(-low, high) < 2**62 else np.zeros(len(numbers), int)
-        if (whole == numbers).all() and (found := _from_stamps(whole)):
-            return found
+    if name not in ("t", "step") and (found := _from_calendar(numbers, name)):
+        return found
     if low > 3000 and high < 80_000 and name not in ("t", "step", "time", "year", "week"):
         seconds = np.round((numbers - _DAY_OF_1970["excel"]) * 86_400)
         return pd.to_datetime(seconds, unit="s").as_unit("us"), "spreadsheet day numbers"
@@ -332,48 +327,39 @@ def from_numbers(numbers: np.ndarray, name: str) -> tuple[pd.DatetimeIndex, str]
 
 
 def _from_calendar(numbers: np.ndarray, name: str) -> tuple[pd.DatetimeIndex, str] | None:
-    """Years, alone or with a month, a week or a day after them."""
+    """Years, alone or with the rest of a time after them, as in 2015.03 or 201503010030."""
     dotted = bool((numbers % 1).any())
-    scaled = np.clip(100 * numbers if dotted else numbers, 0, 1e9)
-    if np.abs(scaled - (whole := np.round(scaled).astype(int))).max() > 1e-6:
-        return None
+    scaled = np.clip(100 * numbers if dotted else numbers, 0, 1e15)
+    whole = np.round(scaled).astype(int)
     digits = len(str(int(np.median(whole))))
+    if np.abs(scaled - whole).max() > 1e-6 or (dotted and digits != 6):
+        return None
     year, rest = np.divmod(whole, 10 ** max(digits - 4, 0))
-    one, known = np.ones_like(whole), (year >= 1500) & (year < 2200)
+    one, valid = np.ones_like(whole), (year >= 1500) & (year < 2200)
     weeks = ((rest >= 1) & (rest <= 53)).all() and (rest.max() > 13 or re.search("week|ww", name))
-    if digits == 4 and not dotted and name in ("year", "date", "ds") and known.all():
+    if digits == 4 and name in ("year", "date", "ds") and valid.all():
         kind, dates = "years", from_fields(year, one, one)
+    elif digits == 5 and set(np.abs(np.diff(whole))) == {1, 7} and set(rest) == {1, 2, 3, 4}:
+        kind, dates = "yyyyq", from_fields(year, 3 * rest - 2, one)
     elif digits == 6 and weeks and not dotted:
         kind, dates = "yyyyww", from_weeks(year, rest)
     elif digits == 6:
         kind, dates = "yyyy.mm" if dotted else "yyyymm", from_fields(year, rest, one)
-    elif digits == 8 and not dotted:
-        kind, dates = "yyyymmdd", from_fields(year, rest // 100, rest % 100)
-    else:
-        return None
-    dates = pd.DatetimeIndex(dates.where(known))
-    return (dates, kind) if np.mean(dates.notna()) > 0.8 else None
-
-
-def _from_stamps(whole: np.ndarray) -> tuple[pd.DatetimeIndex, str] | None:
-    """Numbers such as 201503010030, if most are. The others are NaT."""
-    kind = "yyyymmddhhmmss"[: (digits := len(str(int(np.median(whole)))))]
-    if digits == 5 and set(np.abs(np.diff(whole))) == {1, 7} and set(whole % 10) == {1, 2, 3, 4}:
-        kind, year = "yyyyq", whole // 10
-        real, dates = year > 0, from_fields(year, 3 * (whole % 10) - 2, np.ones_like(year))
     elif digits == 7:
-        kind, year, day = "yyyyddd", whole // 1000, whole % 1000
-        real, dates = (day >= 1) & (day <= 366), from_yearday(year, day)
-    elif digits in (10, 12, 14):
-        day, clock = np.divmod(whole * 10 ** (14 - digits), 10**6)
-        year, hour, minute, second = day // 10_000, clock // 10_000, clock // 100 % 100, clock % 100
-        real = (hour <= 24) & (minute < 60) & (second < 60)
-        dates = from_fields(year, day // 100 % 100, day % 100)
-        dates += pd.to_timedelta(3600 * hour + 60 * minute + second, unit="s").as_unit("us")
+        kind, dates = "yyyyddd", from_yearday(year, rest)
+    elif digits in (8, 10, 12, 14):
+        mmddhhmmss = rest * 10 ** (14 - digits)
+        month, day, hour, minute, second = (mmddhhmmss // 100**i % 100 for i in (4, 3, 2, 1, 0))
+        valid &= (hour <= 24) & (minute < 60) & (second < 60)
+        clock = (3600 * hour + 60 * minute + second).astype("timedelta64[s]")
+        kind, dates = "yyyymmddhhmmss"[:digits], from_fields(year, month, day) + clock
     else:
         return None
-    dates = pd.DatetimeIndex(dates.where(real & (year >= 1800) & (year < 2100)))
-    return (dates, kind) if np.mean(dates.notna()) > 0.9 else None
+    least = 0.8
+    if digits not in (4, 6, 8):  # these must be surer: 1701010100 is also seconds since 1970
+        valid, least = valid & (year >= 1800) & (year < 2100), 0.9
+    dates = pd.DatetimeIndex(dates.where(valid))
+    return (dates, kind) if np.mean(dates.notna()) > least else None
 
 
 def from_yearday(year: np.ndarray, day: np.ndarray) -> pd.DatetimeIndex:

@@ -3,7 +3,6 @@
 import re
 from contextlib import suppress
 from itertools import takewhile
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -47,35 +46,29 @@ TimeColumns = dict[str, int]
 """Columns by their part: ``date`` or a calendar's parts, then ``clock`` or ``hour`` and below."""
 
 
-class _Candidates(NamedTuple):
-    free: list[int]
-    parts: dict[str, int]
-
-    def leading(self, *fields: str) -> TimeColumns:
-        return {field: self.parts[field] for field in takewhile(self.parts.__contains__, fields)}
-
-
 def find_time_columns(table: Table, settings: DatedSettings, taken: list[int]) -> TimeColumns:
     """None, a date, a date and a clock, or parts such as year, month and day."""
-    given = table.asked_or_none("date_column", several=True)
-    among = _Candidates([c for c in table.content if c not in taken], _named_parts(table))
-    if given is None and settings.date_format:
-        given = _formatted(table, among.free, settings.date_format)
-    if given is None:
-        given = _written_dates(table, among.free, settings)
-    if given is None and len(found := max((among.leading(*c) for c in _CALENDARS), key=len)) > 1:
-        daily = "day" in found or "yearday" in found
-        hours = among.leading("hour", "minute", "second") if daily else {}
-        return found | (hours or (_clock(table, among, list(found.values())) if daily else {}))
-    if given is None and (given := _numeric_time(table, among.free, bool(taken))) is None:
-        _check_none_is_unread(table, among.free)
+    date = table.asked_or_none("date_column", several=True)
+    free, parts = [c for c in table.content if c not in taken], _named_parts(table)
+
+    def leading(fields: tuple[str, ...]) -> TimeColumns:
+        return {field: parts[field] for field in takewhile(lambda x: x in parts, fields)}
+
+    calendar, hours = max(map(leading, _CALENDARS), key=len), leading(("hour", "minute", "second"))
+    if date is None and settings.date_format:
+        date = _formatted(table, free, settings.date_format)
+    if date is None:
+        date = _written_dates(table, free, settings)
+    if date is None and len(calendar) > 1:
+        if "day" not in calendar and "yearday" not in calendar:
+            return calendar
+        return calendar | (hours or _clock(table, free, list(calendar.values()), None))
+    if date is None and (date := _numeric_time(table, free, bool(taken))) is None:
+        _check_none_is_unread(table, free)
         return {}
-    clock = _clock(table, among, [given])
-    repeats = table.frame[given].nunique() <= len(table) / 2
-    if not clock and repeats and among.parts.get("hour", given) != given:
-        hourly = plain_numbers(table, among.parts["hour"]).max() <= 24
-        clock = among.leading("hour", "minute", "second") if hourly else {}
-    return {"date": given} | clock
+    clock = _clock(table, free, [date], parts.get("hour"))
+    repeats = table.frame[date].nunique() <= len(table) / 2
+    return {"date": date} | (clock or (hours if repeats and parts.get("hour") != date else {}))
 
 
 def part_named(table: Table, column: int) -> str:
@@ -204,9 +197,9 @@ def is_stamp(table: Table, column: int) -> bool:
     return found is not None and found[1].startswith("yyyy") and not found[0].hasnans
 
 
-def _clock(table: Table, among: _Candidates, day: list[int]) -> TimeColumns:
+def _clock(table: Table, free: list[int], day: list[int], hour: int | None) -> TimeColumns:
     """The column with the time of day, if the day's own columns have none."""
-    others = [c for c in among.free if c not in day]
+    others = [c for c in free if c not in day]
     sample = [cell for cell in table.sample(day[0]) if not numerals.is_missing(cell)]
     if table.kinds[day[0]] == "date":
         if not all(map(dates.is_midnight, sample)):
@@ -216,7 +209,7 @@ def _clock(table: Table, among: _Candidates, day: list[int]) -> TimeColumns:
     if written := [c for c in others if is_clock(table, c)]:
         return {"clock": written[0]}
     # 18.30 and 1830 are a clock only under such a name, and where the day alone repeats.
-    named = [c for c in others if _CLOCK_NAME.search(table.key(c)) and c != among.parts.get("hour")]
+    named = [c for c in others if _CLOCK_NAME.search(table.key(c)) and c != hour]
     if named and table.frame[day].duplicated().mean() >= 0.4:
         found = [c for c in named if not np.isnan(clocks(table.sample(c), bare=True)).all()]
         return {"clock": found[0]} if found else {}

@@ -92,14 +92,11 @@ def read_times(table: Table, columns: TimeColumns, settings: DatedSettings) -> p
         seconds = _read_clock(table, columns, settings)
         if not isinstance(times, pd.DatetimeIndex):
             return times + seconds / 86_401  # so that a day's last hour is not the next one's first
-        times = times.normalize() + pd.to_timedelta(np.round(seconds * 1e6), unit="us").as_unit(
-            "us"
-        )
+        times = times.normalize() + np.round(seconds * 1e6).astype("timedelta64[us]")
     if times.hasnans:
         row = int(times.isna().argmax())
-        raise dates.not_a_date(
-            table.where(row), " ".join(table.cells(c)[row] for c in columns.values())
-        )
+        written = " ".join(table.cells(c)[row] for c in columns.values())
+        raise dates.not_a_date(table.where(row), written)
     return times
 
 
@@ -129,19 +126,12 @@ def _read_days(table: Table, columns: TimeColumns, settings: DatedSettings) -> p
     if settings.date_format:
         return dates.by_format(table.cells(first), settings.date_format)
     if any(table.kinds[c] != "number" for c in columns.values()):
-        cells = [
-            " ".join(row).strip() for row in zip(*map(table.cells, columns.values()), strict=True)
-        ]
+        rows = zip(*map(table.cells, columns.values()), strict=True)
+        cells = [" ".join(row).strip() for row in rows]
         return dates.parse_dates(cells, settings.date_order, table.where, table.notes)
     numbers = {part: read_numbers(table, c, settings.decimal) for part, c in columns.items()}
-    if "yearday" in numbers:  # which may have a fraction
-        day, part = np.divmod(np.clip(numbers["yearday"], -1, 999), 1)
-        days = dates.from_yearday(np.clip(numbers["year"], 0, 9999).astype(int), day.astype(int))
-        return days + pd.to_timedelta(np.round(part * 1440), unit="min").as_unit("us")
     if "date" not in numbers:
-        return _from_parts(
-            {part: np.clip(x, -1, 10_000).astype(int) for part, x in numbers.items()}
-        )
+        return _from_parts(numbers)
     dated = dates.from_numbers(numbers["date"], part_named(table, first) or "date")
     if _hides_a_calendar(numbers["date"], dated[1] if dated else ""):
         raise unknown_spelling(table, first)
@@ -179,8 +169,12 @@ def _hides_a_calendar(numbers: np.ndarray, taken_for: str) -> bool:
     return False
 
 
-def _from_parts(parts: dict[str, np.ndarray]) -> pd.DatetimeIndex:
+def _from_parts(numbers: dict[str, np.ndarray]) -> pd.DatetimeIndex:
+    parts = {part: np.clip(x, -1, 10_000).astype(int) for part, x in numbers.items()}
     year, one = parts["year"], np.ones_like(parts["year"])
+    if "yearday" in parts:  # which may have a fraction
+        minutes = np.round(numbers["yearday"] % 1 * 1440).astype("timedelta64[m]")
+        return dates.from_yearday(year, parts["yearday"]) + minutes
     if year.min() >= 0 and year.max() < 100:
         year = dates.whole_years(year)
     if "week" in parts:
@@ -189,8 +183,12 @@ def _from_parts(parts: dict[str, np.ndarray]) -> pd.DatetimeIndex:
     return dates.from_fields(year, month, parts.get("day", one))
 
 
-def check_not_typical_year(table: Table, times: pd.DatetimeIndex) -> None:
-    """The rows of a typical year run from January to December, each month from another year."""
+def check_calendar_years(table: Table, times: pd.DatetimeIndex) -> None:
+    """Stop where the rows are in order and their years are not, so that sorting would spoil them.
+
+    A typical year runs from January to December, each month from another year. A water or fiscal
+    year has one number for, say, October to the next September.
+    """
     if times.is_monotonic_increasing or times.is_monotonic_decreasing:
         return
     days = (32 * times.month + times.day)[:-1]  # the last hour may be the next year's first
@@ -209,11 +207,7 @@ def check_not_typical_year(table: Table, times: pd.DatetimeIndex) -> None:
             f"to {times[row].year}, as in a typical year made of several; give "
             f"{option('date_column', 'none')} to keep the rows in their order"
         )
-
-
-def check_not_water_year(table: Table, times: pd.DatetimeIndex) -> None:
-    """A water or fiscal year has one number for, say, October to the next September."""
-    if times.is_monotonic_increasing or times.is_monotonic_decreasing or times.month.nunique() < 6:
+    if times.month.nunique() < 6:
         return
     for start in range(2, 13):
         days = 32 * (12 * (times.year - (times.month >= start)) + times.month) + times.day

@@ -238,8 +238,7 @@ def _times(
         first = " ".join(table.cells(column)[0] for column in time.values())
         table.notes.decided["dates"] = f"{first} is {times[0]}"
         if not several:
-            timeline.check_not_typical_year(table, times)
-            timeline.check_not_water_year(table, times)
+            timeline.check_calendar_years(table, times)
     elif times is None:
         table.notes.append(
             f"no dates, so the rows are taken as oldest first; see {option('date_column')}"
