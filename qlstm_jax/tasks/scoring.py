@@ -4,6 +4,21 @@ from typing import Any
 
 import numpy as np
 
+from qlstm_jax.console import option
+from qlstm_jax.data.wording import excerpt, some
+from qlstm_jax.errors import InputError
+
+
+def class_numbers(labels: list[str], classes: list[str]) -> np.ndarray:
+    """Each label's place among a run's classes."""
+    numbers = {name: number for number, name in enumerate(classes)}
+    if strange := sorted(set(labels) - set(numbers)):
+        raise InputError(
+            f"the data has the label {some(map(excerpt, strange))}, but the run knows only "
+            f"{some(map(excerpt, classes), 20)}; relabel it, or check {option('label_column')}"
+        )
+    return np.array([numbers[label] for label in labels], np.int32)
+
 
 def class_figures(truth: np.ndarray, predicted: np.ndarray, n_classes: int) -> dict[str, float]:
     """F1 is the second class's if there are two, and otherwise the mean of the classes' own."""

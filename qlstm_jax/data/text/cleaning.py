@@ -3,6 +3,8 @@
 import html.entities
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Literal
 
@@ -71,6 +73,12 @@ def folded(name: str) -> str:
     'walk'
     """
     return tidy(name).lower().rstrip(".")
+
+
+def usual_spellings(counts: Counter[str], key: Callable[[str], str] = folded) -> dict[str, str]:
+    """For each name, the commonest of those with the same ``key``. In a tie, the first wins."""
+    usual: dict[str, str] = {}
+    return {name: usual.setdefault(key(name), name) for name, _ in counts.most_common()}
 
 
 def words(text: str) -> list[str]:

@@ -10,6 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qlstm_jax.console import option
+from qlstm_jax.errors import InputError
+
 PADDING = 0
 UNKNOWN = 1
 
@@ -110,6 +113,11 @@ class Vocabulary:
     ) -> "Vocabulary":
         """The ``max_size`` commonest tokens. Ties go by spelling, so row order plays no part."""
         common = sorted(token for token, times in counts.items() if times >= min_count)
+        if not common:
+            raise InputError(
+                f"no token occurs {min_count} times in the training split; lower "
+                f"{option('min_count')}, or check that the right text was read"
+            )
         common.sort(key=counts.__getitem__, reverse=True)
         return cls(common[:max_size])
 

@@ -41,7 +41,7 @@ from qlstm_jax.data.tables import names
 from qlstm_jax.data.tables.columns import find_text, for_prediction
 from qlstm_jax.data.tables.loading import read_table
 from qlstm_jax.data.tables.table import Table
-from qlstm_jax.data.text.cleaning import clean, folded, words
+from qlstm_jax.data.text.cleaning import clean, folded, usual_spellings, words
 from qlstm_jax.data.text.vocabulary import Numbered
 from qlstm_jax.data.wording import count, excerpt, some
 from qlstm_jax.errors import InputError
@@ -234,16 +234,14 @@ def _check_not_slips(table: Table, classes: list[str], labels: np.ndarray) -> No
 
     One that differs by more, as '007' does from '7', counts only if it has just a row or two.
     """
-    sizes = np.bincount(labels)
-    largest: dict[str, int] = {}
-    for own in np.argsort(-sizes, kind="stable").tolist():
-        meant = largest.setdefault(spelt.simplified(classes[own]), own)
-        is_rare = sizes[own] <= 2 < sizes[meant]
-        if own != meant and (is_rare or folded(classes[own]) == folded(classes[meant])):
+    sizes = Counter(dict(zip(classes, np.bincount(labels).tolist(), strict=True)))
+    for own, meant in usual_spellings(sizes, spelt.simplified).items():
+        if own != meant and (sizes[own] <= 2 < sizes[meant] or folded(own) == folded(meant)):
+            rows = np.flatnonzero(labels == classes.index(own))
             raise InputError(
-                f"{table.name}, {table.places(np.flatnonzero(labels == own))}: the label "
-                f"{excerpt(classes[own])} may be {excerpt(classes[meant])}; spell them alike, or "
-                f"give {option('exact_labels', True)} to keep them apart"
+                f"{table.name}, {table.places(rows)}: the label {excerpt(own)} may be "
+                f"{excerpt(meant)}; spell them alike, or give {option('exact_labels', True)} to "
+                "keep them apart"
             )
 
 

@@ -40,7 +40,6 @@ from qlstm_jax.data.text.cleaning import clean, words
 from qlstm_jax.data.text.terms import Terms, leanings
 from qlstm_jax.data.text.vectors import load_vectors
 from qlstm_jax.data.text.vocabulary import PADDING, UNKNOWN, Numbered
-from qlstm_jax.errors import InputError
 from qlstm_jax.nn.blueprint import Blueprint
 from qlstm_jax.nn.cells import Cell
 from qlstm_jax.tasks.base import Figures, Splits, Task, shuffled_batches
@@ -52,7 +51,7 @@ from qlstm_jax.tasks.classify.packing import Packer
 from qlstm_jax.tasks.classify.reading import Labelled, read_texts
 from qlstm_jax.tasks.classify.settings import ClassifySettings
 from qlstm_jax.tasks.protocol import Part, Result, TrainingPass
-from qlstm_jax.tasks.scoring import class_columns, class_figures
+from qlstm_jax.tasks.scoring import class_columns, class_figures, class_numbers
 
 _LEAN = 0.1
 """The size of a weighed vector's first entries."""
@@ -100,11 +99,6 @@ class Classify(Task[ClassifySettings, Labelled]):
         pairs = settings.word_pairs if settings.embeddings == "learned" else 0
         terms = Terms.fit(texts, settings.vocab_size, pairs, settings.min_count)
         tokens = terms.vocabulary.tokens
-        if not tokens:
-            raise InputError(
-                f"no word occurs {settings.min_count} times in the training texts; lower "
-                f"{option('min_count')}, or check {option('text_column')}"
-            )
         width = settings.embedding_size
         if settings.embeddings != "learned":
             for name in ("embedding_size", "word_pairs"):
@@ -140,18 +134,9 @@ class Classify(Task[ClassifySettings, Labelled]):
 
     def examples(self, data: Labelled) -> Texts:
         known = self.fitted["classes"]
-        number = {identity(name, self.settings): i for i, name in enumerate(known)}
-        number |= {name: i for i, name in enumerate(known)}
-        found = [
-            number.get(name, number.get(identity(name, self.settings))) for name in data.classes
-        ]
-        if strange := [name for name, i in zip(data.classes, found, strict=True) if i is None]:
-            raise InputError(
-                f"the data has the label {strange[0]!r}, but the run knows only "
-                f"{', '.join(map(repr, known))}; relabel the data, or check "
-                f"{option('label_column')}"
-            )
-        labels = np.array(found, np.int32)[data.labels]
+        alike = {identity(name, self.settings): name for name in known} | {x: x for x in known}
+        found = [alike.get(x) or alike.get(identity(x, self.settings), x) for x in data.classes]
+        labels = class_numbers(found, known)[data.labels]
         return Texts(self._packer(data.words), np.arange(len(labels)), labels)
 
     def build(self, blueprint: Blueprint, rngs: nnx.Rngs) -> Classifier:

@@ -32,6 +32,7 @@ from qlstm_jax.console import command, option, say
 from qlstm_jax.data.datasets.splits import held_out
 from qlstm_jax.data.source import Source
 from qlstm_jax.data.text.vocabulary import UNKNOWN, Ragged, Vocabulary
+from qlstm_jax.data.wording import some
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn.blueprint import Blueprint
 from qlstm_jax.nn.language import cross_entropy
@@ -109,13 +110,8 @@ class LM(Task[LMSettings, Corpus]):
     @classmethod
     def fit(cls, settings: LMSettings, data: Corpus) -> dict[str, Any]:
         text = _divide(data.text, settings)[0]
-        characters = Vocabulary.fit([text], settings.vocab_size, settings.min_count).tokens
-        if not characters:
-            raise InputError(
-                f"no character occurs {settings.min_count} times in the training text; lower "
-                f"{option('min_count')}"
-            )
-        return {"vocabulary": characters}
+        vocabulary = Vocabulary.fit([text], settings.vocab_size, settings.min_count)
+        return {"vocabulary": vocabulary.tokens}
 
     @functools.cached_property
     def vocabulary(self) -> Vocabulary:
@@ -124,8 +120,7 @@ class LM(Task[LMSettings, Corpus]):
     def _encode(self, text: str, name: str, fate: str) -> np.ndarray:
         ids = self.vocabulary.encode([START + text]).values  # a string is a list of characters
         if len(places := np.flatnonzero(ids[1:] == UNKNOWN)):
-            strange = list(dict.fromkeys(text[place] for place in places))
-            shown = ", ".join(map(repr, strange[:5])) + (", ..." if strange[5:] else "")
+            shown = some(dict.fromkeys(repr(text[place]) for place in places))
             say(
                 f"warning: {len(places):,} of {len(text):,} characters in the {name} are unknown "
                 f"to the model ({shown}), and are {fate} as one symbol"

@@ -91,18 +91,13 @@ class Seq2Seq(Task[Seq2SeqSettings, Pairs]):
 
     @classmethod
     def fit(cls, settings: Seq2SeqSettings, data: Pairs) -> dict[str, Any]:
-        def tokens(name: str, texts: list[str], unit: str) -> list[str]:
+        def tokens(texts: list[str], unit: str) -> list[str]:
             lists = (cut(texts[row], unit) for row in data.split[0])
-            if found := Vocabulary.fit(lists, settings.vocab_size, settings.min_count).tokens:
-                return found
-            raise InputError(
-                f"no {name} token occurs {settings.min_count} times in the training pairs; lower "
-                f"{option('min_count')}"
-            )
+            return Vocabulary.fit(lists, settings.vocab_size, settings.min_count).tokens
 
         return {
-            "source": tokens("source", data.sources, settings.source_tokens),
-            "target": tokens("target", data.targets, settings.target_tokens),
+            "source": tokens(data.sources, settings.source_tokens),
+            "target": tokens(data.targets, settings.target_tokens),
         }
 
     @functools.cached_property

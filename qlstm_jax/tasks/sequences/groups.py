@@ -15,23 +15,18 @@ from jaxtyping import Bool, Int
 
 from qlstm_jax.console import option
 from qlstm_jax.data.tables.table import Table
-from qlstm_jax.data.text.cleaning import folded
+from qlstm_jax.data.text.cleaning import folded, usual_spellings
 from qlstm_jax.data.wording import excerpt
 from qlstm_jax.errors import InputError
 
 Owners = Int[np.ndarray, " rows"]
 """Each row's sequence, from 0."""
 
-_NAME = re.compile(
+USUAL_NAME = re.compile(
     r"(subj|subject|participant|patient|person|user|volunteer|speaker|writer|athlete|animal|machine)"
     r" ?(id|no|nr|num|number|code|name)?"
 )
 _DRAWS = 30
-
-
-def named(table: Table, columns: list[int]) -> int | None:
-    """The first of these columns whose name says that it is a group."""
-    return next((c for c in columns if _NAME.fullmatch(table.key(c))), None)
 
 
 def cells(table: Table, column: int) -> pd.Series:
@@ -51,12 +46,13 @@ def of_each(table: Table, column: int, owners: Owners) -> list[str]:
     return cells(table, column).groupby(owners).first().fillna("").tolist()
 
 
-def spelt_alike(names: list[str]) -> list[str]:
-    """The groups in their commonest spellings, so that Ann is not tested after training on ANN."""
-    usual: dict[str, str] = {}
-    for name, _ in Counter(sorted(names)).most_common():
-        usual.setdefault(folded(name), name)
-    return [usual[folded(name)] for name in names]
+def of_each_respelt(table: Table, column: int | None, owners: Owners) -> list[str] | None:
+    """`of_each` in the commonest spellings, so that Ann is not tested after training on ANN."""
+    if column is None:
+        return None
+    names = of_each(table, column, owners)
+    usual = usual_spellings(Counter(sorted(names)))
+    return [usual[name] for name in names]
 
 
 def check_no_slip(table: Table, column: int) -> None:

@@ -49,7 +49,7 @@ from qlstm_jax.data.datasets.splits import NO_SPLIT, sample_classes
 from qlstm_jax.data.notes import Notes
 from qlstm_jax.data.source import Source, as_path
 from qlstm_jax.data.tables.names import Preferred
-from qlstm_jax.data.text.cleaning import folded
+from qlstm_jax.data.text.cleaning import usual_spellings
 from qlstm_jax.data.wording import count, excerpt, some
 from qlstm_jax.errors import InputError
 from qlstm_jax.tasks.sequences import archive, arrays, groups, tables
@@ -235,9 +235,8 @@ def _classes(
 
 def _check_no_slip(name: str, labels: Counter[str]) -> None:
     """Stop at 'Walk' beside 'walk'. Single letters that are both common may be handwriting."""
-    commonest: dict[str, str] = {}
-    for label, times in labels.most_common():
-        meant = commonest.setdefault(folded(label), label)
+    for label, meant in usual_spellings(labels).items():
+        times = labels[label]
         if label != meant and (len(label) > 1 or times <= 2):
             raise InputError(
                 f"{name}: the label {excerpt(label)}, in {count(times, 'sequence')}, may be "

@@ -57,7 +57,8 @@ def _group_column(table: Table, taken: list[int | None]) -> int | None:
     if table.says("group_column", "none"):
         return None
     if (given := table.asked("group_column")) is None:
-        return groups.named(table, [c for c in table.content if c not in taken])
+        free = (c for c in table.content if c not in taken)
+        return next((c for c in free if groups.USUAL_NAME.fullmatch(table.key(c))), None)
     if given in taken:
         raise InputError(
             f"{table.name}: the group, {table.show(given)}, cannot also be the label, the time or "
@@ -146,12 +147,8 @@ def _wide(table: Table, settings: SequencesSettings, needs_labels: bool, to_spli
     whole = archive and not any("." in label for label in labels or ())
     ids = range(1, len(table) + 1)
     declared: Literal["classes"] | None = "classes" if whole else None
-    series, whose = list(values[..., None]), _groups(table, group, rows)
+    series, whose = list(values[..., None]), groups.of_each_respelt(table, group, rows)
     return Cases(table.name, series, labels, ids, table.notes, declared, used, whose)
-
-
-def _groups(table: Table, column: int | None, owners: np.ndarray) -> list[str] | None:
-    return None if column is None else groups.spelt_alike(groups.of_each(table, column, owners))
 
 
 def _check_label_is_first(
@@ -248,7 +245,7 @@ def _long(table: Table, settings: SequencesSettings, needs_labels: bool, to_spli
     order = _in_order(table, owners, time, settings)
     values = _numbers(table, features, settings.decimal, settings.missing)[order]
     series = np.split(values, np.cumsum(np.bincount(owners))[:-1]) if len(table) else []
-    whose = _groups(table, group, owners)
+    whose = groups.of_each_respelt(table, group, owners)
     return Cases(table.name, series, labels, ids, table.notes, columns=used, groups=whose)
 
 

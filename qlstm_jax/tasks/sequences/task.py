@@ -25,12 +25,12 @@ from scipy.special import softmax
 
 from qlstm_jax.console import option, say
 from qlstm_jax.data.source import Source
-from qlstm_jax.data.wording import count, excerpt, some
+from qlstm_jax.data.wording import count
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn.blueprint import Blueprint
 from qlstm_jax.tasks.base import Figures, Splits, Task, filled_batches
 from qlstm_jax.tasks.protocol import Part, Result, TrainingPass
-from qlstm_jax.tasks.scoring import class_columns, class_figures
+from qlstm_jax.tasks.scoring import class_columns, class_figures, class_numbers
 from qlstm_jax.tasks.sequences import KIND
 from qlstm_jax.tasks.sequences.baselines import nearest, number_figures
 from qlstm_jax.tasks.sequences.batches import Padded, moments, standardised, with_changes
@@ -101,14 +101,7 @@ class Sequences(Task[SequencesSettings, Labelled]):
         if self.classes is None:
             values = require_numbers(data.labels)
             return self._padded(data.series, standardised(values, self.fitted["labels"]))
-        numbers = {spell(name): number for number, name in enumerate(self.classes)}
-        if strange := sorted(set(data.labels) - set(numbers)):
-            raise InputError(
-                f"the data has the label {some(map(excerpt, strange))}, but the run knows only "
-                f"{some(map(excerpt, numbers), 20)}; relabel the data, or check "
-                f"{option('label_column')}"
-            )
-        return self._padded(data.series, np.array([numbers[label] for label in data.labels]))
+        return self._padded(data.series, class_numbers(data.labels, [*map(spell, self.classes)]))
 
     def build(self, blueprint: Blueprint, rngs: nnx.Rngs) -> Labeller:
         return Labeller(blueprint, self.settings, self.shaping, rngs)

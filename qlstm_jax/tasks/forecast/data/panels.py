@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from itertools import chain, combinations
 
 import numpy as np
@@ -11,7 +12,7 @@ from qlstm_jax.console import option
 from qlstm_jax.data.tables import names, numerals
 from qlstm_jax.data.tables.table import Table
 from qlstm_jax.data.tables.time_columns import part_named, plain_numbers
-from qlstm_jax.data.text.cleaning import folded
+from qlstm_jax.data.text.cleaning import folded, usual_spellings
 from qlstm_jax.data.wording import count, excerpt, some
 from qlstm_jax.errors import InputError
 from qlstm_jax.tasks.forecast.data import tsf
@@ -80,19 +81,15 @@ def number_series(
     Names that differ only in case, spacing or a full stop are one series, unless they share a time.
     """
     cells = cells.reset_index(drop=True)
-    spellings: dict[str, list[str]] = {}
-    for name in cells.value_counts(sort=False).sort_values(ascending=False, kind="stable").index:
-        spellings.setdefault(folded(str(name).casefold()), []).append(str(name))
-    alike = [group for group in spellings.values() if len(group) > 1]
-    if alike:
-        usual = cells.map({name: group[0] for group in spellings.values() for name in group})
-        rows = pd.DataFrame({"usual": usual, "own": cells, "at": 0 if times is None else times})
-        rows = rows.drop_duplicates()
-        apart = set() if times is None else set(rows["usual"][rows.duplicated(["usual", "at"])])
-        cells = cells.where(usual.isin(apart), usual)
-        if joined := [" and ".join(map(excerpt, g)) for g in alike if g[0] not in apart]:
-            table.notes.append(f"took for one series each: {some(joined)}")
-    owner, labels = pd.factorize(cells)
+    usual = cells.map(usual_spellings(Counter(cells), lambda name: folded(name.casefold())))
+    if times is not None and (usual != cells).any():
+        rows = pd.DataFrame({"usual": usual, "own": cells, "at": times}).drop_duplicates()
+        apart = rows["usual"][rows.duplicated(["usual", "at"])]
+        usual = usual.mask(usual.isin(apart), cells)
+    if respelt := dict(zip(cells[usual != cells], usual[usual != cells], strict=True)):
+        pairs = (f"{excerpt(name)} and {excerpt(other)}" for other, name in respelt.items())
+        table.notes.append(f"took for one series each: {some(pairs)}")
+    owner, labels = pd.factorize(usual)
     table.notes.append(f"read {len(labels):,} series ({some(map(excerpt, labels))})")
     return owner, list(labels)
 
@@ -109,12 +106,9 @@ def check_one_series(
     counters = (_counter(table, c) for c in free if table.kinds[c] == "number")
     clocks = [times] if times is not None else [x for x in counters if x is not None]
     tried = chain.from_iterable(combinations(ids[:8], n) for n in (1, 2, 3))
-    found = next(
-        (list(cs) for cs in tried if any(_divides_into_series(table, list(cs), x) for x in clocks)),
-        [],
-    )
+    dividing = (x for x in map(list, tried) if any(_divides(table, x, at) for at in clocks))
     named = [c for c in ids if names_series(table, c) or _is_source(table, c, times is not None)]
-    if found := found or named[:1]:
+    if found := next(dividing, named[:1]):
         flag = ",".join(table.name_of(c) or str(c + 1) for c in found)
         there = table.frame[found].drop_duplicates().agg(" ".join, axis=1).tolist()
         raise InputError(
@@ -169,7 +163,7 @@ def _counter(table: Table, column: int) -> pd.Index | None:
     return numbers if counts and not _CALENDAR_NAME.fullmatch(part_named(table, column)) else None
 
 
-def _divides_into_series(table: Table, columns: list[int], times: pd.Index) -> bool:
+def _divides(table: Table, columns: list[int], times: pd.Index) -> bool:
     """Whether times that repeat or run back do neither within each value of these columns."""
     stamps = pd.Series(times.to_numpy().astype(float))
     repeats = stamps.duplicated().mean() > 0.2
