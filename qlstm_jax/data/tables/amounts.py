@@ -195,18 +195,12 @@ def _not_a_number(table: Table, column: int, row: int, how: str) -> InputError:
     cell = table.cells(column)[row]
     remedy = f"correct it, or name it with {option('missing')} if it stands for a gap"
     if numerals.MARKED.fullmatch(cell) or numerals.match(cell):  # a gap would lose its value
-        remedy = "write the plain number" + f", or give another {option('decimal')}" * (
-            "decimal" in how
-        )
-    return InputError(
-        f"{table.where(row)}: {excerpt(cell)} in {table.show(column)} is not a number{how}; "
-        f"{remedy}"
-        + (
-            f", or check {option('header_line')}"
-            if row < 30 and table.frame.index.name == "line"
-            else ""
-        )
-    )
+        other = f", or give another {option('decimal')}" if "decimal" in how else ""
+        remedy = f"write the plain number{other}"
+    if row < 30 and table.frame.index.name == "line":
+        remedy += f", or check {option('header_line')}"
+    what = f"{excerpt(cell)} in {table.show(column)}"
+    return InputError(f"{table.where(row)}: {what} is not a number{how}; {remedy}")
 
 
 def blank_words(table: Table, missing: tuple[str, ...]) -> None:
@@ -233,11 +227,9 @@ def blank_codes(table: Table, column: int, values: np.ndarray, missing: tuple[st
     if "none" in map(str.lower, missing):
         return
     distinct, times = np.unique(values[~np.isnan(values)], return_counts=True)
-    ends = dict.fromkeys([0, len(distinct) - 1] if len(distinct) > 1 else [])
-    coded = [
-        i for i in {*range(len(distinct))[:3], *range(len(distinct))[-3:]} if _is_code(distinct[i])
-    ]
-    for end in ends:
+    places = range(len(distinct))
+    coded = [i for i in {*places[:3], *places[-3:]} if _is_code(distinct[i])]
+    for end in (0, len(distinct) - 1):
         # Neighbours such as -200 and -201 would hide each other, so they are also tried together.
         for size in range(1, min(4, len(distinct))):
             group = [abs(end - i) for i in range(size)]

@@ -11,7 +11,6 @@ from qlstm_jax.data.tables import names
 from qlstm_jax.data.tables.loading import OwnFormat, read_table
 from qlstm_jax.data.tables.table import Table
 from qlstm_jax.data.wording import count
-from qlstm_jax.errors import InputError
 from qlstm_jax.settings import Settings
 
 _WORD = regex.compile(
@@ -36,13 +35,8 @@ def find_text(table: Table, taken: int | None = None) -> int:
     if len(texts := [c for c in sorted(found + others) if c in found or _is_prose(table, c)]) > 1:
         joined = ",".join(table.name_of(c) or str(c + 1) for c in texts)
         if found and any(_is_prose(table, c) for c in texts):
-            raise InputError(
-                f"{table.name}: several columns could be the text; give "
-                f"{option('text_column', joined)} to join them, or {option('text_column')} one "
-                f"of: {table.listing(texts)}"
-                + f"; or {option('separator', 'none')} if each line is one value"
-                * (bool(table.separator) and not any(table.headers))
-            )
+            flag = f"{option('text_column', joined)} to join them, or {option('text_column')}"
+            return table.only(texts, "text", flag)
     return table.only(found, "text", option("text_column"))
 
 

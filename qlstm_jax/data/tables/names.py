@@ -7,21 +7,21 @@ from qlstm_jax.data.text.cleaning import tidy
 Groups = tuple[frozenset[str], ...]
 
 
-def _groups(*groups: str) -> Groups:
+def ranked(*groups: str) -> Groups:
     return tuple(frozenset(group.split()) for group in groups)
 
 
-TEXT = _groups(
+TEXT = ranked(
     "text texts review reviews sentence sentences",
     "content body tweet comment message phrase document post texte texto testo tekst текст",
     "description headline title summary question",
 )
-LABEL = _groups(
+LABEL = ranked(
     "label labels sentiment class target polarity",
     "category emotion topic intent",
     "rating stars score y",
 )
-DATE = _groups(
+DATE = ranked(
     "date datetime timestamp ds datum fecha дата",
     "time period yearweek epiweek yyyyww yearmonth yyyymm month quarter week day year t step",
 )
@@ -50,13 +50,13 @@ VAGUE_TIME_PARTS = {
 TIMELIKE = re.compile(
     r"time|date|unix|epoch|stamp|zeit|tiempo|temps|время|yyyy|\b(ts|year|day|step|(epi|iso) week)\b"
 )
-SOURCE = _groups("source src input", "question prompt word grapheme graphemes spelling x")
-TARGET = _groups(
+SOURCE = ranked("source src input", "question prompt word grapheme graphemes spelling x")
+TARGET = ranked(
     "target tgt trg output", "answer response translation phoneme phonemes pronunciation y"
 )
 INDEX = frozenset({"", "#", "index", "id", "row", "no", "nr", "unnamed 0"})
 
-_OTHERS = _groups(
+_OTHERS = ranked(
     "value values close open high low price volume count sales",
     "en fr de es it pt ru zh ja english french german spanish italian russian chinese japanese",
 )

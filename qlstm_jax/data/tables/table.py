@@ -29,7 +29,7 @@ class Table:
     complete: bool = True  # false if the last line has no line end
     wanted: dict[str, str] = field(default_factory=dict)  # the columns that settings name
     used: dict[str, str | list[str]] = field(default_factory=dict)
-    joined: list[int] = field(default_factory=list)  # columns whose cells were moved elsewhere
+    also_used: list[int] = field(default_factory=list)  # columns that are read under no role
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -124,14 +124,12 @@ class Table:
             self.frame = self.frame[~mask]
 
     def _called(self, given: str) -> list[int]:
-        columns = range(len(self.headers))
-        exact = [c for c in columns if given in self.headers[c][:1]]
-        loose = [
-            c
-            for c in columns
-            if names.key(given) in map(names.key, [*self.headers[c], " ".join(self.headers[c])])
+        """The columns with exactly this name, or else with one like it in any header row."""
+        exact = [c for c, parts in enumerate(self.headers) if given in parts[:1]]
+        spellings = ([*parts, " ".join(parts)] for parts in self.headers)
+        return exact or [
+            c for c, x in enumerate(spellings) if names.key(given) in map(names.key, x)
         ]
-        return exact or loose
 
     def asked(self, setting: str, *, several: bool = False) -> int | None:
         """The column that a setting names. One that is only preferred may be absent, or taken.
@@ -170,7 +168,7 @@ class Table:
     def take_out(self, column: int) -> None:
         """Empty a column whose cells are used elsewhere, so that it is taken for nothing else."""
         self.replace(column, [""] * len(self))
-        self.joined.append(column)
+        self.also_used.append(column)
         vars(self).pop("content", None)
 
     def replace(self, column: int, cells: Sequence[str] | np.ndarray) -> None:
@@ -232,11 +230,8 @@ class Table:
                 f"give {flag} one of: {self.listing(candidates)}"
                 + (f"; or {option('separator', 'none')} if each line is one value" if bare else "")
             )
-        hint = (
-            f", or check {option('separator')}"
-            if len(self.headers) == 1 and self.separator == ""
-            else ""
-        )
+        undivided = len(self.headers) == 1 and self.separator == ""
+        hint = f", or check {option('separator')}" if undivided else ""
         raise InputError(
             f"{self.name}: found no {role} column among: {self.listing()}; "
             f"add one or name it with {flag}{hint}"
@@ -246,7 +241,7 @@ class Table:
         """Say which column serves each setting, and keep their names for ``Dataset.columns``."""
         self.used |= {role: name for role, c in roles.items() if (name := self.name_of(c))}
         used = (f"{role.removesuffix('_column')} from {self.show(c)}" for role, c in roles.items())
-        unused = [c for c in range(len(self.headers)) if c not in (*roles.values(), *self.joined)]
+        unused = sorted(set(range(len(self.headers))) - {*roles.values(), *self.also_used})
         rest = f"; {count(len(unused), 'column')} not used: {some(map(self.title, unused))}"
         self.notes.append(", ".join(used) + (rest if unused else ""))
         self.notes.decided |= {role: self.title(column) for role, column in roles.items()}

@@ -160,29 +160,20 @@ def _columns(table: Table) -> tuple[int, int]:
 
 def _spellings(table: Table, column: int, settings: ClassifySettings) -> dict[str, str]:
     """Each label as written, to what its class is known by; to '' where it stands for no label."""
-    spelling: dict[str, str] = {}
-    classes = {""}
-    for row, cell in enumerate(table.cells(column)):
-        if cell not in spelling:
-            spelling[cell] = spelt.identity(cell, settings)
-            classes.add(spelling[cell])
-            which = f"{table.where(row)}: {table.show(column)}"
-            limits.check(
-                which,
-                len(classes) - 1,
-                limits.CLASSES,
-                "classes",
-                f"check {option('label_column')}",
-            )
+    spelling = {cell: spelt.identity(cell, settings) for cell in dict.fromkeys(table.cells(column))}
+    classes = set(spelling.values()) - {""}
+    where = f"{table.name}: {table.show(column)}"
+    limits.check(where, len(classes), limits.CLASSES, "classes", f"check {option('label_column')}")
     missing = set() if settings.keep_na else set(filter(spelt.NO_LABEL.fullmatch, classes))
-    missing -= {"", "-"} if "+" in classes else {""}
+    if "+" in classes:
+        missing.discard("-")
     if missing:
         which = some(excerpt(cell) for cell, label in spelling.items() if label in missing)
         table.notes.append(
             f"took {which} as no label; for a class of that name, give {option('keep_na', True)}"
         )
     missing |= {spelt.identity(code, settings) for code in settings.missing if code != "none"}
-    if "none" not in settings.missing and (code := spelt.lone_negative(classes - missing - {""})):
+    if "none" not in settings.missing and (code := spelt.lone_negative(classes - missing)):
         rows = np.flatnonzero([spelling[cell] == code for cell in table.cells(column)])
         raise InputError(
             f"{table.where(rows[0])}: the label is {code} in {count(len(rows), 'row')}, and no "
@@ -209,9 +200,7 @@ def _number_classes(
         return f"{number} = {excerpt(name)} ({count(counts.total(), 'row')}{also})"
 
     table.notes.append("classes: " + some(map(entry, range(len(classes))), 50))
-    if merged := [
-        excerpt(x) for x, key in zip(classes, identities, strict=True) if len(ways[key]) > 1
-    ]:
+    if merged := [excerpt(classes[i]) for i, x in enumerate(identities) if len(ways[x]) > 1]:
         table.notes.append(
             f"merged the spellings of {some(merged)}; {option('exact_labels', True)} merges nothing"
         )

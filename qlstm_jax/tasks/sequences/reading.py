@@ -57,6 +57,7 @@ from qlstm_jax.tasks.sequences.cases import Cases, Series, as_numbers, labelled,
 from qlstm_jax.tasks.sequences.settings import SequencesSettings
 
 _MOST_GUESSED_CLASSES = 100
+_FOR_TABLES = "id_column", "label_column", "date_column", "group_column", "features"
 _CODES = ("-9", "-99", "-999", "-9999")
 
 
@@ -93,20 +94,23 @@ def read(
         raise InputError(
             f"{source} is a folder; name a file in it, and another as {option('test_data')}"
         )
-    if is_path and archive.is_archive(as_path(source)):
-        cases = archive.read_archive(as_path(source), settings.encoding)
-    elif is_path or isinstance(source, pd.DataFrame):
+    is_archive = is_path and archive.is_archive(as_path(source))
+    if isinstance(source, pd.DataFrame) or (is_path and not is_archive):
         cases = tables.read_cases(source, settings, needs_labels, to_split)
     else:
-        cases = arrays.read_arrays(source, settings.missing)
+        for name in (*_FOR_TABLES, "missing") if is_archive else _FOR_TABLES:
+            if to_split and (given := getattr(settings, name)) and given != "none":
+                raise InputError(f"{option(name)} is for tables, and this is none; leave it out")
+        if is_archive:
+            cases = archive.read_archive(as_path(source), settings.encoding)
+        else:
+            cases = arrays.read_arrays(source, settings.missing)
     return mended(labelled(cases) if needs_labels and cases.series else cases)
 
 
 def load_sequences(source: Source, settings: SequencesSettings, *, training: bool) -> Labelled:
     own, given = _parts(source, settings) if training else (source, None)
     parts = [read(own, settings, needs_labels=True, to_split=training)]
-    if training:
-        _check_no_column_named(own, settings)
     if given is not None:
         parts.append(_test_set(given, parts[0], settings))
     series = [values for part in parts for values in part.series]
@@ -143,19 +147,9 @@ def _parts(source: Source, settings: SequencesSettings) -> tuple[Any, Any]:
     if source.keys() != {"train", "test"} or settings.test_data is not None:
         raise InputError(
             f"data is a dict with the keys {some(map(repr, source))}; give it the keys 'train' and "
-            "'test' alone, and leave out test_data"
+            f"'test' alone, and leave out {option('test_data')}"
         )
     return source["train"], source["test"]
-
-
-def _check_no_column_named(source: object, settings: SequencesSettings) -> None:
-    is_path = isinstance(source, str | os.PathLike)
-    if isinstance(source, pd.DataFrame) or (is_path and not archive.is_archive(as_path(source))):
-        return
-    columns = "id_column", "label_column", "date_column", "group_column", "features"
-    for name in (*columns, *["missing"] * is_path):
-        if getattr(settings, name) and (name, settings.group_column) != ("group_column", "none"):
-            raise InputError(f"{name} is for tables, and this is no table; leave it out")
 
 
 def _test_set(source: object, train: Cases, settings: SequencesSettings) -> Cases:
@@ -198,10 +192,8 @@ def _classes(
             f"{train.name}: every label is {excerpt(labels[0])}, and one class or value cannot be "
             f"learned; add other sequences, or check {option('label_column')}"
         )
-    kind, values = (
-        train.declared if settings.labels == "auto" else settings.labels,
-        as_numbers([*own]),
-    )
+    kind = train.declared if settings.labels == "auto" else settings.labels
+    values = as_numbers(list(own))
     if kind is None and values is not None:
         few = len(own) <= min(max(own.total() / 3, 2), _MOST_GUESSED_CLASSES)
         kind = "classes" if few and not (values % 1).any() else "numbers"
@@ -213,18 +205,12 @@ def _classes(
     if kind == "numbers":
         require_numbers(labels)
         return None
-    limits.check(
-        train.name,
-        len(own),
-        limits.CLASSES,
-        "classes",
-        f"for numbers, give {option('labels', 'numbers')}",
-    )
+    remedy = f"for numbers, give {option('labels', 'numbers')}"
+    limits.check(train.name, len(own), limits.CLASSES, "classes", remedy)
     if strange := sorted({*labels} - {*own}):
         raise InputError(
             f"the test set has the label {some(map(excerpt, strange))}, but the training set has "
-            f"only {some(map(excerpt, own), 10)}; spell them alike, or for numbers give "
-            f"{option('labels', 'numbers')}"
+            f"only {some(map(excerpt, own), 10)}; spell them alike, or {remedy}"
         )
     classes = sorted(own, key=str if values is None else float)
     notes.append("classes: " + some((f"{excerpt(name)} ({own[name]:,})" for name in classes), 50))

@@ -15,16 +15,13 @@ from qlstm_jax.data.tables.dates import by_format, parse_dates
 from qlstm_jax.data.tables.loading import read_table
 from qlstm_jax.data.tables.table import Table
 from qlstm_jax.data.tables.time_columns import is_clock
-from qlstm_jax.data.wording import count, excerpt, some
+from qlstm_jax.data.wording import count, excerpt
 from qlstm_jax.errors import InputError
 from qlstm_jax.tasks.sequences import groups
 from qlstm_jax.tasks.sequences.cases import Cases, as_numbers, spell
 from qlstm_jax.tasks.sequences.settings import SequencesSettings
 
-_ID: names.Groups = tuple(
-    frozenset(group.split())
-    for group in ("sequence seq series", "id", "case instance sample recording trial segment")
-)
+_ID = names.ranked("sequence seq series", "id", "case instance sample recording trial segment")
 _LABEL: names.Groups = (*names.LABEL[:2], frozenset({"y", "activity", "outcome"}))
 _TIME = re.compile(
     r"(date ?)?time ?(stamp|steps?|points?|idx|index|\W*(m?s|sec|seconds)\W*)?"
@@ -67,10 +64,6 @@ def _group_column(table: Table, taken: list[int | None]) -> int | None:
     return given
 
 
-def _features(table: Table, settings: SequencesSettings) -> list[int]:
-    return list(dict.fromkeys(table.find(name, option("features")) for name in settings.features))
-
-
 def _labels(table: Table, column: int, settings: SequencesSettings) -> list[str]:
     """Each row's label. Numbers that only the table's reader understands are left to it."""
     cells, codes = table.cells(column), set(map(spell, settings.missing)) - {"none"}
@@ -106,42 +99,35 @@ def _wide(table: Table, settings: SequencesSettings, needs_labels: bool, to_spli
     assumed = label is None and not headed
     if label is None and not table.says("label_column", "none"):
         found = table.named(_LABEL, table.content) if headed else [0]
-        label = (
-            table.only(found, "label", option("label_column")) if found or needs_labels else None
-        )
+        if found or needs_labels:
+            label = table.only(found, "label", option("label_column"))
     if not headed and not table.says("id_column", "none"):
         _check_not_long(table)
     usable = table.content if headed else range(len(table.headers))
-    steps = _features(table, settings)
+    steps = table.find_all(settings.features, option("features"))
     group = _group_column(table, [label, *steps])
     others = [column for column in usable if column not in (label, group, *steps)]
     steps, rows = steps or others, np.arange(len(table))
     if not steps:
         raise InputError(f"{table.name} has no column of values; check {option('separator')}")
     roles = {r: c for r, c in (("label_column", label), ("group_column", group)) if c is not None}
-    used: dict[str, str | list[str]] = {"id_column": "none"} if headed else {}
-    used |= {role: name for role, c in roles.items() if (name := table.name_of(c))}
-    unused = sorted({*range(len(table.headers))} - {*steps, label, group})
-    table.notes.append(
-        f"{table.name}: read each row as one sequence"
-        + ("" if label is None else f", with its label in {table.show(label)}")
-        + ("" if group is None else f", and its group in {table.show(group)}")
-        + (f"; not used: {some(map(table.title, unused))}" if unused else "")
-    )
+    table.notes.append(f"{table.name}: read each row as one sequence")
+    table.also_used += steps
+    if roles:
+        table.use(**roles)
+    used = {"id_column": "none", **table.used} if headed else table.used
     # The archive writes points, and no marks between thousands.
     archive = table.separator == "\t" and not headed
     pointed = archive and not any("," in "".join(table.cells(column)) for column in steps)
     decimal = "." if pointed and settings.decimal == "auto" else settings.decimal
-    # Nor has it any code for a gap but NaN.
     labels = None if label is None else _labels(table, label, settings)
-    if (
-        to_split
-        and not settings.group_column
-        and any(map(str.isdigit, table.key(steps[len(steps) // 2])))
-    ):
+    numbered = any(map(str.isdigit, table.key(steps[len(steps) // 2])))
+    if to_split and numbered and not settings.group_column:
         unnumbered = [c for c in others if not any(map(str.isdigit, table.title(c)))]
         groups.check_no_other(table, unnumbered, rows, group, labels)
-    values = _numbers(table, steps, decimal, settings.missing + ("none",) * archive)
+    # Nor has the archive any code for a gap but NaN.
+    missing = (*settings.missing, "none") if archive else settings.missing
+    values = _numbers(table, steps, decimal, missing)
     if assumed and needs_labels and labels and any(labels):
         _check_label_is_first(table, labels, values, archive)
     whole = archive and not any("." in label for label in labels or ())
@@ -185,8 +171,8 @@ def _check_not_long(table: Table) -> None:
 
 
 def _long(table: Table, settings: SequencesSettings, needs_labels: bool, to_split: bool) -> Cases:
-    features, label = _features(table, settings), table.asked_or_none("label_column")
-    time = table.asked_or_none("date_column")
+    features = table.find_all(settings.features, option("features"))
+    label, time = table.asked_or_none("label_column"), table.asked_or_none("date_column")
     group = _group_column(table, [*features, label, time])
     identity = _given_ids(table) or [_id_column(table, [*features, label, time], group)]
     table.drop([not cell.strip() for cell in table.cells(identity[-1])], "with no id")
@@ -235,7 +221,7 @@ def _long(table: Table, settings: SequencesSettings, needs_labels: bool, to_spli
     roles = {"id_column": identity[-1], "group_column": group}
     roles |= {"label_column": label, "date_column": time}
     chosen = {role: column for role, column in roles.items() if column is not None}
-    table.joined += identity[:-1]
+    table.also_used += identity[:-1]
     table.use(**chosen, **{f"feature {i}": column for i, column in enumerate(features, 1)})
     used = {role: name for role, name in table.used.items() if role in chosen}
     if identity[1:]:
@@ -321,10 +307,8 @@ def _in_order(
     written = np.argsort(owners, kind="stable")
     if column is None:
         return written
-    times, remedy = (
-        _times(table, column, settings),
-        f"or {option('date_column', 'none')} to keep the rows' order",
-    )
+    times = _times(table, column, settings)
+    remedy = f"or {option('date_column', 'none')} to keep the rows' order"
     if (gaps := pd.isna(times)).any():
         raise InputError(f"{table.where(int(gaps.argmax()))} has no time; fill it in, {remedy}")
     order = np.lexsort((times, owners))
@@ -343,23 +327,17 @@ def _in_order(
             f"each sequence an id of its own, or {option('group_column')} if ids recur in groups, "
             f"{remedy}"
         )
-    guessed = table.asked_or_none("date_column") is None
+    guessed, doubt = table.asked_or_none("date_column") is None, ""
     if _starts_again(table, column, times[written], owners[written]):
-        doubt = f"{table.name}: {table.show(column)} may start again within a sequence"
+        doubt = "may start again within a sequence, as a clock does at midnight"
+    elif guessed and table.key(column) == "t" and times.dtype.kind == "f" and (times % 1).any():
+        doubt = "may be the time or a feature"  # such as a temperature
+    if doubt:
+        doubt = f"{table.name}: {table.show(column)} {doubt}"
         if guessed:
-            raise InputError(
-                f"{doubt}, as a clock does at midnight; give "
-                f"{option('date_column', table.title(column), quoted=True)} to sort the rows by "
-                f"it, {remedy}"
-            )
+            flag = option("date_column", table.title(column), quoted=True)
+            raise InputError(f"{doubt}; give {flag} to sort the rows by it, {remedy}")
         table.notes.append(f"Warning: {doubt}; if so, give whole dates, {remedy}")
-    may_be_temperature = table.key(column) == "t" and times.dtype.kind == "f" and (times % 1).any()
-    if guessed and may_be_temperature:
-        raise InputError(
-            f"{table.name}: {table.show(column)} may be the time or a feature; give "
-            f"{option('date_column', table.title(column), quoted=True)} to sort the rows by it, "
-            f"{remedy}"
-        )
     table.notes.append(f"moved {count(int(moved), 'row')} into order of {table.show(column)}")
     return order
 

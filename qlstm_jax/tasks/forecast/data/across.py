@@ -63,14 +63,10 @@ def with_time_down(table: Table, in_rows: bool | None) -> Table:
         span = f"{excerpt(across.times[first])} to {excerpt(across.times[last])}"
         if across.part == "step" or across.down:
             span = f"{table.show(first)} to {table.show(last)}"
+        other = f", or {option('series_in_rows', False)} if each column is a series"
         raise InputError(
             f"{table.name}: the {across.part}s run across the columns ({span}); give "
-            f"{option('series_in_rows', True)} to read along each row"
-            + (
-                ""
-                if across.sure
-                else f", or {option('series_in_rows', False)} if each column is a series"
-            )
+            f"{option('series_in_rows', True)} to read along each row{'' if across.sure else other}"
         )
     return table
 
@@ -104,7 +100,8 @@ def _time_across(table: Table, asked: bool) -> Across | None:
     # Beside a first column of time, columns named like years are series of their own.
     if times and min(down.values(), default=4) >= 4:
         return Across("date", times, {})
-    if not down or (asked and not _runs_down(table, down)):
+    # A time that repeats down the rows is not each row's own, but, say, its series' first year.
+    if not down or (asked and table.frame.duplicated(list(down.values())).any()):
         return _steps(table, numeric, asked)
     return None
 
@@ -123,11 +120,6 @@ def _time_down(table: Table) -> dict[str, int]:
         elif column == 0 and all(names.key(cell) in dates.MONTH for cell in table.sample(0)):
             found["month"] = 0
     return found
-
-
-def _runs_down(table: Table, down: dict[str, int]) -> bool:
-    """Whether each row has a time of its own, rather than, say, its series' first year."""
-    return not table.frame.duplicated(list(down.values())).any()
 
 
 def _numbered(table: Table, columns: list[int]) -> tuple[str, dict[int, str]]:
@@ -156,9 +148,8 @@ def _calendar_across(
             if not any(table.headers) and len(numeric) in (12, 13):  # the last is the whole year's
                 return Across("month", {c: str(i) for i, c in enumerate(numeric[:12], 1)}, year)
             for part, sizes in (("month", [12]), ("quarter", [4]), ("week", [52, 53])):
-                if size in sizes and (
-                    word in (part, part[0]) or (not word and (asked or size > 4))
-                ):
+                named = word in (part, part[0]) if word else asked or size > 4
+                if size in sizes and named:
                     return Across(part, numbered, year)
     if list(down) == ["year", "month"] and size == 31:
         return Across("day", numbered, down)
@@ -240,9 +231,7 @@ def _long_form(table: Table, across: Across) -> Table:
     limits.check(table.name, len(row), limits.ROWS, "values")
     if not len(row):
         raise InputError(f"{table.name} has no values in its rows; check the file")
-    others = [
-        c for c in range(len(table.headers)) if c not in (*across.times, *across.down.values())
-    ]
+    others = sorted(set(range(len(table.headers))) - {*across.times, *across.down.values()})
     naming = [c for c in others if c < columns[0] and any(map(str.strip, frame[c]))]
     if unused := [table.title(c) for c in others if c in table.content and c not in naming]:
         table.notes.append(f"left out {count(len(unused), 'column')} with no time: {some(unused)}")

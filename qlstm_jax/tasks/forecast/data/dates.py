@@ -41,11 +41,7 @@ def continue_dates(
 def _without_summer_time(dates: pd.DatetimeIndex) -> pd.DatetimeIndex:
     """Days whose stamps in UTC move by an hour, all at the last one's time of day."""
     even = dates[-1] - (dates[-1] - dates).round("D")
-    return (
-        even
-        if even.is_unique and max((even - dates).max(), (dates - even).max()) <= _HOUR
-        else dates
-    )
+    return even if even.is_unique and np.abs(even - dates).max() <= _HOUR else dates
 
 
 def _exact_frequency(dates: pd.DatetimeIndex) -> str | None:
@@ -86,7 +82,6 @@ def _by_timetable(
     if not opens.all():
         tell("The dates go on over the weekdays that the series has; holidays are not left out.")
     coming = pd.date_range(days[-1], periods=7 * (steps // len(times) + 2))
-    slots = pd.DatetimeIndex(
-        (coming[opens[coming.day_of_week]].to_numpy()[:, None] + times).ravel()
-    )
+    open_days = coming[opens[coming.day_of_week]].to_numpy()
+    slots = pd.DatetimeIndex(np.add.outer(open_days, times).ravel())
     return slots[slots > dates[-1]][:steps]

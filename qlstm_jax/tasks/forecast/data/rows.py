@@ -25,14 +25,6 @@ class Columns(NamedTuple):
         return self.targets + self.features + self.known
 
 
-class Kept(NamedTuple):
-    """Masks over rows that are in order of series and time."""
-
-    body: Bool[np.ndarray, " rows"]
-    """From a series' first target to its last."""
-    after: Bool[np.ndarray, " rows"]
-
-
 def trim(
     table: Table,
     chosen: Columns,
@@ -42,8 +34,11 @@ def trim(
     labels: list[str],
     *,
     dated: bool,
-) -> Kept:
-    """Rows after the last target are gaps only if there are neither dates nor known features."""
+) -> tuple[Bool[np.ndarray, " rows"], Bool[np.ndarray, " rows"]]:
+    """Which of the ordered ``rows`` lie from a series' first target to its last, and which after.
+
+    Rows after the last target are gaps only if there are neither dates nor known features.
+    """
     columns, targets = chosen.read, len(chosen.targets)
     for column, has_value in zip(columns, present.T, strict=True):
         if not has_value.any():
@@ -79,13 +74,8 @@ def trim(
     body = kept[series] & ~before & ~after
     for column, gaps, begin in zip(columns, ~present.T & body, begins.T, strict=True):
         early = place < begin[series]
-        for found, filler in (
-            (gaps & early, "its first value"),
-            (gaps & ~early, "the value before"),
-        ):
-            if found.any():
-                table.notes.append(
-                    f"{table.show(column)}: filled {count(int(found.sum()), 'gap')} with {filler} "
-                    f"({table.places(rows[found])})"
-                )
-    return Kept(body, after)
+        for filler, among in (("its first value", early), ("the value before", ~early)):
+            if len(found := rows[gaps & among]):
+                what = f"filled {count(len(found), 'gap')} with {filler}"
+                table.notes.append(f"{table.show(column)}: {what} ({table.places(found)})")
+    return body, after
