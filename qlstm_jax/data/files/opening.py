@@ -74,7 +74,8 @@ def read_bytes(path: Path, *, table: bool = False) -> bytes:
         chunks: Iterator[bytes] = iter(lambda: stream.read(_CHUNK), b"")
         kept, size = io.BytesIO(), 0
         for chunk in _check_lines(chunks, path) if table else chunks:
-            limits.check(path, size := size + len(chunk), limits.FILE_BYTES, "bytes, uncompressed")
+            size += len(chunk)
+            limits.check(path, size, limits.FILE_BYTES, "bytes, uncompressed")
             # Past this size only count, so that a file over a limit costs little memory.
             if size <= _KEEP_UNCHECKED or not path.is_file():
                 kept.write(chunk)
@@ -95,8 +96,9 @@ def _check_lines(chunks: Iterator[bytes], path: Path) -> Iterator[bytes]:
     rows = unbroken = 0
     for chunk in chain([first], chunks):
         if mark and not first.startswith(BINARY):
-            limits.check(path, rows := rows + (ends := chunk.count(mark)), limits.ROWS, "rows")
-            unbroken = 0 if ends or document else unbroken + len(chunk)
+            rows += chunk.count(mark)
+            limits.check(path, rows, limits.ROWS, "rows")
+            unbroken = 0 if mark in chunk or document else unbroken + len(chunk)
             cell = f"{path}, line {rows + 1}: a cell"
             limits.check(cell, unbroken // 4, limits.CELL_CHARACTERS, "characters", "shorten it")
         yield chunk

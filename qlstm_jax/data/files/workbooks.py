@@ -37,12 +37,8 @@ def read_workbook(data: bytes, name: str, wanted: str | None, notes: Notes) -> G
         raise InputError(
             f"{name} has {problem}; give {option('sheet')} one of: {some(map(repr, sheets), 30)}"
         )
-    if others := [
-        repr(title) + " (hidden)" * (title in hidden) for title in filled if title not in found
-    ]:
-        notes.append(
-            f"read sheet {found[0]!r}, not {some(others)}; {option('sheet')} names another"
-        )
+    if others := [f"{x!r} (hidden)" if x in hidden else repr(x) for x in filled if x not in found]:
+        notes.append(f"read sheet {found[0]!r}, not {some(others)}; see {option('sheet')}")
     notes.decided |= {"format": "xlsx", "sheet": found[0]}
     rows = sheets[found[0]]
     width = max(map(len, rows), default=0)

@@ -28,7 +28,15 @@ from qlstm_jax.data.files.delimited import Grid
 from qlstm_jax.data.notes import Notes
 from qlstm_jax.data.tables.blocks import Blocks
 from qlstm_jax.data.tables.names import is_known, key
-from qlstm_jax.data.tables.pattern import REMARK, TOP, Pattern, Row, counts_up, filled, kind
+from qlstm_jax.data.tables.pattern import (
+    HEADER_REACH,
+    REMARK,
+    Pattern,
+    Row,
+    counts_up,
+    filled,
+    kind,
+)
 from qlstm_jax.data.wording import count, excerpt, some
 from qlstm_jax.errors import InputError
 from qlstm_jax.settings import Settings
@@ -57,9 +65,7 @@ class Sheet:
     def _begin(self, header_line: int | None) -> None:
         """Leave out blank rows and comments at the start."""
         rows, least = self.rows, header_line or 1
-        first = next(
-            (i for i, row in enumerate(rows) if self.lines[i] >= least and filled(row)), -1
-        )
+        first = next((i for i, x in enumerate(rows) if self.lines[i] >= least and filled(x)), -1)
         if header_line and (first < 0 or self.lines[first] != header_line):
             raise InputError(
                 f"{self.name} has nothing on line {header_line}; check {option('header_line')}"
@@ -69,9 +75,11 @@ class Sheet:
         # Comments may be many. The last one stays, since some programs put the column names there.
         comments = len(list(takewhile(_is_comment, islice(rows, first, None))))
         if comments > 1 and not self.every_row and rows[first + comments - 1] == ["#"]:
-            rows[first + (comments := comments - 1)] = []  # it only parts the names from the data
+            comments -= 1
+            rows[first + comments] = []  # it only parts the names from the data
         if 1 < comments < len(rows) - first and not self.every_row and not header_line:
-            self._skip(range(first, first := first + comments - 1), "of comments")
+            self._skip(range(first, first + comments - 1), "of comments")
+            first += comments - 1
         self._keep(first)
 
     def _leave_other_blocks(self, settings: Settings, wanted: list[str]) -> None:
@@ -132,7 +140,8 @@ class Sheet:
         if len(used) > 1:
             self.notes.append(f"took lines {some(self.lines[i] for i in used)} as the header")
         if header == "auto" and top is None:
-            like = ", but may be the names that pandas gives" * counts_up(self.rows[start])
+            numbered = counts_up(self.rows[start])
+            like = ", but may be the names that pandas gives" if numbered else ""
             self.notes.append(
                 f"found no header, so line {self.lines[start]} is data{like}; if it is a header, "
                 f"give {option('header', 'yes')}"
@@ -147,13 +156,12 @@ class Sheet:
 
     def _find_header(self, header: str, wanted: list[str]) -> tuple[int | None, int]:
         """The row of column names, if any, and the first row of data."""
-        rows, pattern = self.rows[:TOP], self.pattern
+        rows, pattern = self.rows[:HEADER_REACH], self.pattern
         least = min(pattern.filled, 2)
         full = [i for i, row in enumerate(rows) if len(filled(row)) >= least] or [0]
         if header == "no":
-            return None, next(
-                (i for i in full if pattern.fits(rows[i]) or not _is_comment(rows[i])), full[0]
-            )
+            data = (i for i in full if pattern.fits(rows[i]) or not _is_comment(rows[i]))
+            return None, next(data, full[0])
         asked = {key(name) for name in wanted if not name.isdecimal()}
         fitting = [i for i, row in enumerate(rows) if pattern.fits(row)]
         typed = pattern.kinds or pattern.repeats
@@ -179,9 +187,8 @@ class Sheet:
 
         def with_units(top: int, start: int) -> tuple[int, int]:
             """Only a word over numbers or dates shows that a row after the names is not data."""
-            return top, max(
-                (i for i in range(top, start) if "word" in over_values(i)), default=top
-            ) + 1
+            worded = (i for i in range(top, start) if "word" in over_values(i))
+            return top, max(worded, default=top) + 1
 
         if header == "first":
             return with_units(0, next((i for i in fitting if i), 1))
@@ -259,7 +266,7 @@ class Sheet:
 
     def _is_footer(self, i: int, start: int, totals: bool) -> bool:
         row, cells, pattern = self.rows[i], filled(self.rows[i]), self.pattern
-        if not cells or i <= max(start, len(self.rows) - TOP):
+        if not cells or i <= max(start, len(self.rows) - HEADER_REACH):
             return False
         apart = not all(map(filled, self.rows[max(start, i - 5) : i]))
         lone = len(cells) == 1 < pattern.filled and bool(row[0].strip())
@@ -293,13 +300,13 @@ class Sheet:
                 kept[line] = row[:width]
                 remarks.append(row[width:])
             elif len(row) > width and filled(row[width:]):
+                may_be_series = self.series_in_rows is None and width > 8
+                hint = f"; if each row is a series, give {option('series_in_rows', True)}"
                 raise InputError(
                     f"{self.name}, line {line}: {len(row)} cells where the table has {width}; put "
                     "quotes around a value that holds the separator, or check "
                     f"{option('separator')} (none reads each line as one value) and "
-                    f"{option('header_line')}"
-                    + f"; if each row is a series, give {option('series_in_rows', True)}"
-                    * (self.series_in_rows is None and width > 8)
+                    f"{option('header_line')}{hint if may_be_series else ''}"
                 )
             else:
                 kept[line] = row if len(row) == width else (row + [""] * width)[:width]

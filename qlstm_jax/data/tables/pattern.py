@@ -12,7 +12,7 @@ from qlstm_jax.data.tables.names import is_known, key
 
 Row = list[str]
 
-TOP = 60  # a header is looked for in this many rows
+HEADER_REACH = 60  # a header is looked for in this many rows
 REMARK = re.compile(r"(?i)#|```|©|\(\d+ rows|(sources?|notes?|total)\s*:|(generated|exported) ")
 _SAMPLE = 400
 _IDENTIFIER = re.compile(r"[^\W\d]\w{0,29}")
@@ -61,7 +61,7 @@ class Pattern:
         widths = Counter(len(row) for row in sample)
         self.width = max(widths, key=lambda n: (n > 1 and widths[n], widths[n], n))
         sample = [row for row in sample if len(row) == self.width]
-        later = sample[min(len(sample) // 2, TOP) :]
+        later = sample[min(len(sample) // 2, HEADER_REACH) :]
         later = later[:-2] if len(later) > 5 else later
         self.filled = sorted(len(filled(row)) for row in later)[len(later) // 2]
         self.kinds: dict[int, str] = {}

@@ -22,6 +22,7 @@ _CLOCK = re.compile(
     r"(?:(?P<mark>[:.h])(\d\d)(?:[:.](\d\d(?:\.\d+)?))?)? ?(?:([ap])\.?m\.?)?"
     r"(?P<until> ?[-–] ?\d\d?(?:[:.]\d\d){0,2})?(?: ?(?:utc|gmt|z|h|uhr))?"
 )
+_STAMP = re.compile(r"\s*((19|20)\d{6}(\d\d){0,3}(\.0)?\s*)?")
 _CALENDARS = (
     ("year", "month", "day"),
     ("year", "yearday"),
@@ -68,7 +69,9 @@ def find_time_columns(table: Table, settings: DatedSettings, taken: list[int]) -
         return {}
     clock = _clock(table, free, [date], parts.get("hour"))
     repeats = table.frame[date].nunique() <= len(table) / 2
-    return {"date": date} | (clock or (hours if repeats and parts.get("hour") != date else {}))
+    if not clock and repeats and hours and hours["hour"] != date:
+        clock = hours if plain_numbers(table, hours["hour"]).max() <= 24 else {}
+    return {"date": date} | clock
 
 
 def part_named(table: Table, column: int) -> str:
@@ -112,10 +115,8 @@ def _unnamed_parts(table: Table) -> dict[str, int]:
 
 
 def _formatted(table: Table, columns: list[int], spelling: str) -> int:
-    fitting = [
-        c for c in columns if np.mean(dates.by_format(table.sample(c), spelling).notna()) > 0.5
-    ]
-    if not fitting:
+    shares = {c: np.mean(dates.by_format(table.sample(c), spelling).notna()) for c in columns}
+    if not (fitting := [c for c in columns if shares[c] > 0.5]):
         raise InputError(
             f"{table.name}: no column fits {option('date_format', spelling, quoted=True)}; "
             f"correct it, or give {option('date_column')}, with several as a,b, from: "
@@ -149,12 +150,9 @@ def _numeric_time(table: Table, columns: list[int], has_target: bool) -> int | N
         columns, numeric = [c for c in columns if c not in numeric], []
     stamped = [c for c in numeric[:9] if is_stamp(table, c)]
     counters = [c for c in numeric if any(table.key(c) in group for group in names.DATE)]
-    alike = (
-        c
-        for c in numeric
-        if (table.key(c) in names.TIME_PARTS or names.TIMELIKE.search(table.key(c)))
-        and in_order(plain_numbers(table, c))
-    )
+    keys = {c: table.key(c) for c in numeric}
+    timelike = [c for c in numeric if keys[c] in names.TIME_PARTS or names.TIMELIKE.search(keys[c])]
+    alike = (c for c in timelike if in_order(plain_numbers(table, c)))
     found = table.named(names.DATE[:1], columns) or stamped or table.named(names.DATE, counters)
     return next(iter(found or alike), 0 if _is_dated_index(table) else None)
 
@@ -188,9 +186,7 @@ def unknown_spelling(table: Table, column: int) -> InputError:
 
 def is_stamp(table: Table, column: int) -> bool:
     """Whether the numbers are dates such as 20150301, whatever the column's name."""
-    if not all(
-        re.fullmatch(r"\s*((19|20)\d{6}(\d\d){0,3}(\.0)?\s*)?", x) for x in table.sample(column)
-    ):
+    if not all(map(_STAMP.fullmatch, table.sample(column))):
         return False
     numbers = plain_numbers(table, column)
     found = dates.from_numbers(numbers.to_numpy(), "date") if numbers.nunique() > 1 else None

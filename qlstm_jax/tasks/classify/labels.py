@@ -23,7 +23,7 @@ def identity(cell: str, settings: ClassifySettings) -> str:
     return whole[1] if (whole := _WHOLE.fullmatch(label)) else label
 
 
-def name(shared: str, spellings: Counter[str], settings: ClassifySettings) -> str:
+def class_name(shared: str, spellings: Counter[str], settings: ClassifySettings) -> str:
     """The commonest spelling. In a tie the plainest wins, so the order of rows plays no part."""
     if settings.exact_labels:
         return shared

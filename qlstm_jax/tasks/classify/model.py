@@ -49,7 +49,7 @@ class Classifier(nnx.Module):
         terms = (part["words"], part["endings"]) if self.paired else (part["words"],)
         vectors = self.embed(*terms)
         if keys is not None and self.word_dropout:
-            tokens = jnp.where(_hidden(part, keys, self.word_dropout), 0, tokens)
+            tokens = jnp.where(_dropped_words(part, keys, self.word_dropout), 0, tokens)
             vectors = vectors / (1 - self.word_dropout)
         return self.rnn(vectors, layout, tokens=tokens)[1], layout
 
@@ -70,7 +70,9 @@ class Classifier(nnx.Module):
         return self.attention.weigh(*self.read(part))
 
 
-def _hidden(part: Packed, keys: Key[Array, " batch"], rate: float) -> Int[Array, "rows time"]:
+def _dropped_words(
+    part: Packed, keys: Key[Array, " batch"], rate: float
+) -> Int[Array, "rows time"]:
     """Which tokens to drop. The draw depends on the text and the word, never on the packing."""
 
     def draw(owner: Array, word: Array) -> Array:

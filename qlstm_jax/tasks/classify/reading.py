@@ -46,7 +46,14 @@ from qlstm_jax.data.text.vocabulary import Numbered
 from qlstm_jax.data.wording import count, excerpt, some
 from qlstm_jax.errors import InputError
 from qlstm_jax.settings import Settings
-from qlstm_jax.tasks.classify import labels as spelt
+from qlstm_jax.tasks.classify.labels import (
+    NO_LABEL,
+    class_name,
+    identity,
+    lone_negative,
+    ordered,
+    simplified,
+)
 from qlstm_jax.tasks.classify.lines import read_lines
 from qlstm_jax.tasks.classify.settings import ClassifySettings
 
@@ -160,11 +167,11 @@ def _columns(table: Table) -> tuple[int, int]:
 
 def _spellings(table: Table, column: int, settings: ClassifySettings) -> dict[str, str]:
     """Each label as written, to what its class is known by; to '' where it stands for no label."""
-    spelling = {cell: spelt.identity(cell, settings) for cell in dict.fromkeys(table.cells(column))}
+    spelling = {cell: identity(cell, settings) for cell in dict.fromkeys(table.cells(column))}
     classes = set(spelling.values()) - {""}
     where = f"{table.name}: {table.show(column)}"
     limits.check(where, len(classes), limits.CLASSES, "classes", f"check {option('label_column')}")
-    missing = set() if settings.keep_na else set(filter(spelt.NO_LABEL.fullmatch, classes))
+    missing = set() if settings.keep_na else set(filter(NO_LABEL.fullmatch, classes))
     if "+" in classes:
         missing.discard("-")
     if missing:
@@ -172,8 +179,8 @@ def _spellings(table: Table, column: int, settings: ClassifySettings) -> dict[st
         table.notes.append(
             f"took {which} as no label; for a class of that name, give {option('keep_na', True)}"
         )
-    missing |= {spelt.identity(code, settings) for code in settings.missing if code != "none"}
-    if "none" not in settings.missing and (code := spelt.lone_negative(classes - missing)):
+    missing |= {identity(code, settings) for code in settings.missing if code != "none"}
+    if "none" not in settings.missing and (code := lone_negative(classes - missing)):
         rows = np.flatnonzero([spelling[cell] == code for cell in table.cells(column)])
         raise InputError(
             f"{table.where(rows[0])}: the label is {code} in {count(len(rows), 'row')}, and no "
@@ -190,8 +197,8 @@ def _number_classes(
     ways: dict[str, Counter[str]] = {}
     for cell, times in Counter(written).items():
         ways.setdefault(spelling[cell], Counter())[cell] = times
-    identities = spelt.ordered(list(ways))
-    classes = [spelt.name(shared, ways[shared], settings) for shared in identities]
+    identities = ordered(list(ways))
+    classes = [class_name(shared, ways[shared], settings) for shared in identities]
 
     def entry(number: int) -> str:
         name, counts = classes[number], ways[identities[number]]
@@ -204,8 +211,8 @@ def _number_classes(
         table.notes.append(
             f"merged the spellings of {some(merged)}; {option('exact_labels', True)} merges nothing"
         )
-    alike = Counter(map(spelt.simplified, classes))
-    if near := [excerpt(name) for name in classes if alike[spelt.simplified(name)] > 1]:
+    alike = Counter(map(simplified, classes))
+    if near := [excerpt(name) for name in classes if alike[simplified(name)] > 1]:
         table.notes.append(f"kept {some(near)} apart; to make one class of them, spell them alike")
     last = spelling[written[-1]]
     longer = [name for name in identities if name != last and name.startswith(last)]
@@ -224,7 +231,7 @@ def _check_not_slips(table: Table, classes: list[str], labels: np.ndarray) -> No
     One that differs by more, as '007' does from '7', counts only if it has just a row or two.
     """
     sizes = Counter(dict(zip(classes, np.bincount(labels).tolist(), strict=True)))
-    for own, meant in usual_spellings(sizes, spelt.simplified).items():
+    for own, meant in usual_spellings(sizes, simplified).items():
         if own != meant and (sizes[own] <= 2 < sizes[meant] or folded(own) == folded(meant)):
             rows = np.flatnonzero(labels == classes.index(own))
             raise InputError(

@@ -62,7 +62,7 @@ def as_numbers(labels: list[str]) -> np.ndarray | None:
     return numbers if np.isfinite(numbers).all() else None
 
 
-def mended(cases: Cases) -> Cases:
+def with_gaps_filled(cases: Cases) -> Cases:
     """Without the empty steps that pad each sequence's end, and with its other gaps filled.
 
     A gap takes the line between its neighbours in the same sequence. A feature with no value in a

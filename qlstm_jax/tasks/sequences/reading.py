@@ -53,7 +53,7 @@ from qlstm_jax.data.text.cleaning import usual_spellings
 from qlstm_jax.data.wording import count, excerpt, some
 from qlstm_jax.errors import InputError
 from qlstm_jax.tasks.sequences import archive, arrays, groups, tables
-from qlstm_jax.tasks.sequences.cases import Cases, Series, as_numbers, labelled, mended
+from qlstm_jax.tasks.sequences.cases import Cases, Series, as_numbers, labelled, with_gaps_filled
 from qlstm_jax.tasks.sequences.settings import SequencesSettings
 
 _MOST_GUESSED_CLASSES = 100
@@ -100,12 +100,12 @@ def read(
     else:
         for name in (*_FOR_TABLES, "missing") if is_archive else _FOR_TABLES:
             if to_split and (given := getattr(settings, name)) and given != "none":
-                raise InputError(f"{option(name)} is for tables, and this is none; leave it out")
+                raise InputError(f"{option(name)} is for tables, not for this data; leave it out")
         if is_archive:
             cases = archive.read_archive(as_path(source), settings.encoding)
         else:
             cases = arrays.read_arrays(source, settings.missing)
-    return mended(labelled(cases) if needs_labels and cases.series else cases)
+    return with_gaps_filled(labelled(cases) if needs_labels and cases.series else cases)
 
 
 def load_sequences(source: Source, settings: SequencesSettings, *, training: bool) -> Labelled:
@@ -176,10 +176,9 @@ def _test_set(source: object, train: Cases, settings: SequencesSettings) -> Case
 
 def _sizes(series: list[Series]) -> str:
     shortest, longest = min(map(len, series)), max(map(len, series))
-    steps = f"{shortest:,} to " * (shortest < longest) + count(longest, "step")
-    return (
-        f"{count(len(series), 'sequence')} of {steps}, with {count(series[0].shape[1], 'feature')}"
-    )
+    least = f"{shortest:,} to " if shortest < longest else ""
+    steps, features = count(longest, "step"), count(series[0].shape[1], "feature")
+    return f"{count(len(series), 'sequence')} of {least}{steps}, with {features}"
 
 
 def _classes(
@@ -205,7 +204,7 @@ def _classes(
     if kind == "numbers":
         require_numbers(labels)
         return None
-    remedy = f"for numbers, give {option('labels', 'numbers')}"
+    remedy = f"give {option('labels', 'numbers')} if they are numbers"
     limits.check(train.name, len(own), limits.CLASSES, "classes", remedy)
     if strange := sorted({*labels} - {*own}):
         raise InputError(
@@ -267,7 +266,9 @@ def _split(
 ) -> Split:
     """The classes are in proportion in each part, and training has every one."""
     size, rng = len(order), np.random.default_rng(settings.split_seed)
-    classes = np.unique(train.labels or [], return_inverse=True)[1] * stratified
+    classes = np.unique(train.labels or [], return_inverse=True)[1]
+    if not stratified:
+        classes[:] = 0
     whose = _groups(train, settings, notes, tested=total > size)
 
     def hold_out(rows: np.ndarray, number: int) -> tuple[np.ndarray, np.ndarray]:

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from qlstm_jax.data.text import terms as module
@@ -21,6 +21,7 @@ def fitted(texts, words=100, pairs=100, min_count=1):
 
 @given(TEXTS, TEXTS, st.integers(1, 6), st.integers(0, 9))
 def test_counts_are_those_of_the_known_words_and_pairs(train, other, words, pairs):
+    assume(any(train))  # an empty vocabulary is refused
     terms = fitted(train, words, pairs)
     assert terms.pairs == fitted(train[::-1], words, pairs).pairs
     names = ["", "?", *terms.vocabulary.tokens, *terms.pairs]

@@ -3,6 +3,7 @@ import pytest
 
 from qlstm_jax.data.text.cleaning import clean, words
 from qlstm_jax.data.text.vocabulary import Vocabulary
+from qlstm_jax.errors import InputError
 
 
 @pytest.mark.parametrize(
@@ -43,6 +44,8 @@ def test_vocabulary_goes_by_count_then_spelling():
     lists = [["c", "b", "a"], ["c", "b", "a", "c", "rare"]]
     assert Vocabulary.fit(iter(lists), 10, 2).tokens == ["c", "a", "b"]
     assert Vocabulary.fit(iter(lists), 2, 1).tokens == ["c", "a"]
+    with pytest.raises(InputError, match=r"no token occurs 9 times.*--min-count"):
+        Vocabulary.fit(iter(lists), 10, 9)
 
 
 def test_encoding():

@@ -58,6 +58,14 @@ def test_series_named_by_two_columns_or_by_none(read):
         read("forecast", frame, series="A")
 
 
+def test_spellings_of_a_name_are_one_series_unless_they_share_a_time(read):
+    both = panel("shop", ["Oslo", "OSLO"], "date", DAYS)
+    assert read("forecast", both, series_column="shop").labels == ["Oslo", "OSLO"]
+    found = read("forecast", both.iloc[[*range(20), *range(50, 60)]], series_column="shop")
+    assert found.labels == ["Oslo"]
+    assert "took for one series each: 'Oslo' and 'OSLO'" in found.notes
+
+
 def test_one_series_that_looks_like_several(read):
     one = pd.DataFrame({"date": DAYS, "y": VALUES})
     sky = one.assign(sky=np.random.default_rng(0).choice(["sun", "rain"], 30))

@@ -53,7 +53,7 @@ def test_a_column_called_all_wins_and_one_target_stays_a_string(capsys):
     flags = ["--target", "z", "lorenz", "--target", "x", "--json"]
     assert cli.execute(["inspect", "forecast", *flags]) == 0
     assert json.loads(capsys.readouterr().out)["targets"] == ["z", "x"]
-    with pytest.raises(qj.InputError, match="henon has no column 'z'.* 1 'x', 2 'y'"):
+    with pytest.raises(qj.InputError, match=r"henon has no column 'z'.* 1 'x', 2 'y'"):
         read("henon", target="z")
 
 

@@ -53,7 +53,7 @@ def missing_steps(table: Table, times: np.ndarray, owner: np.ndarray, rows: np.n
             before, added = before[real], added[real]
         found.append((first + before + 1, added))
     if uneven:
-        whose = f" of {uneven:,} series" * (len(firsts) > 1)
+        whose = f" of {uneven:,} series" if len(firsts) > 1 else ""
         table.notes.append(f"the times{whose} are on no regular grid; each row is one step")
     after, added = map(np.concatenate, zip(*found, strict=True))
     if len(after):
