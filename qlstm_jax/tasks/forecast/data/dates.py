@@ -41,7 +41,7 @@ def continue_dates(
 def _without_summer_time(dates: pd.DatetimeIndex) -> pd.DatetimeIndex:
     """Days whose stamps in UTC move by an hour, all at the last one's time of day."""
     even = dates[-1] - (dates[-1] - dates).round("D")
-    return even if even.is_unique and abs(even - dates).max() <= _HOUR else dates
+    return even if even.is_unique and np.abs((even - dates).to_numpy()).max() <= _HOUR else dates
 
 
 def _exact_frequency(dates: pd.DatetimeIndex) -> str | None:
