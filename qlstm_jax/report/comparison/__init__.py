@@ -113,6 +113,7 @@ class Comparison:
         return self._exported(".tex")
 
     def _exported(self, suffix: str) -> str:
+        """The table without paths and timings, so that it is the same each time."""
         columns = [f"{name}{std}" for name in self._figures for std in ("", "_std")]
         table = self.table[[*self._counts, "parameters", "val_loss", *columns]]
         best = self.best if len(self._groups) > 1 else None
@@ -158,31 +159,11 @@ class Comparison:
         }
 
     def _cells(self) -> list[list[str]]:
-        def figure(row: dict[str, Any], name: str) -> str:
-            spread = row.get(f"{name}_std") if name == self._headline else None
-            return exports.with_spread(row.get(name), spread)
-
+        """The table for a screen, which has room for the headline's deviation only."""
         costs = ["val_loss", "parameters", "epochs", "seconds"]
-        cells = [["", *self._counts, *self._figures, *costs, "runs"]]
-        for group in self._groups:
-            row = self._rows[group.name]
-            figures = [figure(row, name) for name in self._figures]
-            spent = (
-                number(row["val_loss"] if math.isfinite(row["val_loss"]) else None),
-                f"{row['parameters']:,}",
-                f"{round(row['epochs'], 1):g}",
-                f"{row['seconds']:.1f}",
-            )
-            folders = group.runs[0].path.name + (", …" if len(group.runs) > 1 else "")
-            counts = (str(row[name]) for name in self._counts)
-            cells.append([group.name, *counts, *figures, *spent, folders])
-        for name, row in self._rows.items():
-            if not row["seeds"]:
-                cells.append([name, "0", str(row["failed"])])
-        blank = [""] * len(self._counts)
-        for name, row in self._baselines.items():
-            cells.append([name, *blank, *(figure(row, n) for n in self._figures)])
-        return [line + [""] * (len(cells[0]) - len(line)) for line in cells]
+        shown = self.table[[*self._counts, *self._figures, f"{self._headline}_std", *costs]]
+        runs = {g.name: g.runs[0].path.name + (", …" if g.runs[1:] else "") for g in self._groups}
+        return exports.cells(shown.round({"epochs": 1}).assign(runs=pd.Series(runs)))
 
 
 def as_json(comparison: Comparison) -> dict[str, Any]:

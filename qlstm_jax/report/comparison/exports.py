@@ -1,9 +1,9 @@
-"""A comparison's table for a paper: no paths and no timings, so it is the same each time."""
+"""A comparison's tables as cells of text, and as CSV, Markdown and LaTeX."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -14,31 +14,26 @@ from qlstm_jax.report.comparison.significance import Contrast
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
 _LATEX |= {"±": r"$\pm$", "→": r"$\to$", **{sign: f"\\{sign}" for sign in "&%$#_{}"}}
+_FORMATS = {"seeds": ",", "failed": ",", "parameters": ",", "epochs": "g", "seconds": ".1f"}
+"""Those of the columns that are no figures."""
 
 
-def with_spread(mean: float | None, deviation: float | None) -> str:
-    """A mean, and ± its standard deviation if it has one."""
-    known = deviation is not None and math.isfinite(deviation)
-    return f"{number(mean)} ± {deviation:.2g}" if known else number(mean)
+def cells(table: pd.DataFrame) -> list[list[str]]:
+    """The headings, then a line for each row. ``NAME_std`` follows ``NAME`` after a ±."""
 
-
-def _cells(table: pd.DataFrame) -> list[list[str]]:
-    """The headings, then a line for each row."""
-
-    def cell(row: dict[str, float], name: str) -> str:
-        if pd.isna(row[name]):
+    def cell(row: dict[Any, Any], name: str) -> str:
+        value, spread = row[name], row.get(f"{name}_std")
+        if pd.isna(value):
             return ""
-        if name in ("seeds", "failed", "parameters"):
-            return f"{int(row[name]):,}"
-        return with_spread(row[name], row.get(f"{name}_std"))
+        if name in _FORMATS or isinstance(value, str):
+            return format(value, _FORMATS.get(name, ""))
+        return number(value) if pd.isna(spread) else f"{number(value)} ± {spread:.2g}"
 
     names = [name for name in table.columns if not name.endswith("_std")]
-    rows = ({str(k): x for k, x in row.items()} for row in table.to_dict("records"))
-    lines = (
-        [" ".join(str(model).split()), *(cell(row, name) for name in names)]
-        for model, row in zip(table.index, rows, strict=True)
-    )
-    return [["model", *names], *lines]
+    lines = [[str(table.index.name or ""), *names]]
+    for model, row in table.to_dict("index").items():
+        lines.append([" ".join(str(model).split()), *(cell(row, name) for name in names)])
+    return lines
 
 
 def answers(contrasts: Sequence[Contrast]) -> list[list[str]]:
@@ -72,7 +67,7 @@ def _tables(
     bold: str,
 ) -> list[list[list[str]]]:
     """The cells of the figures, and of the answers if there are any."""
-    tables = [_cells(table), *([answers(contrasts)] if contrasts else [])]
+    tables = [cells(table), *([answers(contrasts)] if contrasts else [])]
     tables = [[list(map(escaped, line)) for line in lines] for lines in tables]
     if best is not None:
         line = tables[0][1 + list(table.index).index(best)]
@@ -83,8 +78,9 @@ def _tables(
 def _markdown(table: pd.DataFrame, best: str | None, contrasts: Sequence[Contrast]) -> str:
     special = re.compile(r"[\\`*|<>\[\]&$~]|(?<![^\W_])_|_(?![^\W_])")
     tables = _tables(table, best, contrasts, lambda cell: special.sub(r"\\\g<0>", cell), "**{}**")
-    ruled = ([head, ["---", *["---:"] * (len(head) - 1)], *body] for head, *body in tables)
-    return "\n".join("".join(f"| {' | '.join(line)} |\n" for line in lines) for lines in ruled)
+    for lines in tables:
+        lines.insert(1, ["---", *["---:"] * (len(lines[0]) - 1)])
+    return "\n".join("".join(f"| {' | '.join(line)} |\n" for line in lines) for lines in tables)
 
 
 def _latex(table: pd.DataFrame, best: str | None, contrasts: Sequence[Contrast]) -> str:
