@@ -380,23 +380,16 @@ def test_a_bottleneck_is_as_wide_as_the_inputs_of_the_users_circuit(make):
     assert (found["classical"], found["also_differ"]) == ("bottleneck qubits=4", [])
 
 
-def test_a_name_says_only_what_tells_its_row_from_the_others(make):
-    def run(data, digest, simple, **settings):
-        record = {"data_path": data, "data_digest": digest * 64}
-        return make(0.8, task="forecast", record=record, simple=simple, **settings)
+def test_a_baseline_with_several_results_is_named_by_what_its_rows_share(make):
+    def baselines(*rows):
+        runs = [make(0.8, task="forecast", simple=simple, **row) for simple, row in rows]
+        return list(qj.compare(*runs).table.index[len(rows) :])
 
-    short, long = {"epochs": 5, "patience": 3, "horizon": 1}, {"epochs": 300, "patience": 0}
-    runs = run("sine", "a", 0.1, **short), run("/d/load.csv", "b", 0.2, horizon=7, **long)
-    comparison = qj.compare(*runs)
-    assert list(comparison.table.index) == [
-        "qlstm horizon=1 data=sine",
-        "qlstm horizon=7 data=load.csv",
-        "simple data=sine",
-        "simple data=load.csv",
-    ]
-    assert "data=load.csv has epochs=300 patience=0." in comparison.notes[0]
-    windows = run("sine", "a", 0.1, epochs=1, window=4), run("sine", "a", 0.2, epochs=2, window=9)
-    assert list(qj.compare(*windows).table.index[2:]) == ["simple window=4", "simple window=9"]
+    grid = [(w / 10, {"window": w, "epochs": e}) for w in (4, 9) for e in (1, 2)]
+    assert baselines(*grid) == ["simple window=4", "simple window=9"]
+    assert baselines(*grid[:2]) == ["simple"]
+    cells = (0.1, {}), (0.2, {"cell": "lstm"})
+    assert baselines(*cells) == ["simple beside qlstm", "simple beside lstm"]
 
 
 def test_a_folder_stands_for_the_runs_and_studies_in_it(make, tmp_path):

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from qlstm_jax.console import number, short_path
 from qlstm_jax.drawing.markup import FAINT, Html, piece, table, tag
 from qlstm_jax.errors import InputError
 from qlstm_jax.report import page
-from qlstm_jax.report.comparison import conclusions, exports, row_names, significance
+from qlstm_jax.report.comparison import conclusions, exports, significance
 from qlstm_jax.report.comparison.seed_groups import Group, gather
 from qlstm_jax.report.saved_run import SavedRun
 from qlstm_jax.report.text import aligned, wrapped
@@ -183,12 +184,19 @@ def _baselines(groups: Sequence[Group], headline: str) -> dict[str, dict[str, An
     found: dict[str, dict[str, Any]] = {}
     for name in dict.fromkeys(name for group in groups for name in group.summary["baselines"]):
         having = [group for group in groups if name in group.summary["baselines"]]
-        results = [number(group.summary["baselines"][name][headline]) for group in having]
-        settings = having[0].runs[0].record.settings
-        causes = row_names.causes([group.words for group in having], results, settings)
-        firsts = {result: results.index(result) for result in results}.values()
-        for place in firsts:
-            alone = [causes[other] for other in firsts].count(causes[place]) == 1
-            row = f"{name} {causes[place] if alone else f'beside {having[place].name}'}".strip()
-            found[row] = having[place].summary["baselines"][name]
+        by_result = defaultdict(list)
+        for group in having:
+            by_result[number(group.summary["baselines"][name][headline])].append(group)
+        for alike in by_result.values():
+            others = [group for group in having if group not in alike]
+            row = f"{name} {_set_apart(alike, others)}" if others else name
+            found[row] = alike[0].summary["baselines"][name]
     return found
+
+
+def _set_apart(alike: list[Group], others: list[Group]) -> str:
+    """The words that these rows' names share, if those tell them from the others."""
+    shared = [w for w in alike[0].words.values() if all(w in g.words.values() for g in alike)]
+    if any(set(shared) <= set(other.words.values()) for other in others):
+        return f"beside {alike[0].name}"
+    return " ".join(shared)

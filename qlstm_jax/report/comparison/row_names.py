@@ -4,11 +4,11 @@ import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from qlstm_jax.report.saved_run import SavedRun
-from qlstm_jax.settings import Role, Settings, declarations
+from qlstm_jax.settings import Role
 
 Words = dict[str, str]
 """For each setting that differs among the rows, how one row's name spells its value."""
@@ -18,8 +18,6 @@ ABLATIONS: dict[str, tuple[str, Any]] = {
     "frozen": ("freeze_circuits", True),
 }
 """The controls that keep the circuit, each with the setting that makes it."""
-_MOST_SETTINGS = 3
-"""A name with more keeps only those that it needs."""
 
 
 def differing(recipes: Iterable[dict[str, Any]]) -> list[str]:
@@ -51,65 +49,14 @@ def words(runs: Sequence[SavedRun], recipes: Sequence[dict[str, Any]]) -> list[W
     return found
 
 
-def names(
-    recipes: Sequence[dict[str, Any]], spelled: Sequence[Words], settings: Settings
-) -> tuple[list[str], list[str]]:
-    """Each row's name, and a note of the differences that the names leave out, if any."""
+def names(recipes: Sequence[dict[str, Any]], spelled: Sequence[Words]) -> list[str]:
+    """Each row's name: its cell, its `words`, and any word of `ABLATIONS`."""
     cells = _shown([recipe["cell"] for recipe in recipes])
-    kinds = []  # each row's cell, and then any words of ABLATIONS
-    for recipe in recipes:
-        cuts = (word for word, (name, value) in ABLATIONS.items() if recipe.get(name) == value)
-        kinds.append((cells[recipe["cell"]], *cuts))
-    kept = _by_importance(spelled, settings)
-    if max(map(len, spelled)) > _MOST_SETTINGS:
-        tested = [name for name in kept if name in ("data", *settings.examined())]
-        rows = [(kind, *map(one.get, tested)) for kind, one in zip(kinds, spelled, strict=True)]
-        kept = tested + _distinguishing(spelled, kept, range(len(spelled)), rows)
-    found = [
-        " ".join([cell, *(word for name, word in one.items() if name in kept), *ablations])
-        for (cell, *ablations), one in zip(kinds, spelled, strict=True)
-    ]
-    rest = (" ".join(word for name, word in one.items() if name not in kept) for one in spelled)
-    more = "; ".join(f"{row} has {text}" for row, text in zip(found, rest, strict=True) if text)
-    return found, [f"The rows differ in more than their names say: {more}."] if more else []
-
-
-def causes(spelled: Sequence[Words], results: Sequence[Hashable], settings: Settings) -> list[str]:
-    """For each row, the settings that account for its result where the rows' results differ."""
-    needed = _distinguishing(
-        spelled, _by_importance(spelled, settings), results, [None] * len(spelled)
-    )
-    return [" ".join(word for name, word in one.items() if name in needed) for one in spelled]
-
-
-def _by_importance(spelled: Sequence[Words], settings: Settings) -> list[str]:
-    """The data first, then what is tested, the task's own settings, and the model's."""
-    tested, shared = settings.examined(), declarations(Settings)
-    training = settings.having(Role.PLAN | Role.VALUE | Role.PLACE)
-    every = dict.fromkeys(name for one in spelled for name in one)
-    return sorted(every, key=lambda n: (n != "data", n not in tested, n in shared, n in training))
-
-
-def _distinguishing(
-    spelled: Sequence[Words],
-    order: list[str],
-    results: Sequence[Hashable],
-    known: Sequence[Hashable],
-) -> list[str]:
-    """Each setting that tells more results apart than ``known`` and the earlier ones do."""
     found = []
-    for name in order:
-        more = [(before, one.get(name)) for before, one in zip(known, spelled, strict=True)]
-        if _confused_pairs(more, results) < _confused_pairs(known, results):
-            known = more
-            found.append(name)
+    for recipe, own_words in zip(recipes, spelled, strict=True):
+        cuts = [word for word, (name, value) in ABLATIONS.items() if recipe.get(name) == value]
+        found.append(" ".join([cells[recipe["cell"]], *own_words.values(), *cuts]))
     return found
-
-
-def _confused_pairs(keys: Sequence[Hashable], results: Sequence[Hashable]) -> int:
-    """The ordered pairs of rows that have one key and two results."""
-    alike, same = Counter(keys), Counter(zip(keys, results, strict=True))
-    return sum(n * n for n in alike.values()) - sum(n * n for n in same.values())
 
 
 def _readings(runs: Sequence[SavedRun]) -> list[str]:

@@ -112,12 +112,12 @@ def gather(
     for recipe, run in itertools.compress(zip(recipes, firsts.values(), strict=True), twins):
         recipe["optimizer"] += f"-{_tag(run.record.digests.get('optimizer'))}"
     words = row_names.words(list(firsts.values()), recipes)
-    names, unnamed = row_names.names(recipes, words, runs[0].record.settings)
+    names = row_names.names(recipes, words)
     groups = []
     for name, own_words, recipe, key in zip(names, words, recipes, firsts, strict=True):
         done = list(seeds.get(key, {}).values())
         groups.append(Group(name, own_words, recipe, done, lost[key], len(begun[key]) - len(done)))
-    return groups, notes + unnamed
+    return groups, notes
 
 
 def _key(run: SavedRun) -> str:
