@@ -116,7 +116,7 @@ class _Estimator(BaseEstimator):
         data = {"train": (inputs, targets), "test": (inputs[:1], targets[:1])}
         with quietly():
             dataset: Any = tasks.load(_TASK, data, settings)
-            job = Job(_TASK, settings, dataset, *own, any_size=True)
+            job = Job(_TASK, settings, dataset, own, any_size=True)
             job.compile()
             with computing(job.settings):
                 while not job.trainer.finished:

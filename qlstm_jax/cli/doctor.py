@@ -24,7 +24,7 @@ def examine(
     **given: Any,
 ) -> dict[str, Any]:
     """The findings, as plain JSON. A backend that cannot run the settings has a ``problem``."""
-    settings, (circuit, _, cell) = user_objects.separate(task, preset, config, given)
+    settings, own = user_objects.separate(task, preset, config, given)
     length = settings.sequence_shape()[0] if length is None else length
     shape = settings.batch_size, checked("length", length, int, POSITIVE)
     backends: dict[str, dict[str, Any]] = {}
@@ -34,7 +34,7 @@ def examine(
         try:
             with computing(placed) as device:
                 found["devices"] = describe(peers(device))
-                found |= time_a_step(placed, circuit, shape, cell=cell)._asdict()
+                found |= time_a_step(placed, own, shape)._asdict()
         except (InputError, TrainingError) as error:
             seen = "devices" in found or has_nvidia_card()
             found["problem"] = str(error) if seen else "this machine shows no NVIDIA card"

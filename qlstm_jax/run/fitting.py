@@ -11,11 +11,8 @@ from typing import Any
 
 import jax
 import numpy as np
-import optax
 
 from qlstm_jax import tasks
-from qlstm_jax.circuits import Circuit
-from qlstm_jax.circuits.fingerprint import fingerprint
 from qlstm_jax.console import option, say
 from qlstm_jax.data.datasets.base import Dataset
 from qlstm_jax.distributed import processes, usage
@@ -25,23 +22,21 @@ from qlstm_jax.engines.choice import Choice
 from qlstm_jax.engines.hardware import device_memory
 from qlstm_jax.engines.registry import FUSED
 from qlstm_jax.errors import InputError
-from qlstm_jax.nn.cells.own import OwnCell
 from qlstm_jax.nn.programs import TRACING
 from qlstm_jax.nn.quantum import trained_circuits
 from qlstm_jax.report.comparison.seed_groups import own_name
 from qlstm_jax.report.live import Lines
 from qlstm_jax.run.placement import place
-from qlstm_jax.run.user_objects import file_digests, is_other_optimizer
+from qlstm_jax.run.user_objects import UserObjects, file_digests
 from qlstm_jax.settings import CUSTOM, Role, Settings, declarations
 from qlstm_jax.storage import checkpoints
-from qlstm_jax.storage.folder import RunFolder
+from qlstm_jax.storage.folder import Record, RunFolder
 from qlstm_jax.storage.recorder import Recorder
 from qlstm_jax.tasks.architecture import Architecture
 from qlstm_jax.tasks.base import Figures
 from qlstm_jax.training import optimizers
 from qlstm_jax.training.bill import bill
 from qlstm_jax.training.interrupts import Interrupt
-from qlstm_jax.training.lockstep import Lockstep
 from qlstm_jax.training.loop import fit
 from qlstm_jax.training.trainer import STEPS_AHEAD, Trainer
 from qlstm_jax.training.watching import Callback, Watcher
@@ -66,14 +61,12 @@ class Job:
         name: str,
         settings: Settings,
         dataset: Dataset,
-        circuit: Circuit | None = None,
-        optimizer: optax.GradientTransformation | None = None,
-        cell: OwnCell | None = None,
+        own: UserObjects = UserObjects(),  # noqa: B008
         resumed: RunFolder | None = None,
         any_size: bool = False,
     ) -> None:
         """With ``any_size``, the compiled step is to serve data with any number of examples."""
-        self.name, self.settings, self.circuit, self.cell = name, settings, circuit, cell
+        self.name, self.own = name, own
         kind = tasks.get(name)
         checkpoint = _checkpoint(resumed, settings) if resumed else None
         with computing(settings):
@@ -81,12 +74,12 @@ class Job:
             # Through JSON, so that a new run sees what a resumed one will.
             self.task = kind(settings, json.loads(json.dumps(fitted)))
             self.splits = self.task.splits(dataset)
-            architecture = Architecture(self.task, circuit, cell=cell)
+            architecture = Architecture(self.task, own.circuit, cell=own.cell)
         count = len(self.splits.train)
         mean_length = math.ceil(self.splits.train.tokens(np.arange(count)) / count)
         with TRACING:
             shape = settings.rows(count), max(mean_length, 1)
-            self.settings = settings = place(settings, circuit, shape, architecture.blank, cell)
+            self.settings = settings = place(settings, own, shape, architecture.blank)
         with computing(settings) as self.device:
             model = architecture.first(settings.seed)
             if checkpoint is None:
@@ -95,7 +88,7 @@ class Job:
             """What the run records of the user's own optimiser."""
             self.digests = file_digests(name, settings) if checkpoint is None else {}
             """Those of that optimiser, and of the files that the first weights came from."""
-            identity, devices = architecture.identity, peers(self.device)
+            identity, devices, optimizer = architecture.identity, peers(self.device), own.optimizer
             if optimizer is not None and identity is not None:
                 params = Skeleton.split(model)[0]
                 found = optimizers.fingerprint(optimizer, params)
@@ -104,7 +97,7 @@ class Job:
                     optimizer.init, optimizer.update, facts=(found, self.digests["optimizer"])
                 )
                 self.optimizer_fingerprint = found
-                if resumed and is_other_optimizer(resumed.read_record(), self):
+                if resumed and self.has_other_optimizer(resumed.read_record()):
                     raise InputError(
                         "optimizer does not update as the one that this run trained with did; "
                         "pass that one, or start a new run"
@@ -124,22 +117,22 @@ class Job:
         devices = describe(self.trainer.mesh.devices)
         return f"Device: {devices}. Engine: {Choice(self.engine, self.reason).notice()}."
 
-    def join(self, lockstep: Lockstep, place: int) -> None:
-        """Take steps in one call with other models, if the data stays on the device."""
-        if self.trainer.many_steps:
-            self.trainer.many_steps.join(lockstep, place)
-
-    def circuit_fingerprint(self) -> dict[str, Any] | None:
-        """What the run records of the user's own circuit."""
-        with TRACING:
-            return None if self.circuit is None else fingerprint(self.circuit)
+    def has_other_optimizer(self, record: Record) -> bool:
+        """Whether the user's optimiser is shown to differ from the recorded one."""
+        pairs = zip(record.optimizer or [], self.optimizer_fingerprint or [], strict=False)
+        if not all(math.isclose(first, second, rel_tol=1e-3) for first, second in pairs):
+            return True
+        # A digest is followed by the libraries' versions, and tells nothing under other ones.
+        old_digest, _, old_versions = record.digests.get("optimizer", "").partition(" ")
+        new_digest, _, new_versions = self.digests.get("optimizer", "").partition(" ")
+        return old_versions == new_versions and old_digest != new_digest
 
     def check_team_agrees(self, data_digest: str, finished: bool = False) -> None:
         """Refuse processes that would not take the same steps."""
         facts: dict[str, object] = {
             "JAX version": jax.__version__,
             "settings": (self.name, self.settings.recorded(), self.settings.profile),
-            "cell": self.cell and own_name(self.cell.fingerprint),
+            "cell": self.own.cell and own_name(self.own.cell.fingerprint),
             "engine": self.engine,
             "data": (data_digest, self.task.fitted),
             "checkpoint": (self.trainer.progress.step, self.trainer.progress.epoch, finished),
@@ -176,9 +169,9 @@ class Job:
             say(f"The file is small, so a batch holds {rows} examples; see {option('min_batches')}")
         if self.settings.shots and self.settings.classical:
             say(f"{option('shots')} has no effect: the cell {self.settings.cell} is classical.")
-        own, engine = self.cell, self.settings.engine
-        if own and not own.fingerprint["circuits"] and engine not in ("auto", *FUSED):
-            say(f"{option('engine')} has no effect: the cell {own.name} has no qj.QuantumLayer.")
+        cell, engine = self.own.cell, self.settings.engine
+        if cell and not cell.fingerprint["circuits"] and engine not in ("auto", *FUSED):
+            say(f"{option('engine')} has no effect: the cell {cell.name} has no qj.QuantumLayer.")
         if rows < mesh.count:
             say(f"Warning: a batch of {rows} leaves devices idle; raise {option('batch_size')}.")
         with computing(self.settings):

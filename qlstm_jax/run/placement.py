@@ -14,8 +14,6 @@ import jax.numpy as jnp
 import optax
 from flax import nnx
 
-from qlstm_jax.circuits import Circuit
-from qlstm_jax.circuits.fingerprint import fingerprint
 from qlstm_jax.console import option, say
 from qlstm_jax.data.cache import cached_file
 from qlstm_jax.distributed import processes
@@ -28,9 +26,13 @@ from qlstm_jax.nn.layout import Layout
 from qlstm_jax.nn.quantum import engine_report
 from qlstm_jax.nn.shots import seed_shots
 from qlstm_jax.nn.stack import Direction, Stack
+from qlstm_jax.run.user_objects import UserObjects
 from qlstm_jax.settings import Role, Settings, cell_kind
 from qlstm_jax.training import optimizers
 from qlstm_jax.training.weights import Arrays, Skeleton
+
+Shape = tuple[int, int]
+"""A batch's sequences, and their length."""
 
 _ENOUGH_SECONDS = 0.5
 _TINY = 4096
@@ -52,37 +54,25 @@ def _in_features(settings: Settings, cell: OwnCell | None) -> int:
     return settings.sequence_shape()[1] if trial == ANY_SIZE else trial.in_features
 
 
-def _layers(settings: Settings, circuit: Circuit | None, cell: OwnCell | None) -> Stack:
-    blueprint = Blueprint.from_settings(settings, circuit, cell=cell)
-    return blueprint.stack(_in_features(settings, cell), nnx.Rngs(0))
+def _layers(settings: Settings, own: UserObjects) -> Stack:
+    blueprint = Blueprint.from_settings(settings, own.circuit, cell=own.cell)
+    return blueprint.stack(_in_features(settings, own.cell), nnx.Rngs(0))
 
 
-def _engine(
-    settings: Settings,
-    circuit: Circuit | None,
-    cell: OwnCell | None,
-    shape: tuple[int, int],
-    fused: bool = True,
-) -> str:
+def _engine(settings: Settings, own: UserObjects, shape: Shape, fused: bool = True) -> str:
     """The engine that the layers would take. Without ``fused``, that of a decoder's own loop."""
-    if not fused and cell_kind(settings.cell, cell.fingerprint if cell else None).classical:
+    if not fused and cell_kind(settings.cell, own.cell.fingerprint if own.cell else None).classical:
         return "polynomial"
-    layers = nnx.eval_shape(lambda: _layers(settings, circuit, cell))
+    layers = nnx.eval_shape(lambda: _layers(settings, own))
     return layers.explain(*shape, jnp.result_type(float), fused).name
 
 
-def time_a_step(
-    settings: Settings,
-    circuit: Circuit | None,
-    shape: tuple[int, int],
-    dense: int = 0,
-    cell: OwnCell | None = None,
-) -> Timing:
+def time_a_step(settings: Settings, own: UserObjects, shape: Shape, dense: int = 0) -> Timing:
     """A training step of the recurrent layers, on random inputs and on the default device.
 
     Each token then meets a linear map of about ``dense`` weights, in place of the model's others.
     """
-    model = _layers(settings, circuit, cell)
+    model = _layers(settings, own)
     skeleton, (params, fixed) = Skeleton(model), Skeleton.split(model)
     optimizer = optimizers.build(settings)
     if columns := dense // model.out_features:
@@ -99,7 +89,7 @@ def time_a_step(
         updates, moments = optimizer.update(jax.grad(loss)(params), moments, params)
         return optax.apply_updates(params, updates), moments
 
-    x = jax.random.normal(jax.random.key(0), (*shape, _in_features(settings, cell)))
+    x = jax.random.normal(jax.random.key(0), (*shape, _in_features(settings, own.cell)))
     args, start = (params, optimizer.init(params), x), time.perf_counter()
     compiled = jax.jit(step).lower(*args).compile()
     compiling, times = time.perf_counter() - start, list[float]()
@@ -121,20 +111,14 @@ def _dense_weights(model: nnx.Module) -> int:
     return inside(model) - sum(map(inside, cells))
 
 
-def place(
-    settings: Settings,
-    circuit: Circuit | None,
-    shape: tuple[int, int],
-    model: nnx.Module,
-    cell: OwnCell | None = None,
-) -> Settings:
+def place(settings: Settings, own: UserObjects, shape: Shape, model: nnx.Module) -> Settings:
     """The settings, with the faster device for batches of ``shape`` if the choice is open."""
     with computing(settings) as device:
         chosen = settings.device != "auto" or settings.engine in FUSED or processes.rank is not None
         if chosen or device.platform == "cpu":
             return settings
         try:
-            fused = _engine(settings, circuit, cell, shape) in FUSED
+            fused = _engine(settings, own, shape) in FUSED
         except InputError:  # too large for the card, which the timing will find too
             fused = False
     if settings.decodes or not fused:
@@ -144,7 +128,7 @@ def place(
     else:
         return settings
     shape = shape[0], min(shape[1], _MOST_STEPS)
-    seconds = _race(settings, circuit, cell, shape, _dense_weights(model), device.device_kind)
+    seconds = _trial_seconds(settings, own, shape, _dense_weights(model), device.device_kind)
     if not seconds:
         return settings
     best = min(seconds, key=seconds.__getitem__)
@@ -157,13 +141,8 @@ def place(
     return replace(settings, device=best)  # type: ignore[arg-type]
 
 
-def _race(
-    settings: Settings,
-    circuit: Circuit | None,
-    cell: OwnCell | None,
-    shape: tuple[int, int],
-    dense: int,
-    card: str,
+def _trial_seconds(
+    settings: Settings, own: UserObjects, shape: Shape, dense: int, card: str
 ) -> dict[str, float]:
     """A step's seconds on each device that can take it. They are kept in the cache."""
 
@@ -174,15 +153,15 @@ def _race(
             placed = replace(settings, device=name)
             with suppress(InputError, TrainingError), computing(placed):
                 if settings.decodes:
-                    engine = _engine(placed, circuit, cell, shape, fused=False)
+                    engine = _engine(placed, own, shape, fused=False)
                     placed = replace(placed, engine=engine)  # type: ignore[arg-type]
-                seconds[name] = time_a_step(placed, circuit, shape, dense, cell).step_seconds
+                seconds[name] = time_a_step(placed, own, shape, dense).step_seconds
         path.write_text(json.dumps(seconds))
 
     model = [getattr(settings, name) for name in settings.having(Role.TIMED)], settings.decodes
     machine = card, len(processes.cores()), version("qlstm-jax"), jax.__version__
-    key = model, circuit and fingerprint(circuit), cell and cell.fingerprint, shape, dense, machine
-    seconds = json.loads((path := cached_file("devices", key, make)).read_text())
+    path = cached_file("devices", (model, own.fingerprints(), shape, dense, machine), make)
+    seconds = json.loads(path.read_text())
     if len(seconds) < 2:  # a card may be full only for now
         path.unlink(missing_ok=True)
     return seconds

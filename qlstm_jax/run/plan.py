@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -94,7 +94,7 @@ class Plan:
             from qlstm_jax.run.fitting import Job
 
         settings = self.settings if resumed else dataset.suit(self.settings)
-        return Job(self.task, settings, dataset, *self.own, resumed)
+        return Job(self.task, settings, dataset, self.own, resumed)
 
     def train(self, callback: Callback | None) -> tuple[Path, Record]:
         """Train in this process, which may be one of several. All read before any writes."""
@@ -134,27 +134,23 @@ class Plan:
                     raise
         return folder.path, record
 
+    def new_record(self, dataset: Dataset) -> Record:
+        """All that a new run's ``run.json`` can say before there is a model."""
+        settings, path = dataset.suit(self.settings.recorded()), tasks.locate(self.task, self.data)
+        own = self.own.fingerprints()
+        return Record(self.task, settings, path, dataset.digest, columns=dataset.columns, **own)
+
     def _record(self, job: "Job", dataset: Dataset, earlier: Record | None) -> Record:
-        settings, location = self.settings.recorded(), tasks.locate(self.task, self.data)
         if earlier is None:
-            return Record(
-                self.task,
-                dataset.suit(settings),
-                location,
-                dataset.digest,
-                columns=dataset.columns,
-                circuit=job.circuit_fingerprint(),
-                optimizer=job.optimizer_fingerprint,
-                cell=self.own.cell.fingerprint if self.own.cell else None,
-                digests=job.digests,
-            )
+            new = self.new_record(dataset)
+            return replace(new, optimizer=job.optimizer_fingerprint, digests=job.digests)
         for name in (job.digests.keys() & earlier.digests.keys()) - {"optimizer"}:
             if job.digests[name] != earlier.digests[name]:
                 raise InputError(
-                    f"{getattr(settings, name)} has changed since this run began; restore it, or "
-                    "start a new run"
+                    f"{getattr(self.settings, name)} has changed since this run began; restore "
+                    "it, or start a new run"
                 )
-        return earlier.resumed(settings, location)
+        return earlier.resumed(self.settings.recorded(), tasks.locate(self.task, self.data))
 
 
 @contextmanager

@@ -131,7 +131,7 @@ def _check_same_digests(
     digests = user_objects.file_digests(plan.task, plan.settings)
     if plan.own.optimizer and not lacking:
         job = plan.job(dataset)
-        if user_objects.is_other_optimizer(record, job):
+        if job.has_other_optimizer(record):
             raise plan.refusal("with another optimiser")
         digests = job.digests
     for name, digest in digests.items():

@@ -5,13 +5,12 @@ A run records a fingerprint of each, asks for the object again, and checks that 
 
 import functools
 import hashlib
-import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from qlstm_jax.console import on_command_line, option, user_path
 from qlstm_jax.errors import InputError, Miscomputed
@@ -32,6 +31,17 @@ class UserObjects(NamedTuple):
     circuit: "Circuit | None" = None
     optimizer: "Optimizer | None" = None
     cell: "OwnCell | None" = None
+
+    def fingerprints(self) -> dict[str, Any]:
+        """Those of the ``circuit`` and the ``cell``, as a run records them."""
+        found = {"circuit": None, "cell": self.cell and self.cell.fingerprint}
+        if self.circuit is None:
+            return found
+        from qlstm_jax.circuits.fingerprint import fingerprint
+        from qlstm_jax.nn.programs import TRACING
+
+        with TRACING:
+            return found | {"circuit": fingerprint(self.circuit)}
 
 
 def _objects_among(given: dict[str, Any]) -> dict[str, Any]:
@@ -250,22 +260,6 @@ def check_optimizer_given(record: Record, optimizer: object) -> None:
         )
     else:
         _check_optimizer_type(optimizer)
-
-
-class _Job(Protocol):
-    optimizer_fingerprint: list[float] | None
-    digests: dict[str, str]
-
-
-def is_other_optimizer(record: Record, job: _Job) -> bool:
-    """Whether a job's optimiser is shown to differ from the recorded one."""
-    pairs = zip(record.optimizer or [], job.optimizer_fingerprint or [], strict=False)
-    if not all(math.isclose(first, second, rel_tol=1e-3) for first, second in pairs):
-        return True
-    # A digest is followed by the libraries' versions, and tells nothing under other ones.
-    old_digest, _, old_versions = record.digests.get("optimizer", "").partition(" ")
-    new_digest, _, new_versions = job.digests.get("optimizer", "").partition(" ")
-    return old_versions == new_versions and old_digest != new_digest
 
 
 def file_digests(task: str, settings: Settings) -> dict[str, str]:

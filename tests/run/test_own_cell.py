@@ -370,7 +370,7 @@ def test_a_changed_cell_shares_no_program_and_no_timing(trained, monkeypatch, tm
         placement, "cached_file", lambda _, key, make: keys.append(key) or tmp_path / "times"
     )
     for cell in (before, after):
-        placement._race(settings, None, cell, (2, 3), 0, "A card")
+        placement._trial_seconds(settings, user_objects.UserObjects(cell=cell), (2, 3), 0, "A card")
     assert keys[0] != keys[1]
 
 

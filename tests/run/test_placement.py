@@ -9,10 +9,11 @@ from flax import nnx
 import qlstm_jax as qj
 from qlstm_jax.engines import statevector
 from qlstm_jax.run import placement
+from qlstm_jax.run.user_objects import UserObjects
 from qlstm_jax.tasks import resolve
 
 LARGE, TINY = (64, 200), (16, 24)
-MODEL = nnx.Module()
+MODEL, OURS = nnx.Module(), UserObjects()
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def machine(monkeypatch, tmp_path):
         platform = "cpu" if settings.device == "cpu" else "gpu"
         yield SimpleNamespace(platform=platform, device_kind="A card")
 
-    def time_a_step(settings, circuit, shape, dense, cell):
+    def time_a_step(settings, own, shape, dense):
         found.dense = dense
         found.timed.append((settings.device, settings.engine, shape))
         if settings.device not in found.seconds:
@@ -45,7 +46,7 @@ def machine(monkeypatch, tmp_path):
 )
 def test_a_large_fused_job_or_a_users_choice_is_not_timed(given, shape, machine, capsys):
     settings = resolve("classify", **given)
-    assert placement.place(settings, None, shape, MODEL) == settings
+    assert placement.place(settings, OURS, shape, MODEL) == settings
     assert not machine.timed
     assert not capsys.readouterr().err
 
@@ -62,7 +63,7 @@ def test_a_large_fused_job_or_a_users_choice_is_not_timed(given, shape, machine,
 def test_a_scan_or_a_tiny_job_goes_to_the_faster_device(task, given, shape, why, machine, capsys):
     for seed in (0, 1):
         assert (
-            placement.place(resolve(task, seed=seed, **given), None, shape, MODEL).device == "cpu"
+            placement.place(resolve(task, seed=seed, **given), OURS, shape, MODEL).device == "cpu"
         )
     assert [device for device, *_ in machine.timed] == ["cpu", "gpu"]  # and remembered
     said = capsys.readouterr().err
@@ -72,23 +73,23 @@ def test_a_scan_or_a_tiny_job_goes_to_the_faster_device(task, given, shape, why,
 
     machine.seconds["gpu"] = 0.001
     assert (
-        placement.place(resolve(task, **given | {"hidden_size": 77}), None, shape, MODEL).device
+        placement.place(resolve(task, **given | {"hidden_size": 77}), OURS, shape, MODEL).device
         == "gpu"
     )
 
 
 def test_a_decoder_is_timed_on_the_scan(machine):
-    placement.place(resolve("seq2seq"), None, LARGE, MODEL)
+    placement.place(resolve("seq2seq"), OURS, LARGE, MODEL)
     assert [shape for *_, shape in machine.timed] == [(64, 64)] * 2
     assert not {engine for _, engine, _ in machine.timed} & {"auto", *placement.FUSED}
 
 
 def test_a_job_too_large_for_the_card_goes_to_the_cpu(machine, capsys):
     del machine.seconds["gpu"]
-    assert placement.place(resolve("forecast"), None, TINY, MODEL).device == "cpu"
+    assert placement.place(resolve("forecast"), OURS, TINY, MODEL).device == "cpu"
     assert "cannot run on the GPU" in capsys.readouterr().err
     machine.seconds["gpu"] = 0.001  # and that is not remembered
-    assert placement.place(resolve("forecast"), None, TINY, MODEL).device == "gpu"
+    assert placement.place(resolve("forecast"), OURS, TINY, MODEL).device == "gpu"
 
 
 @pytest.mark.heavy
@@ -101,7 +102,7 @@ def test_the_timing_counts_the_models_other_maps(monkeypatch):
         return matmul(a, b, **options)
 
     monkeypatch.setattr(placement.jnp, "matmul", watched)
-    assert placement.time_a_step(resolve("forecast"), None, (2, 3), 32 * 500).step_seconds > 0
+    assert placement.time_a_step(resolve("forecast"), OURS, (2, 3), 32 * 500).step_seconds > 0
     assert (32, 500) in products
 
 

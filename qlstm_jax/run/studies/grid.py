@@ -63,19 +63,8 @@ class Member(Plan):
 
     def intended_record(self) -> Record:
         """What a comparison must know of the run, before it has a folder."""
-        from qlstm_jax.circuits.fingerprint import fingerprint
-
         with quietly():
-            dataset = self.dataset()
-        circuit, _, cell = self.own
-        return Record(
-            self.task,
-            dataset.suit(self.settings.recorded()),
-            tasks.locate(self.task, self.data),
-            dataset.digest,
-            circuit=None if circuit is None else fingerprint(circuit),
-            cell=None if cell is None else cell.fingerprint,
-        )
+            return self.new_record(self.dataset())
 
     def dataset(self, earlier: Record | None = None) -> Dataset:
         if self.read is not None:
@@ -86,8 +75,8 @@ class Member(Plan):
 
     def job(self, dataset: Dataset, resumed: RunFolder | None = None) -> "Job":
         job = super().job(dataset, resumed)
-        if self.lockstep is not None:
-            job.join(self.lockstep, self.place % self.lockstep.width)
+        if self.lockstep is not None and job.trainer.many_steps:
+            job.trainer.many_steps.join(self.lockstep, self.place % self.lockstep.width)
         return job
 
 
@@ -167,9 +156,7 @@ def _labels(
     """A row's value of each varied setting. The user's own objects go by name and fingerprint."""
     labels = {name: getattr(settings, name) for name in sorted(varied)}
     if "circuit" in labels and own.circuit is not None:
-        from qlstm_jax.circuits.fingerprint import fingerprint
-
-        labels["circuit"] = own_name(fingerprint(own.circuit))
+        labels["circuit"] = own_name(own.fingerprints()["circuit"])
         # The noise that came with the circuit is now in the settings.
         labels |= {n: x for n in NOISES if (x := getattr(settings, n)) != getattr(asked, n)}
     if "cell" in labels and own.cell is not None:
