@@ -27,7 +27,7 @@ def draw(found: Found, title: str) -> Picture:
     if found["expressibility"] is not None:
         panels += [_fidelities, _entanglement]
     if found["gradient_scaling"]:
-        panels += [partial(_scaling, "qubits", "layers"), partial(_scaling, "layers", "qubits")]
+        panels.append(_scaling)
     if found["gradient_variance"] is not None:
         panels.append(_weights)
     panels.append(_frequencies)
@@ -70,26 +70,19 @@ def _entanglement(axes: Axes, found: Found) -> None:
     axes.set(title=title, xlabel="Meyer-Wallach Q", ylabel="share of states")
 
 
-def _scaling(across: str, other: str, axes: Axes, found: Found) -> None:
+def _scaling(axes: Axes, found: Found) -> None:
+    """A line for each depth."""
     rows = found["gradient_scaling"]
-    levels = sorted({row[other] for row in rows})
-    for level, shade in zip(levels, np.linspace(0, 0.8, len(levels)), strict=True):
-        line = [(row[across], row["variance"]) for row in rows if row[other] == level]
-        label = count(level, other.removesuffix("s"))
+    depths = sorted({row["layers"] for row in rows})
+    for depth, shade in zip(depths, np.linspace(0, 0.8, len(depths)), strict=True):
+        line = [(row["qubits"], row["variance"]) for row in rows if row["layers"] == depth]
+        label = count(depth, "layer")
         axes.plot(*np.transpose(line), "o-", color=colormaps["viridis"](shade), ms=4, label=label)
-    if across == "qubits":
-        haar = sorted({(row[across], row["haar"]) for row in rows})
-        axes.plot(*np.transpose(haar), label="Haar-random", **_HAAR)
-    else:
-        axes.set_xscale("log")
-        axes.xaxis.set_minor_locator(NullLocator())
-        axes.set_xlim(0.8, max(row[across] for row in rows) ** 1.6)  # room for the legend
-    qubits, layers = found["_drawn"]["size"]
-    own = qubits if across == "qubits" else layers, found["gradient_variance"] or 0
+    widths, haar = zip(*sorted({(row["qubits"], row["haar"]) for row in rows}), strict=True)
+    axes.plot(widths, haar, label="Haar-random", **_HAAR)
+    own = found["_drawn"]["size"][0], found["gradient_variance"] or 0
     axes.plot(*own, "o", color=ORANGE, fillstyle="none", ms=12, mew=2, label="this circuit")
-    ticks = sorted({row[across] for row in rows})
-    axes.set_xticks(ticks, list(map(str, ticks)))
-    axes.set(title=f"Gradients against {across}", xlabel=across, ylabel="gradient variance")
+    axes.set(title="Gradients by size", xlabel="qubits", ylabel="gradient variance", xticks=widths)
     if any(row["variance"] for row in rows):
         axes.set_yscale("log", nonpositive="mask")
 
