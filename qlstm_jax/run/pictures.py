@@ -34,7 +34,9 @@ class Views(Subject):
     def __init__(self, opened: Opened, data: Source | None = None) -> None:
         self.opened, self.saved, self._data = opened, SavedRun.read(opened.folder), data
         self.settings, self._found = self.saved.record.settings, dict[object, Any]()
-        self.kinds = {"curves": _CURVES, **_of_task(self.saved.record.task), **_OF_CIRCUITS}
+        named = TASKS[self.saved.record.task].pictures
+        of_task = pkgutil.resolve_name(named) if named else {}
+        self.kinds: dict[str, View] = {"curves": _CURVES, **of_task, **_OF_CIRCUITS}
         if self.saved.record.classical:
             reason = f"the cell {self.settings.cell} is classical, so it has no circuits"
             for name, view in _OF_CIRCUITS.items():  # bottleneck has gates without circuits
@@ -50,24 +52,17 @@ class Views(Subject):
         """The picture that ``Run.plot`` was asked for."""
         view = self.kinds.get(str(kind))
         with importing():
-            objection = view.objection(self.settings) if view else self._of_another_task(kind)
+            objection = view and view.objection(self.settings)
         if view is None or view.plot is None or objection:
             choices = [name for name, other in self.available().items() if other.plot]
-            if objection:
-                raise InputError(f"{objection}; choose one of {', '.join(choices)}")
-            raise InputError(f"there is no picture {kind!r}; {suggest(str(kind), choices)}")
+            cause = objection or f"a {self.saved.record.task} run has no picture {kind!r}"
+            raise InputError(f"{cause}; {suggest(str(kind), choices)}")
         if view.takes_data:
             self._data = options.pop("data", self._data)
-        for name in options.keys() - list(inspect.signature(view.plot).parameters)[1:]:
-            raise InputError(f"the {kind} picture takes no {name}; leave it out")
+        _, *taken = inspect.signature(view.plot).parameters
+        if unknown := options.keys() - taken:
+            raise InputError(f"the {kind} picture takes no {min(unknown)}; leave it out")
         return view.plot(self, **options)
-
-    def _of_another_task(self, kind: str) -> str | None:
-        for task in TASKS:
-            if (view := _of_task(task).get(str(kind))) and view.plot:
-                own = self.saved.record.task
-                return f"{kind} is a picture of a {task} run, and this is a {own} run"
-        return None
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -111,10 +106,6 @@ def write_report(
         say(f"The report leaves out {', '.join(lost)}: {reason}")
     file.write(page.report(views.saved, kinds, pictures, left_out))
     return file.path, left_out
-
-
-def _of_task(task: str) -> dict[str, View]:
-    return pkgutil.resolve_name(pictures) if (pictures := TASKS[task].pictures) else {}
 
 
 def _curves(run: Views) -> Drawn:

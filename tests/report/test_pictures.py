@@ -170,7 +170,7 @@ def test_the_forecasts_drawn_give_the_runs_figures_on_the_right_dates(forecast):
     ("kind", "options", "message"),
     [
         ("curve", {}, "did you mean 'curves'"),
-        ("confusion", {}, "this is a forecast run; choose one of curves, forecast, gates"),
+        ("confusion", {}, "forecast run has no .*; choose one of curves, forecast, gates"),
         ("circuit", {}, "bottleneck is classical"),
         ("forecast", {"step": 3}, "from 1 to 2"),
         ("forecast", {"data": "sine"}, "the data has changed"),
