@@ -6,7 +6,7 @@ from typing import Any
 
 import qlstm_jax
 from qlstm_jax.cli.parser import varied
-from qlstm_jax.console import say, user_path
+from qlstm_jax.console import option, say, user_path
 from qlstm_jax.errors import InputError
 from qlstm_jax.report.text import figures_line, summary_text
 from qlstm_jax.settings import declarations
@@ -14,11 +14,11 @@ from qlstm_jax.storage import outputs
 from qlstm_jax.storage.folder import RunFolder
 from qlstm_jax.tasks import TASKS, load, resolve
 
-Output = tuple[dict[str, Any], str] | None
+Answer = tuple[dict[str, Any], str] | None
 """A command's result, for ``--json`` and for people. Of several hosts, only the first has one."""
 
 
-def train(task: str, data: str, out: str | None = None, **options: Any) -> Output:
+def train(task: str, data: str, out: str | None = None, **options: Any) -> Answer:
     # Python's `train` takes up a run that the same call began. Here `qlstm resume` does that.
     if out is not None and (folder := RunFolder(out)).holds_a_run():
         folder.check_unused()
@@ -36,7 +36,7 @@ def study(
     preset: str | None = None,
     config: str | None = None,
     **settings: Any,
-) -> Output:
+) -> Answer:
     from qlstm_jax.report.comparison import as_json
     from qlstm_jax.run import studies
     from qlstm_jax.run.studies import grid, remote
@@ -51,7 +51,7 @@ def study(
     return found, f"{comparison}\nThe runs, and the table as CSV, Markdown and LaTeX, are in {out}"
 
 
-def resume(run: str, **options: Any) -> Output:
+def resume(run: str, **options: Any) -> Answer:
     opened = qlstm_jax.load(run, **_own_code(options))
     return _summary(opened.resume(**options))
 
@@ -61,11 +61,11 @@ def _own_code(options: dict[str, Any]) -> dict[str, str]:
     return {name: options.pop(name) for name in ("circuit", "cell") if name in options}
 
 
-def _summary(run: "qlstm_jax.Run") -> Output:
+def _summary(run: "qlstm_jax.Run") -> Answer:
     return None if run.process_id else (run.summary, summary_text(run.summary))
 
 
-def doctor(task: str = "classify", **options: Any) -> Output:
+def doctor(task: str = "classify", **options: Any) -> Answer:
     from qlstm_jax.cli.doctor import examine, report_text
 
     found = examine(task, **options)
@@ -79,7 +79,7 @@ def diagnose(
     data: str | None = None,
     cell: str | None = None,
     **settings: Any,
-) -> Output:
+) -> Answer:
     from qlstm_jax.report.diagnosis import FILES, as_json
     from qlstm_jax.run import diagnosing, user_objects
 
@@ -94,14 +94,14 @@ def diagnose(
         found = qlstm_jax.diagnose(diagnosing.circuit_of(chosen, own.circuit), seed=seed)
     else:
         circuit = settings.pop("circuit", None)
-        for name in settings:
-            flag = f"--{name.replace('_', '-')}"
+        if settings:
+            flag = option(next(iter(settings)))
             raise InputError(f"a run has its own circuit; give the run or {flag}, not both")
         found = qlstm_jax.diagnose(run, seed=seed, data=data, circuit=circuit, cell=cell)
     return _saved(found, as_json(found), out, "For the picture, add --out diagnosis.png.")
 
 
-def _saved(result: Any, found: dict[str, Any], out: str | None, hint: str) -> Output:
+def _saved(result: Any, found: dict[str, Any], out: str | None, hint: str) -> Answer:
     """A diagnosis or a comparison, which is also written if ``out`` is given."""
     if out is None:
         return found, f"{result}\n{hint}"
@@ -109,7 +109,7 @@ def _saved(result: Any, found: dict[str, Any], out: str | None, hint: str) -> Ou
     return found | {"out": out}, f"{result}\nWrote {out}"
 
 
-def evaluate(run: str, other: str | None = None, data: str | None = None, **options: Any) -> Output:
+def evaluate(run: str, other: str | None = None, data: str | None = None, **options: Any) -> Answer:
     opened = qlstm_jax.load(run, data=data, **_own_code(options))
     figures = opened.evaluate(other, **options)
     return {"run": str(opened.path), "task": opened.task, **figures}, figures_line(figures)
@@ -121,7 +121,7 @@ def predict(
     moved: str | None = None,
     out: str | None = None,
     **options: Any,
-) -> Output:
+) -> Answer:
     from qlstm_jax.data.output import to_csv
 
     if out is not None:
@@ -136,7 +136,7 @@ def predict(
     return {"predictions": frame.to_dict("records")}, to_csv(frame).removesuffix("\n")
 
 
-def inspect(task: str, data: str, **options: Any) -> Output:
+def inspect(task: str, data: str, **options: Any) -> Answer:
     dataset = load(task, data, resolve(task, **options))
     say(*dataset.notes)
     found, decided = dataset.describe(), dataset.notes.decided
@@ -150,7 +150,7 @@ def inspect(task: str, data: str, **options: Any) -> Output:
 
 def circuits(
     run: str, qasm: str | None = None, inputs: list[float] | None = None, **own: Any
-) -> Output:
+) -> Answer:
     if qasm is None and inputs is not None:
         raise InputError("--inputs sets the inputs of exported circuits; give --qasm DIR too")
     opened = qlstm_jax.load(run, **own)
@@ -165,7 +165,7 @@ def circuits(
     return {"files": files}, "\n".join(files.values())
 
 
-def report(run: str, out: str | None = None, data: str | None = None, **own: str) -> Output:
+def report(run: str, out: str | None = None, data: str | None = None, **own: str) -> Answer:
     from qlstm_jax.run.opened import Opened
     from qlstm_jax.run.pictures import write_report
 
@@ -176,7 +176,7 @@ def report(run: str, out: str | None = None, data: str | None = None, **own: str
     return found, f"Wrote {path}"
 
 
-def compare(runs: list[str], out: str | None = None) -> Output:
+def compare(runs: list[str], out: str | None = None) -> Answer:
     from qlstm_jax.report.comparison import as_json
 
     comparison = qlstm_jax.compare(runs)

@@ -4,7 +4,7 @@ from collections import ChainMap
 from collections.abc import Callable
 
 from qlstm_jax.cli import commands
-from qlstm_jax.cli.commands import Output
+from qlstm_jax.cli.commands import Answer
 from qlstm_jax.cli.parser import Parser
 from qlstm_jax.settings import NOISES, Declaration, Role, Settings, declarations
 from qlstm_jax.storage.folder import versions
@@ -27,7 +27,7 @@ def _whole_or_word(text: str) -> int | str:
 
 
 def _command(
-    parent: Parser, function: Callable[..., Output], text: str, example: str, name: str = ""
+    parent: Parser, function: Callable[..., Answer], text: str, example: str, name: str = ""
 ) -> Parser:
     parser = parent.add_command(name or function.__name__, text, example)
     parser.set_defaults(command=function)
@@ -36,7 +36,7 @@ def _command(
 
 
 def _task_commands(
-    top: Parser, function: Callable[..., Output], text: str, flags: str = ""
+    top: Parser, function: Callable[..., Answer], text: str, flags: str = ""
 ) -> list[Parser]:
     parent = top.add_command(function.__name__, text, f"classify reviews.csv{flags}")
     parent.add_commands("TASK")
@@ -57,7 +57,7 @@ def _task_commands(
 
 def _run_command(
     top: Parser,
-    function: Callable[..., Output],
+    function: Callable[..., Answer],
     text: str,
     example: str,
     roles: Role = Role.NONE,

@@ -46,7 +46,8 @@ def launch(
     workers: list[_Worker] = []
     with Interrupt() as interrupt:
         try:
-            workers.extend(_Worker(team, rank) for rank in team.ranks)
+            for rank in team.ranks:  # one by one, so that those begun are closed if another fails
+                workers.append(_Worker(team, rank))
             terminal = sys.stderr.isatty() or "ipykernel" in sys.modules
             reader = terminal, on_command_line()
             for worker in workers:

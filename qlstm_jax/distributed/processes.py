@@ -40,7 +40,7 @@ rank: int | None = None
 """This process's number if it is a worker. ``worker`` sets it, once."""
 
 
-def follows() -> bool:
+def is_follower() -> bool:
     """Whether this is a worker other than process 0, which alone prints and writes."""
     return bool(rank)
 

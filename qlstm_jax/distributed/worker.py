@@ -97,7 +97,7 @@ class _Parent(io.TextIOBase):
             self._connection.send((kind, content))
 
     def write(self, text: str) -> int:
-        if not processes.follows():
+        if not processes.is_follower():
             self.send("text", text)
         return len(text)
 
@@ -139,7 +139,7 @@ def main() -> None:
     team, processes.rank, terminal, flags, calls_back, work = connection.recv()
     threading.Thread(target=_end_with_parent, daemon=True).start()
     sys.stdout = sys.stderr = parent = _Parent(connection, terminal)
-    callback = parent.call_back if calls_back and not processes.follows() else None
+    callback = parent.call_back if calls_back and not processes.is_follower() else None
     try:
         barrier = join(team, processes.rank)
         parent.send("joined")

@@ -92,11 +92,12 @@ def as_json(found: Diagnosis) -> dict[str, Any]:
 
 def section(found: Diagnosis) -> Html:
     """The tables, the picture and the notes."""
-    parts = [tag("p", part) if isinstance(part, str) else table(part) for part in _parts(found)]
+    first, *rest = (tag("p", p) if isinstance(p, str) else table(p) for p in _parts(found))
     warnings = [note for note in found.notes if note.startswith("Warning")]
-    parts[1:1] = [tag("p", tag("b", note)) for note in warnings]
+    bold = [tag("p", tag("b", note)) for note in warnings]
     notes = [tag("p", note, style=FAINT) for note in found.notes if note not in warnings]
-    return join([*parts, page.embedded(found.plot(), "The diagnosis, as plots"), *notes])
+    picture = page.embedded(found.plot(), "The diagnosis, as plots")
+    return join([first, *bold, *rest, picture, *notes])
 
 
 def _parts(found: Diagnosis) -> list[Table | str]:

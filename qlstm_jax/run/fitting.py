@@ -141,7 +141,7 @@ class Job:
 
     def fresh_folder(self) -> RunFolder:
         """A new folder under ``runs/``, which process 0 claims for all."""
-        writes = not processes.follows()
+        writes = not processes.is_follower()
         path = str(RunFolder.fresh(self.name).path) if writes else ""
         return RunFolder(share(self.trainer.mesh, path)[0], writes)
 
@@ -224,7 +224,7 @@ class Job:
         )
         test = trainer.evaluate(best, trainer.fixed, trainer.test)
         used = usage.summary(trainer.usage, trainer.mesh)
-        baselines = {} if processes.follows() else self._baselines()
+        baselines = {} if processes.is_follower() else self._baselines()
         if np.isfinite(test["loss"]):
             verdict = self.task.verdict(test, baselines)
         else:
@@ -247,7 +247,7 @@ class Job:
                 "fixed": sum(array.size for array in trainer.fixed.values()),
                 "in_circuits": sum(array.size for array in angles),
             },
-            "bill": None if processes.follows() else bill(trainer),
+            "bill": None if processes.is_follower() else bill(trainer),
             "train_seconds": sum(record["seconds"] for record in progress.history),
             "compile_seconds": trainer.compile_seconds,
             **used,

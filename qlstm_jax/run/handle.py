@@ -59,7 +59,7 @@ def load(
     >>> len(qj.load("runs/sine").resume(epochs=2).history)
     2
     """
-    opened = Opened.at(path, data=data, own=UserObjects(optimizer=optimizer), placing=settings)
+    opened = Opened.at(path, data=data, own=UserObjects(optimizer=optimizer), overrides=settings)
     user_objects.require(opened.record, circuit, cell)
     opened.changed(opened.record.settings, settings, Role.PLACE, "load")  # refuses any others
     return Run(opened.given_again(circuit, cell))
@@ -140,7 +140,7 @@ class Run:
         opened = self._opened.given_again(circuit, cell)
         record = opened.folder.read_record()
         own = opened.own if optimizer is None else opened.own._replace(optimizer=optimizer)
-        changes = opened.placing | settings | ({} if epochs is None else {"epochs": epochs})
+        changes = opened.overrides | settings | ({} if epochs is None else {"epochs": epochs})
         chosen = opened.changed(record.settings, changes, _RESUMABLE, "resume")
         user_objects.check_optimizer_given(record, own.optimizer)
         source = opened.training_source(data)

@@ -34,7 +34,7 @@ class Opened:
     record: Record
     data: Source | None = None
     own: UserObjects = field(default_factory=UserObjects)
-    placing: dict[str, Any] = field(default_factory=dict)
+    overrides: dict[str, Any] = field(default_factory=dict)
     """The engine and device asked for when the run was loaded."""
     process_id: int = 0
     dataset: Dataset | None = None
@@ -53,7 +53,7 @@ class Opened:
         """The settings to predict with. A run trained on a GPU must open where there is none."""
         settings = self.record.settings
         device = "auto" if settings.device == "gpu" else settings.device
-        return replace(replace(settings, device=device), **self.placing)
+        return replace(replace(settings, device=device), **self.overrides)
 
     def given_again(self, circuit: "Circuit | str | None", cell: object) -> Self:
         """This run, with each of its own circuit and cell that is not None checked and taken.
@@ -75,7 +75,8 @@ class Opened:
         """``settings`` with ``changes``, of which ``verb`` takes only those with these roles."""
         known, task = declarations(type(settings)), self.record.task
         allowed = settings.having(roles)
-        for name in changes.keys() - set(allowed):
+        if refused := changes.keys() - set(allowed):
+            name = min(refused)
             if name in known:
                 raise InputError(f"{verb} cannot change {name}; start a new run for that")
             raise InputError(f"{verb} takes no {name!r} for {task}; {suggest(name, allowed)}")
@@ -93,7 +94,7 @@ class Opened:
             _require_circuits(settings)
             settings = replace(settings, shots=shots)  # type: ignore[arg-type]
         user_objects.check_reaches(self.record.cell, settings, self.settings)
-        engine_is_named = "engine" in self.placing | changes
+        engine_is_named = "engine" in self.overrides | changes
         if settings.sampled and not (self.record.settings.sampled or engine_is_named):
             settings = replace(settings, engine="auto")  # training's may be unable to draw shots
         return settings

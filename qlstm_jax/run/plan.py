@@ -98,7 +98,7 @@ class Plan:
 
     def train(self, callback: Callback | None) -> tuple[Path, Record]:
         """Train in this process, which may be one of several. All read before any writes."""
-        folder = RunFolder(self.out or "", writes=not processes.follows())
+        folder = RunFolder(self.out or "", writes=not processes.is_follower())
         with ExitStack() as held:
             earlier = None
             if self.resumes:

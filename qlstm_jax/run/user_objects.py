@@ -48,7 +48,7 @@ def _objects_among(given: dict[str, Any]) -> dict[str, Any]:
     return {n: x for n, x in given.items() if n in UserObjects._fields and not isinstance(x, str)}
 
 
-def plain(given: dict[str, Any]) -> dict[str, Any]:
+def as_names(given: dict[str, Any]) -> dict[str, Any]:
     """The keywords, with the name that a run records in place of each object."""
     return given | {n: getattr(x, "named_as", CUSTOM) for n, x in _objects_among(given).items()}
 
@@ -65,7 +65,7 @@ def separate(
     A setting that cannot reach the user's cell is refused. ``among_cells`` leaves it to the others.
     """
     objects = _objects_among(given)
-    settings = resolve(task, preset, config, **plain(given))
+    settings = resolve(task, preset, config, **as_names(given))
     for name in UserObjects._fields:
         if getattr(settings, name) == CUSTOM and objects.get(name) is None:
             raise InputError(f"{name} needs a name, or in Python the object itself")

@@ -28,7 +28,6 @@ With shots, ``bill`` has the ``executions`` and ``shots`` that a quantum device 
 
 import functools
 import hashlib
-import itertools
 import json
 import os
 import re
@@ -177,10 +176,13 @@ class RunFolder:
     @classmethod
     def fresh(cls, task: str) -> "RunFolder":
         """Claim the first free one of ``runs/TASK-1``, ``runs/TASK-2`` and so on."""
-        folders = (cls(Path("runs", f"{task}-{number}")) for number in itertools.count(1))
-        return next(folder for folder in folders if folder._make())
+        number = 1
+        while not (folder := cls(f"runs/{task}-{number}"))._make():
+            number += 1
+        return folder
 
     def _make(self) -> bool:
+        """False if it exists already."""
         try:
             self.path.mkdir(parents=True)
         except OSError as error:

@@ -41,7 +41,7 @@ def for_transfer(parts: Part) -> Part | Bundle:
     return parts if hardware.platform() == "cpu" else bundled(parts)
 
 
-def opened(given: Part | Bundle) -> Part:
+def unbundled(given: Part | Bundle) -> Part:
     """The inverse of `for_transfer`, inside a compiled program."""
     if not isinstance(given, Bundle):
         return given

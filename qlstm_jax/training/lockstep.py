@@ -15,7 +15,7 @@ from qlstm_jax.engines import hardware
 from qlstm_jax.nn.programs import Program
 
 Arguments = tuple[Any, ...]
-"""What `ManySteps.program` takes. The last of them is a `Plan`."""
+"""What `ManySteps.program` takes. The last of them is a `Call`."""
 
 
 class Lockstep:

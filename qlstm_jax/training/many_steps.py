@@ -39,7 +39,7 @@ _MEMORY_SHARE = 0.25
 """Of the device's memory, for the data that stays there."""
 
 
-class Plan(NamedTuple):
+class Call(NamedTuple):
     """What one call is to do. The arrays always have one shape, and the counts say what is used."""
 
     epochs: Int[np.ndarray, ""]
@@ -53,7 +53,7 @@ class Plan(NamedTuple):
     schedule: Float[np.ndarray, "epochs steps schedule"]
     val_ids: Int[np.ndarray, "val_batches parts size"]
 
-    def idle(self) -> "Plan":
+    def idle(self) -> "Call":
         """A plan of the same shapes, with nothing to do."""
         zero = np.zeros_like(self.epochs)
         return self._replace(epochs=zero, steps=zero, val_batches=zero)
@@ -125,7 +125,7 @@ class ManySteps:
         batches = math.ceil(len(examples) / slots.rows)
         most_steps = max(_MOST_EXAMPLES // slots.rows, 1)
         epochs = min(_MOST_EPOCHS, most_steps // batches, _MOST_LOGGED_BYTES // epoch_bytes)
-        # The room in a `Plan`.
+        # The room in a `Call`.
         self._most_epochs, self._most_steps = max(epochs, 1), min(batches, most_steps)
         self._most_val_batches = min(len(self._val_ids), _MOST_LOGGED_BYTES // val_batch_bytes + 1)
 
@@ -193,11 +193,11 @@ class ManySteps:
         by_part = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), scores)
         return in_order(by_part, self._val_ids.reshape(-1, self._val_ids.shape[-1]))
 
-    def _plan(self, first_step: int, epochs: int = 1, steps: int = 0, val_batches: int = 0) -> Plan:
+    def _plan(self, first_step: int, epochs: int = 1, steps: int = 0, val_batches: int = 0) -> Call:
         """One with these counts, in which the training ids and the schedule are still blank."""
         room = self._most_epochs, self._most_steps
         counts = np.array([epochs, steps, val_batches, self.settings.seed, first_step], np.int32)
-        return Plan._make(
+        return Call._make(
             [
                 *counts,
                 np.full((*room, *self._layout), -1, np.int32),
@@ -206,7 +206,7 @@ class ManySteps:
             ]
         )
 
-    def _plan_steps(self, progress: Progress, orders: Orders, most: int) -> Plan:
+    def _plan_steps(self, progress: Progress, orders: Orders, most: int) -> Call:
         """Whole epochs if there is time and room for any, or else a part of the current one."""
         settings, batches = self.settings, len(orders(progress).batches)
         val_batches = len(self._val_ids)
@@ -231,7 +231,7 @@ class ManySteps:
                 places[step, : len(ids)] = ids
         return plan
 
-    def _call(self, state: State, fixed: Arrays, plan: Plan) -> list[Log]:
+    def _call(self, state: State, fixed: Arrays, plan: Call) -> list[Log]:
         """Each epoch's log, on the host. Its time sets how much the next call takes on."""
         arguments = state, fixed, self._data, plan
         start = time.perf_counter() - self.program.seconds  # a clock that stops while compiling
@@ -261,7 +261,7 @@ def _program(step: Program, evaluate: Evaluator, cuts: list[Callable[..., Part]]
     """``cuts`` holds the training split's `OnDevice.cut`, and then any validation split's."""
     engines: list[object] = []  # the training step's, each time that it is traced
 
-    def train(state: State, fixed: Arrays, data: Part, plan: Plan, epoch: Array) -> Any:
+    def train(state: State, fixed: Arrays, data: Part, plan: Call, epoch: Array) -> Any:
         def one_step(index: Array, so_far: tuple[State, Array]) -> tuple[State, Array]:
             state, totals = so_far
             ids, number = plan.ids[epoch, index], plan.first_step + epoch * plan.steps + index
@@ -273,7 +273,7 @@ def _program(step: Program, evaluate: Evaluator, cuts: list[Callable[..., Part]]
 
         return jax.lax.fori_loop(0, plan.steps, one_step, (state, _no_totals(plan)))
 
-    def many_steps(state: State, fixed: Arrays, data: list[Part], plan: Plan) -> Log:
+    def many_steps(state: State, fixed: Arrays, data: list[Part], plan: Call) -> Log:
         @jax.jit  # so that finding its shapes and calling it trace it once
         def score(params: Arrays, ids: Array, step_number: Array) -> Scores:
             parts = evaluate.with_shot_seeds(cuts[1](data[1], ids), ids, plan.seed, step_number)
@@ -307,7 +307,7 @@ def _program(step: Program, evaluate: Evaluator, cuts: list[Callable[..., Part]]
     return Program(many_steps, step.identity, note=lambda: engines[-1])
 
 
-def _no_totals(plan: Plan) -> Float[Array, "steps 2"]:
+def _no_totals(plan: Call) -> Float[Array, "steps 2"]:
     """Room for each step's summed loss and summed weight."""
     return jnp.zeros((plan.ids.shape[1], 2))
 

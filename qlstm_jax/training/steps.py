@@ -15,7 +15,7 @@ from qlstm_jax.nn.shots import run_key, seed_shots
 from qlstm_jax.settings import Settings
 from qlstm_jax.tasks.protocol import Examples, Objective, Part, TrainingPass
 from qlstm_jax.training import optimizers
-from qlstm_jax.training.bundle import Bundle, for_transfer, opened
+from qlstm_jax.training.bundle import Bundle, for_transfer, unbundled
 from qlstm_jax.training.mesh import DIVIDED, WHOLE, DeviceMesh, Tree
 from qlstm_jax.training.weights import Arrays, Skeleton
 
@@ -141,7 +141,7 @@ def training_step(
             return (gradients, totals), carry
 
         zeros = optax.tree.zeros_like(state.params), jnp.zeros(2)
-        sums, carry = _over_parts(one_part, zeros, opened(batch.parts), batch.ids, state.carry)
+        sums, carry = _over_parts(one_part, zeros, unbundled(batch.parts), batch.ids, state.carry)
         gradients, totals = mesh.total(sums)
         _, weight = totals
         weight = jnp.where(weight > 0, weight, 1)
@@ -213,7 +213,7 @@ class Evaluator:
                 seed_shots(model, run_key(seed, step, "evaluation"), ids, differentiated=False)
             return None, self.objective.forward(model, part, carry, None)
 
-        _, result = _over_parts(one_part, None, opened(parts), carry)
+        _, result = _over_parts(one_part, None, unbundled(parts), carry)
         return self.mesh.joined(Scores(result.loss, result.weight, result.outputs)), result.carry
 
     def __call__(self, params: Arrays, fixed: Arrays, examples: Examples) -> dict[str, float]:

@@ -24,13 +24,13 @@ def test_every_type_comes_through_unchanged(wide):
     with jax.enable_x64(wide):
         sent = bundle.bundled(parts)
         assert len(jax.tree.leaves(sent)) == 1
-        for name, array in jax.jit(bundle.opened)(sent).items():
+        for name, array in jax.jit(bundle.unbundled)(sent).items():
             np.testing.assert_array_equal(array, jax.device_put(parts[name]), strict=True)
 
 
 def test_nested_arrays_keep_their_places():
     parts = {"source": (np.ones((1, 2, 3), np.int32), np.array([[3, 1]], np.int32))}
-    np.testing.assert_equal(jax.device_get(jax.jit(bundle.opened)(bundle.bundled(parts))), parts)
+    np.testing.assert_equal(jax.device_get(jax.jit(bundle.unbundled)(bundle.bundled(parts))), parts)
 
 
 @pytest.mark.heavy

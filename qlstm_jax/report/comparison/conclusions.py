@@ -89,7 +89,7 @@ def _cautions(contrast: Contrast, rows: dict[str, Group]) -> str:
         )
     if others:
         said += f" They differ in {', '.join(others)} too, not in the cell alone."
-    return said + "".join(f" For {g.name}, {g.lost_text}." for g in (model, control) if g.lost_text)
+    return said + "".join(f" For {g.name}, {g.caveat}." for g in (model, control) if g.caveat)
 
 
 def _limits(tested: list[Contrast], rows: dict[str, Group]) -> list[str]:
@@ -140,10 +140,10 @@ def pick(groups: Sequence[Group]) -> tuple[str | None, list[str]]:
     if differing(measures) or not np.isfinite([group.val_loss for group in groups]).all():
         return None, []
     best = min(groups, key=lambda group: group.val_loss)
-    if best.lost_text:
+    if best.caveat:
         return None, [
             f"Warning: no row is picked. {best.name} has the lowest mean validation loss, but "
-            f"{best.lost_text}."
+            f"{best.caveat}."
         ]
     note = (
         f"By mean validation loss, the row to pick is {best.name} ({number(best.val_loss)}). "

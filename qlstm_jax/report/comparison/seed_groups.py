@@ -1,7 +1,6 @@
 """Runs that differ only in their seed, gathered into rows."""
 
 import hashlib
-import itertools
 import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -42,7 +41,7 @@ class Group:
         return [run.record.settings.seed for run in self.runs]
 
     @property
-    def lost_text(self) -> str:
+    def caveat(self) -> str:
         """Why its means may be too good, or nothing if it has every seed that was tried."""
         tried = f"of its {len(self.runs) + self.failed + self.unfinished} seeds"
         if self.failed:
@@ -109,8 +108,9 @@ def gather(
     lost, recipes = Counter(map(_key, failed)), [recipe_of(run.record) for run in firsts.values()]
     # Rows whose recipes are equal differ in their optimisers' digests, so those must name them.
     twins = [recipes.count(recipe) > 1 for recipe in recipes]
-    for recipe, run in itertools.compress(zip(recipes, firsts.values(), strict=True), twins):
-        recipe["optimizer"] += f"-{_tag(run.record.digests.get('optimizer'))}"
+    for recipe, run, is_twin in zip(recipes, firsts.values(), twins, strict=True):
+        if is_twin:
+            recipe["optimizer"] += f"-{_tag(run.record.digests.get('optimizer'))}"
     words = row_names.words(list(firsts.values()), recipes)
     names = row_names.names(recipes, words)
     groups = []

@@ -17,7 +17,7 @@ from qlstm_jax.run.opened import importing
 from qlstm_jax.run.starting import left_to_do
 from qlstm_jax.run.studies import grid, local, remote
 from qlstm_jax.run.studies.grid import Member
-from qlstm_jax.run.studies.progress import Progress
+from qlstm_jax.run.studies.progress import StudyProgress
 from qlstm_jax.run.user_objects import file_digests
 from qlstm_jax.storage import outputs, tensorboard
 
@@ -86,7 +86,7 @@ def conduct(members: list[Member], controls: bool, executor: Executor | None) ->
     left = _unfinished(members)
     done = len(members) - len(left)
     say(f"The study has {count(len(members), 'run')}, {done or 'none'} of them finished.", *lacking)
-    with closing(Progress(len(members), done)) as progress:
+    with closing(StudyProgress(len(members), done)) as progress:
         try:
             if executor is None:
                 local.train(left, progress)

@@ -22,7 +22,7 @@ from qlstm_jax.report.comparison.seed_groups import own_name, unused
 from qlstm_jax.run import user_objects
 from qlstm_jax.run.plan import Plan
 from qlstm_jax.run.starting import left_to_do
-from qlstm_jax.run.user_objects import UserObjects, plain
+from qlstm_jax.run.user_objects import UserObjects, as_names
 from qlstm_jax.settings import CELLS, CIRCUITS, NOISES, POSITIVE, SEED, Role, Settings
 from qlstm_jax.settings.declaring import checked
 from qlstm_jax.storage.folder import Record, RunFolder
@@ -93,7 +93,7 @@ def members(
     """Every combination with every seed. A row whose cell ignores a varied setting comes once."""
     home, axes = _home(out), _axes(vary, given)
     firsts = {name: values[0] for name, values in axes.items()}
-    chosen = _seeds(seeds, tasks.resolve(task, preset, config, **plain(given | firsts)).seed)
+    chosen = _seeds(seeds, tasks.resolve(task, preset, config, **as_names(given | firsts)).seed)
     check_size(len(chosen) * math.prod(map(len, axes.values())))
     data, read = tasks.locate(task, data) or data, _reader(task, data)
     rows: dict[str, list[Member]] = {}
@@ -102,7 +102,7 @@ def members(
     notes: dict[str, None] = {}
     for values in itertools.product(*axes.values()):
         varied = dict(zip(axes, values, strict=True))
-        asked = tasks.resolve(task, preset, config, **plain(given | varied))
+        asked = tasks.resolve(task, preset, config, **as_names(given | varied))
         if asked.cell in CELLS:
             varied = {name: value for name, value in varied.items() if name not in ignored(asked)}
         # The user's cell is read and tried once, so that its rows can share their programs.
@@ -232,7 +232,7 @@ def _check_related(
         if record.cell:
             decided += user_objects.out_of_reach(record.settings, record.cell)
             decided += record.settings.having(Role.DEFAULTS)
-        settings = tasks.resolve(other.task, preset, config, **plain(given))
+        settings = tasks.resolve(other.task, preset, config, **as_names(given))
         settings = replace(settings, **{name: began[name] for name in decided})
         own = UserObjects()
         if record.circuit and "circuit" not in lacking:

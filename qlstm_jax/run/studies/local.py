@@ -10,7 +10,7 @@ from qlstm_jax.console import quietly, say
 from qlstm_jax.distributed.processes import cores
 from qlstm_jax.errors import InputError, ModelFailed
 from qlstm_jax.run.studies.grid import Member
-from qlstm_jax.run.studies.progress import Progress
+from qlstm_jax.run.studies.progress import StudyProgress
 from qlstm_jax.training.interrupts import Interrupt
 from qlstm_jax.training.watching import Watcher
 
@@ -57,7 +57,7 @@ def in_lockstep(job: "Job") -> bool:
     return many_steps.example_bytes * len(job.splits.train) <= _TINY_BYTES
 
 
-def train(members: list[Member], progress: Progress) -> None:
+def train(members: list[Member], progress: StudyProgress) -> None:
     """Train them all, after one of each row has shown that its model can run."""
     rows = [list(row) for _, row in itertools.groupby(members, lambda member: member.row)]
     apart, together, said = [], [], set()
@@ -92,7 +92,7 @@ def _lockstep_groups(row: list[Member]) -> list[list[Member]]:
     return groups
 
 
-def _side_by_side(members: list[Member], threads: int, progress: Progress) -> None:
+def _side_by_side(members: list[Member], threads: int, progress: StudyProgress) -> None:
     """On a signal or an error, the members that have begun save and stop, and no other begins."""
     waiting, running = iter(members), dict[Future[str | None], Member]()
     with Interrupt() as interrupt, ThreadPoolExecutor(threads) as pool:

@@ -8,7 +8,7 @@ from qlstm_jax.console import notebook, say, stream
 from qlstm_jax.training.watching import Epoch, Watcher
 
 
-class Progress(Watcher):
+class StudyProgress(Watcher):
     """It counts finished runs, and the epochs of those that train in this process."""
 
     def __init__(self, runs: int, finished: int) -> None:

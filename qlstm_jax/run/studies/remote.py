@@ -17,7 +17,7 @@ from qlstm_jax.errors import FolderTaken, InputError, Interrupted, ModelFailed, 
 from qlstm_jax.run.starting import left_to_do
 from qlstm_jax.run.studies.grid import Member
 from qlstm_jax.run.studies.local import train_one, try_out
-from qlstm_jax.run.studies.progress import Progress
+from qlstm_jax.run.studies.progress import StudyProgress
 from qlstm_jax.training.watching import Watcher
 
 _LOOK_SECONDS = 0.25
@@ -53,7 +53,7 @@ class _StopFile(Watcher):
         self._path.unlink(missing_ok=True)
 
 
-def train(members: list[Member], executor: Executor, progress: Progress) -> None:
+def train(members: list[Member], executor: Executor, progress: StudyProgress) -> None:
     """Hand out every member, after one of each row has shown there that its model can run."""
     pickles = {m: to_send(replace(m, read=None, resumes=False), "the executor") for m in members}
     futures, stop = {}, _StopFile(members[0].folder.path.with_name(f".stop-{uuid.uuid4().hex}"))
@@ -94,7 +94,7 @@ def train(members: list[Member], executor: Executor, progress: Progress) -> None
             future.cancel()
 
 
-def _end(member: Member, failure: str | None, progress: Progress) -> None:
+def _end(member: Member, failure: str | None, progress: StudyProgress) -> None:
     """Count a member as ended, once this machine can see what its worker wrote."""
     deadline = time.monotonic() + _CACHE_SECONDS
     while failure is None and member.folder.read_summary() is None:
