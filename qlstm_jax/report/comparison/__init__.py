@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from qlstm_jax.console import number, short_path
 from qlstm_jax.drawing.markup import FAINT, Html, piece, table, tag
 from qlstm_jax.errors import InputError
 from qlstm_jax.report import page
-from qlstm_jax.report.comparison import conclusions, exports, row_names, significance
+from qlstm_jax.report.comparison import conclusions, exports, significance
 from qlstm_jax.report.comparison.seed_groups import Group, gather
 from qlstm_jax.report.saved_run import SavedRun
 from qlstm_jax.report.text import aligned, wrapped
@@ -113,6 +114,7 @@ class Comparison:
         return self._exported(".tex")
 
     def _exported(self, suffix: str) -> str:
+        """The table without paths and timings, so that it is the same each time."""
         columns = [f"{name}{std}" for name in self._figures for std in ("", "_std")]
         table = self.table[[*self._counts, "parameters", "val_loss", *columns]]
         best = self.best if len(self._groups) > 1 else None
@@ -158,31 +160,11 @@ class Comparison:
         }
 
     def _cells(self) -> list[list[str]]:
-        def figure(row: dict[str, Any], name: str) -> str:
-            spread = row.get(f"{name}_std") if name == self._headline else None
-            return exports.with_spread(row.get(name), spread)
-
+        """The table for a screen, which has room for the headline's deviation only."""
         costs = ["val_loss", "parameters", "epochs", "seconds"]
-        cells = [["", *self._counts, *self._figures, *costs, "runs"]]
-        for group in self._groups:
-            row = self._rows[group.name]
-            figures = [figure(row, name) for name in self._figures]
-            spent = (
-                number(row["val_loss"] if math.isfinite(row["val_loss"]) else None),
-                f"{row['parameters']:,}",
-                f"{round(row['epochs'], 1):g}",
-                f"{row['seconds']:.1f}",
-            )
-            folders = group.runs[0].path.name + (", …" if len(group.runs) > 1 else "")
-            counts = (str(row[name]) for name in self._counts)
-            cells.append([group.name, *counts, *figures, *spent, folders])
-        for name, row in self._rows.items():
-            if not row["seeds"]:
-                cells.append([name, "0", str(row["failed"])])
-        blank = [""] * len(self._counts)
-        for name, row in self._baselines.items():
-            cells.append([name, *blank, *(figure(row, n) for n in self._figures)])
-        return [line + [""] * (len(cells[0]) - len(line)) for line in cells]
+        shown = self.table[[*self._counts, *self._figures, f"{self._headline}_std", *costs]]
+        runs = {g.name: g.runs[0].path.name + (", …" if g.runs[1:] else "") for g in self._groups}
+        return exports.cells(shown.round({"epochs": 1}).assign(runs=pd.Series(runs)))
 
 
 def as_json(comparison: Comparison) -> dict[str, Any]:
@@ -202,12 +184,19 @@ def _baselines(groups: Sequence[Group], headline: str) -> dict[str, dict[str, An
     found: dict[str, dict[str, Any]] = {}
     for name in dict.fromkeys(name for group in groups for name in group.summary["baselines"]):
         having = [group for group in groups if name in group.summary["baselines"]]
-        results = [number(group.summary["baselines"][name][headline]) for group in having]
-        settings = having[0].runs[0].record.settings
-        causes = row_names.causes([group.words for group in having], results, settings)
-        firsts = {result: results.index(result) for result in results}.values()
-        for place in firsts:
-            alone = [causes[other] for other in firsts].count(causes[place]) == 1
-            row = f"{name} {causes[place] if alone else f'beside {having[place].name}'}".strip()
-            found[row] = having[place].summary["baselines"][name]
+        by_result = defaultdict(list)
+        for group in having:
+            by_result[number(group.summary["baselines"][name][headline])].append(group)
+        for alike in by_result.values():
+            others = [group for group in having if group not in alike]
+            row = f"{name} {_set_apart(alike, others)}" if others else name
+            found[row] = alike[0].summary["baselines"][name]
     return found
+
+
+def _set_apart(alike: list[Group], others: list[Group]) -> str:
+    """The words that these rows' names share, if those tell them from the others."""
+    shared = [w for w in alike[0].words.values() if all(w in g.words.values() for g in alike)]
+    if any(set(shared) <= set(other.words.values()) for other in others):
+        return f"beside {alike[0].name}"
+    return " ".join(shared)

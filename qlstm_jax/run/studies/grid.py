@@ -22,7 +22,7 @@ from qlstm_jax.report.comparison.seed_groups import own_name, unused
 from qlstm_jax.run import user_objects
 from qlstm_jax.run.plan import Plan
 from qlstm_jax.run.starting import left_to_do
-from qlstm_jax.run.user_objects import UserObjects, plain
+from qlstm_jax.run.user_objects import UserObjects, as_names
 from qlstm_jax.settings import CELLS, CIRCUITS, NOISES, POSITIVE, SEED, Role, Settings
 from qlstm_jax.settings.declaring import checked
 from qlstm_jax.storage.folder import Record, RunFolder
@@ -63,19 +63,8 @@ class Member(Plan):
 
     def intended_record(self) -> Record:
         """What a comparison must know of the run, before it has a folder."""
-        from qlstm_jax.circuits.fingerprint import fingerprint
-
         with quietly():
-            dataset = self.dataset()
-        circuit, _, cell = self.own
-        return Record(
-            self.task,
-            dataset.suit(self.settings.recorded()),
-            tasks.locate(self.task, self.data),
-            dataset.digest,
-            circuit=None if circuit is None else fingerprint(circuit),
-            cell=None if cell is None else cell.fingerprint,
-        )
+            return self.new_record(self.dataset())
 
     def dataset(self, earlier: Record | None = None) -> Dataset:
         if self.read is not None:
@@ -86,8 +75,8 @@ class Member(Plan):
 
     def job(self, dataset: Dataset, resumed: RunFolder | None = None) -> "Job":
         job = super().job(dataset, resumed)
-        if self.lockstep is not None:
-            job.join(self.lockstep, self.place % self.lockstep.width)
+        if self.lockstep is not None and job.trainer.many_steps:
+            job.trainer.many_steps.join(self.lockstep, self.place % self.lockstep.width)
         return job
 
 
@@ -104,7 +93,7 @@ def members(
     """Every combination with every seed. A row whose cell ignores a varied setting comes once."""
     home, axes = _home(out), _axes(vary, given)
     firsts = {name: values[0] for name, values in axes.items()}
-    chosen = _seeds(seeds, tasks.resolve(task, preset, config, **plain(given | firsts)).seed)
+    chosen = _seeds(seeds, tasks.resolve(task, preset, config, **as_names(given | firsts)).seed)
     check_size(len(chosen) * math.prod(map(len, axes.values())))
     data, read = tasks.locate(task, data) or data, _reader(task, data)
     rows: dict[str, list[Member]] = {}
@@ -113,7 +102,7 @@ def members(
     notes: dict[str, None] = {}
     for values in itertools.product(*axes.values()):
         varied = dict(zip(axes, values, strict=True))
-        asked = tasks.resolve(task, preset, config, **plain(given | varied))
+        asked = tasks.resolve(task, preset, config, **as_names(given | varied))
         if asked.cell in CELLS:
             varied = {name: value for name, value in varied.items() if name not in ignored(asked)}
         # The user's cell is read and tried once, so that its rows can share their programs.
@@ -167,9 +156,7 @@ def _labels(
     """A row's value of each varied setting. The user's own objects go by name and fingerprint."""
     labels = {name: getattr(settings, name) for name in sorted(varied)}
     if "circuit" in labels and own.circuit is not None:
-        from qlstm_jax.circuits.fingerprint import fingerprint
-
-        labels["circuit"] = own_name(fingerprint(own.circuit))
+        labels["circuit"] = own_name(own.fingerprints()["circuit"])
         # The noise that came with the circuit is now in the settings.
         labels |= {n: x for n in NOISES if (x := getattr(settings, n)) != getattr(asked, n)}
     if "cell" in labels and own.cell is not None:
@@ -245,7 +232,7 @@ def _check_related(
         if record.cell:
             decided += user_objects.out_of_reach(record.settings, record.cell)
             decided += record.settings.having(Role.DEFAULTS)
-        settings = tasks.resolve(other.task, preset, config, **plain(given))
+        settings = tasks.resolve(other.task, preset, config, **as_names(given))
         settings = replace(settings, **{name: began[name] for name in decided})
         own = UserObjects()
         if record.circuit and "circuit" not in lacking:
