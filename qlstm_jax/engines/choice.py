@@ -82,7 +82,8 @@ class Choice(NamedTuple):
 def choose(circuit: Circuit, engine: str, work: Work) -> Choice:
     """The fastest exact engine for this work, or the one that was asked for."""
     check_exact(circuit, engine)
-    if engine in FUSED and work.part is None and not _on_card(circuit, engine):
+    kernel_has_no_use = engine in FUSED and work.part is None and not _on_card(circuit, engine)
+    if kernel_has_no_use and not polynomial.objection(circuit):
         choice = Choice("polynomial", f"it is {engine}'s polynomial, and there is no loop to fuse")
     elif engine != "auto":
         refuse(engine, _objection(circuit, engine, work))

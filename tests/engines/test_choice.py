@@ -103,6 +103,11 @@ def test_without_the_library_its_engines_are_refused(engine):
         qj.choose_engine(CHAIN, engine)
 
 
+def test_gpu_kernel_refuses_a_layer_that_fits_no_card_and_is_no_polynomial():
+    with pytest.raises(qj.InputError, match="the gpu_kernel engine cannot run this"):
+        choose(qj.circuits.chain(14), "gpu_kernel", Work(2, 1, np.float32, 1))
+
+
 def test_a_small_attention_gate_stays_in_its_fused_loop():
     assert choose(CHAIN, "auto", Work(2000, 1, np.float32, 1, ATTENTION)).name == "cpu_kernel"
     assert choose(CHAIN, "auto", Work(2000, 1, np.float32, 1, None)).name == "statevector"
