@@ -1,7 +1,5 @@
 """A PennyLane function with its sizes, and the gates that it applies."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import functools
@@ -9,7 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,16 +15,12 @@ import numpy as np
 from jax.experimental import checkify
 
 from qlstm_jax.circuits.checks.changes import behaviour, real_constants
-from qlstm_jax.circuits.late_pennylane import qml
+from qlstm_jax.circuits.late_pennylane import QuantumScript, qml
 from qlstm_jax.circuits.noise import Noise, add_noise
 from qlstm_jax.circuits.spellings import WeightsByName, as_shape, numbered, plain_function
 from qlstm_jax.circuits.tapes import hides_a_tracer, open_templates, with_probabilities
 from qlstm_jax.circuits.values import in_numpy, tracers, with_values
 from qlstm_jax.errors import InputError
-
-if TYPE_CHECKING:
-    from pennylane.tape import QuantumScript
-
 
 _PRESET = "preset"
 _FORGETFUL = (

@@ -4,12 +4,10 @@ Each basis has some axes. It gives an axis's features for a batch of inputs, as 
 axis has features, and the circuit at one probe on each axis.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,13 +26,8 @@ from qlstm_jax.circuits.circuit import (
     trial_point,
 )
 from qlstm_jax.circuits.dependence import Form, parameter_forms
-from qlstm_jax.circuits.late_pennylane import qml
+from qlstm_jax.circuits.late_pennylane import Operator, QuantumScript, qml
 from qlstm_jax.circuits.simulation import evaluate_eagerly, state_size
-
-if TYPE_CHECKING:
-    from pennylane.operation import Operator
-    from pennylane.tape import QuantumScript
-
 
 # The frequencies that each parameter of these gates gives an expectation value.
 _FREQUENCIES: dict[str, tuple[float, ...]] = {

@@ -2,7 +2,7 @@
 
 import importlib
 import warnings
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax._src.core
@@ -15,10 +15,15 @@ class _Late:
 
 if TYPE_CHECKING:
     import pennylane as qml
+    from pennylane.devices import Device
+    from pennylane.operation import Operator
+    from pennylane.tape import QuantumScript
+    from pennylane.wires import Wires
 else:
     qml = _Late()
+    Device = Operator = QuantumScript = Wires = Any  # for annotations only
 
-__all__ = ["qml", "supply_removed_names"]
+__all__ = ["Device", "Operator", "QuantumScript", "Wires", "qml", "supply_removed_names"]
 
 
 def supply_removed_names() -> None:

@@ -1,17 +1,11 @@
 """The noise model: which channels act, and where."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from qlstm_jax.circuits.late_pennylane import qml
+from qlstm_jax.circuits.late_pennylane import Operator, QuantumScript, qml
 from qlstm_jax.errors import InputError
-
-if TYPE_CHECKING:
-    from pennylane.operation import Operator
-    from pennylane.tape import QuantumScript
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,30 +1,20 @@
 """A circuit's value, from PennyLane's simulators."""
 
-from __future__ import annotations
-
 import contextlib
 import warnings
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from qlstm_jax.circuits.circuit import (
-    Circuit,
-    outline,
-    with_copied_constants,
-)
-from qlstm_jax.circuits.late_pennylane import qml
+from qlstm_jax.circuits.circuit import Circuit, outline, with_copied_constants
+from qlstm_jax.circuits.late_pennylane import Device, QuantumScript, qml
 from qlstm_jax.circuits.tapes import as_trained, is_mixed, simulator_for
 from qlstm_jax.circuits.values import in_numpy
 from qlstm_jax.errors import InputError
-
-if TYPE_CHECKING:
-    from pennylane.devices import Device
-    from pennylane.tape import QuantumScript
 
 
 def state_size(circuit: Circuit) -> int:
@@ -32,7 +22,7 @@ def state_size(circuit: Circuit) -> int:
     return (4 if is_mixed(outline(circuit)) else 2) ** circuit.n_qubits
 
 
-def as_qnode(tape: QuantumScript, simulator: Device | None = None, **options: Any) -> qml.QNode:
+def as_qnode(tape: QuantumScript, simulator: Device | None = None, **options: Any) -> Any:
     """A QNode that replays the tape on ``default.qubit``, or under noise on ``default.mixed``."""
 
     def replay() -> list[Any]:

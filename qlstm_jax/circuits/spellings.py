@@ -1,21 +1,14 @@
 """Circuits as people write them for PennyLane: QNodes, weights by name, and wires with labels."""
 
-from __future__ import annotations
-
 import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from qlstm_jax.circuits.late_pennylane import qml
+from qlstm_jax.circuits.late_pennylane import QuantumScript, Wires, qml
 from qlstm_jax.errors import InputError
-
-if TYPE_CHECKING:
-    from pennylane.tape import QuantumScript
-    from pennylane.wires import Wires
-
 
 Shape = tuple[int, ...]
 

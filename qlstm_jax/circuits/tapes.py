@@ -1,24 +1,15 @@
 """What a tape's gates are opened into, and which of PennyLane's simulators runs them."""
 
-from __future__ import annotations
-
 import copy
 import operator
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 
 from qlstm_jax.circuits.checks.changes import options
-from qlstm_jax.circuits.late_pennylane import qml
+from qlstm_jax.circuits.late_pennylane import Device, Operator, QuantumScript, qml
 from qlstm_jax.circuits.values import tracers
-
-if TYPE_CHECKING:
-    from pennylane.devices import Device
-    from pennylane.operation import Operator
-    from pennylane.tape import QuantumScript
-
 
 _LAYERED = ("pennylane.templates.layers", "pennylane.templates.embeddings")
 _PLAIN = "pennylane.ops.qubit.", "pennylane.ops.channel", "pennylane.ops.op_math.controlled_ops"

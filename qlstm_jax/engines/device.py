@@ -1,9 +1,7 @@
 """Evaluation on a named PennyLane device, exactly or with shots, by calls back to the host."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,13 +12,10 @@ from qlstm_jax.circuits import Circuit
 from qlstm_jax.circuits.checks.domain import domain
 from qlstm_jax.circuits.checks.reference import check_gates
 from qlstm_jax.circuits.circuit import outline, record, record_known, require_positive
-from qlstm_jax.circuits.late_pennylane import qml
+from qlstm_jax.circuits.late_pennylane import QuantumScript, qml
 from qlstm_jax.circuits.tapes import is_mixed
 from qlstm_jax.circuits.values import in_numpy, tracers, with_values
 from qlstm_jax.errors import InputError
-
-if TYPE_CHECKING:
-    from pennylane.tape import QuantumScript
 
 _MOST_CHECKED = 22
 """A device may hold more qubits than the simulator that the gates are checked on."""

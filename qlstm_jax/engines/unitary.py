@@ -4,10 +4,8 @@ That is done once for each optimiser step. A sample then costs its encoding and 
 for each stretch of such gates, however deep the stretch is.
 """
 
-from __future__ import annotations
-
 import functools
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,14 +16,10 @@ from qlstm_jax.circuits import Circuit
 from qlstm_jax.circuits.circuit import outline, record, stand_in
 from qlstm_jax.circuits.dependence import parameter_forms
 from qlstm_jax.circuits.encoding import leading_runs, opaque_part, reads_inputs, wire_state
-from qlstm_jax.circuits.late_pennylane import qml
+from qlstm_jax.circuits.late_pennylane import Operator, qml
 from qlstm_jax.circuits.simulation import simulating
 from qlstm_jax.circuits.tapes import is_mixed
 from qlstm_jax.engines import qnode
-
-if TYPE_CHECKING:
-    from pennylane.operation import Operator
-
 
 # RX and RY are RZ in another basis. The change of basis joins the neighbouring matrices, so an
 # input that is uploaded again costs one phase for each amplitude.

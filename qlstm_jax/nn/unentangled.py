@@ -7,20 +7,15 @@ weights keep their shape, so a seed draws the same ones, and those of a removed 
 observables. Noise is added afterwards, so a removed gate takes its noise with it.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from qlstm_jax.circuits.circuit import Circuit, outline, with_function
 from qlstm_jax.circuits.dependence import parameter_forms
-from qlstm_jax.circuits.late_pennylane import qml
+from qlstm_jax.circuits.late_pennylane import Operator, qml
 from qlstm_jax.data.wording import some
 from qlstm_jax.errors import InputError
-
-if TYPE_CHECKING:
-    from pennylane.operation import Operator
 
 
 @functools.lru_cache(maxsize=256)  # one function for each circuit, so that it compiles once

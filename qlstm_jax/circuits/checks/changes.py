@@ -1,20 +1,14 @@
 """What a circuit's function does, in a form that can be compared with what it did before."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from numbers import Number
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 from jax.extend import core
 
-from qlstm_jax.circuits.late_pennylane import qml
-
-if TYPE_CHECKING:
-    from pennylane.operation import Operator
-    from pennylane.tape import QuantumScript
+from qlstm_jax.circuits.late_pennylane import Operator, QuantumScript, qml
 
 
 def behaviour(record: Callable[..., QuantumScript], *arguments: jax.ShapeDtypeStruct) -> list[Any]:

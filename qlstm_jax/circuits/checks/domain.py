@@ -3,10 +3,8 @@
 PennyLane refuses other inputs when it knows them, but computes nonsense from them while JAX traces.
 """
 
-from __future__ import annotations
-
 import functools
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,12 +21,9 @@ from qlstm_jax.circuits.circuit import (
     trial_point,
 )
 from qlstm_jax.circuits.dependence import follow, forms_of
-from qlstm_jax.circuits.late_pennylane import qml
+from qlstm_jax.circuits.late_pennylane import Operator, qml
 from qlstm_jax.circuits.tapes import simulator_for
 from qlstm_jax.errors import InputError
-
-if TYPE_CHECKING:
-    from pennylane.operation import Operator
 
 _SLACK = 1e-4
 """How far a norm may be from 1. It allows for float32."""

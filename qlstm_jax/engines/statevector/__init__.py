@@ -21,8 +21,6 @@ and says why, for:
 - a matrix on more than 6 wires with no decomposition, or a channel on more than 3.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import os
@@ -39,16 +37,13 @@ from qlstm_jax.circuits.checks.domain import domain
 from qlstm_jax.circuits.checks.reference import DISAGREES, expected
 from qlstm_jax.circuits.circuit import known_arguments, outline, precision_objection, record
 from qlstm_jax.circuits.encoding import Bloch
+from qlstm_jax.circuits.late_pennylane import QuantumScript
 from qlstm_jax.circuits.simulation import evaluate_eagerly, simulate, state_size
 from qlstm_jax.engines import hardware, library
 from qlstm_jax.engines.statevector import gates
 from qlstm_jax.engines.statevector.program import Program, compile_program
 from qlstm_jax.engines.statevector.registers import Source
 from qlstm_jax.engines.twins import twinned
-
-if TYPE_CHECKING:
-    from pennylane.tape import QuantumScript
-
 
 # A vector holds this many bytes of samples, so a larger state is over half a gigabyte.
 _MOST_AMPLITUDES, _VECTOR = 2**22, 64

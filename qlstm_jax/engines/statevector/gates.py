@@ -4,11 +4,9 @@ A gate with parameters is decomposed by PennyLane until only RX, RY and RZ have 
 operation must be a constant: a unitary matrix, or a channel.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,18 +14,13 @@ import numpy as np
 from jaxtyping import Array, Complex
 
 from qlstm_jax.circuits.dependence import Form, follow, forms_of, is_constant
-from qlstm_jax.circuits.late_pennylane import qml
+from qlstm_jax.circuits.late_pennylane import Operator, QuantumScript, qml
 from qlstm_jax.circuits.values import in_numpy, tracers, with_values
-
-if TYPE_CHECKING:
-    from pennylane.operation import Operator
-    from pennylane.tape import QuantumScript
-
 
 Wires = tuple[int, ...]
 Word = tuple[tuple[int, str], ...]
 """A Pauli word: each wire with X, Y or Z."""
-Tapes = Callable[[Array, Array], "QuantumScript"]
+Tapes = Callable[[Array, Array], QuantumScript]
 
 # The most wires of a matrix. A channel's acts on two copies of its wires.
 _MOST_WIRES = 6
