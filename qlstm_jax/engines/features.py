@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from qlstm_jax.circuits import Circuit
-from qlstm_jax.circuits.encoding import Fourier, arctan_features, waves
+from qlstm_jax.circuits.encoding import Fourier
 from qlstm_jax.engines import polynomial, statevector
 from qlstm_jax.engines.base import Bound, Shots
 from qlstm_jax.engines.library import Form
@@ -43,17 +43,6 @@ class Features(NamedTuple):
 def terms(codes: Codes) -> int:
     """How many monomials these features make."""
     return math.prod({ARCTAN: 4, TANH: 2}.get(code, 2 * code + 1) for code in codes)
-
-
-def monomials(codes: Codes, angles: Float[Array, "inputs batch"]) -> Float[Array, "terms batch"]:
-    """What the kernels compute from the angles, in JAX."""
-
-    def values(code: int, x: Array) -> Array:
-        if code == TANH:
-            return jnp.stack([jnp.ones_like(x), jnp.tanh(x)])
-        return arctan_features(x, jnp) if code == ARCTAN else waves(x, code, jnp)
-
-    return polynomial.kron([*map(values, codes, angles)])
 
 
 def features_of(circuit: Circuit | Tanh) -> Features:

@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from qlstm_jax.engines.base import Shots
 from qlstm_jax.engines.twins import vary_alike
 from qlstm_jax.errors import InputError
 
@@ -88,13 +87,6 @@ class Options(NamedTuple):
     constants: tuple[float, ...] = ()
     """These are a loop's step."""
     reversed: int = 0
-
-
-def shot_operands(shots: Shots | None) -> tuple[int, list[jax.Array]]:
-    """The number of shots, and their arrays."""
-    if shots is None:
-        return 0, []
-    return shots.each, [shots.keys.view(np.int32), shots.values]
 
 
 def call(

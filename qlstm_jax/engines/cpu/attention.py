@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from qlstm_jax.engines.base import Shots
 from qlstm_jax.engines.features import Codes
 from qlstm_jax.engines.fused import ATTENTION, Gate, Spans
-from qlstm_jax.engines.library import Form, Options, call, instruction_set, shot_operands
+from qlstm_jax.engines.library import Form, Options, call, instruction_set
 
 
 def attend(
@@ -22,8 +22,9 @@ def attend(
 ) -> Float[Array, "batch width"]:
     """See `FusedLoop.attend`."""
     where = spans.starts.astype(jnp.int32), spans.lengths.astype(jnp.int32)
-    count, shot_keys = shot_operands(shots)
-    options = Options(ATTENTION, instruction_set(), (Form(codes, shots=count),))
+    shot_keys = [shots.keys.view(jnp.int32), shots.values] if shots else []
+    form = Form(codes, shots=shots.each if shots else 0)
+    options = Options(ATTENTION, instruction_set(), (form,))
     return _attend(options, states, where, gate, shot_keys)
 
 

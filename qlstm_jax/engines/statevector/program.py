@@ -54,11 +54,6 @@ class Program:
     """About how many vector operations one evaluation takes."""
 
 
-def bits(gates: Gates) -> int:
-    """How many bits number the amplitudes."""
-    return len(gates.wires) * (1 + any(gate.kind == "channel" for gate in gates.gates))
-
-
 def compile_program(gates: Gates, n_inputs: int, n_weights: int) -> Program:
     """The program of these gates."""
     writer = _Writer(gates, Registers(n_inputs, n_weights))
@@ -101,7 +96,8 @@ def _in_order(masks: Iterable[int]) -> list[int]:
 class _Writer:
     def __init__(self, gates: Gates, registers: Registers) -> None:
         self.registers = registers
-        self.sides = (False, True)[: bits(gates) // len(gates.wires)]
+        mixed = any(gate.kind == "channel" for gate in gates.gates)
+        self.sides = (False, True) if mixed else (False,)
         prepared = next((gate.wires for gate in gates.gates if gate.kind == "state"), ())
         order = [*prepared, *(wire for wire in gates.wires if wire not in prepared)]
         # The first state's factors: each one's amplitudes, by its wires, the highest bits first.

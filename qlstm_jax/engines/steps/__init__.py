@@ -4,7 +4,7 @@
 |---|---|
 | ``tracing`` | the step's equations, sorted by what they read, with its circuits as one primitive |
 | ``lowering`` | those that read the carry, as a graph of operations on one sample's vectors |
-| ``graph`` | that graph's nodes, and their meaning in JAX |
+| ``graph`` | that graph's nodes, and in JAX the values of those outside the loop |
 | ``gradient`` | the graph of the way back, and what the way forward must keep for it |
 | ``program`` | both together, and the call of a kernel that runs them |
 

@@ -14,6 +14,7 @@ kernel spreads one over its lanes or threads. The narrow ones are few numbers, s
 | ``turn`` | a vector, which it gives in the other layout | |
 | ``linear`` | a matrix, a vector, and perhaps one to add | whether the matrix is transposed |
 | ``circuit`` | the inputs of some calls | the bank, the first call, and how many |
+| ``select`` | a condition, the vector where it is 0, and the vector elsewhere | |
 | ``stop_gradient`` | a vector | |
 | ``with_gradient`` | a value, and the vector that takes its gradient | |
 
@@ -27,23 +28,18 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Int
 
 from qlstm_jax.engines.steps.tracing import Reads
 
-_AS_IN_LAX = """
+_ELEMENTWISE = """
     add sub mul div max min pow neg abs sign floor sqrt rsqrt exp expm1 log log1p sin cos tan asin
     acos atan tanh logistic erf erfc lt le eq ne
 """
-ELEMENTWISE: dict[str, Callable[..., Array]] = {
-    **{name: getattr(lax, name) for name in _AS_IN_LAX.split()},
-    "select": lambda which, no, yes: jnp.where(which != 0, yes, no),
-}
-"""A comparison gives 0 or 1."""
+ELEMENTWISE = frozenset(_ELEMENTWISE.split())
+"""These mean what they do in ``jax.lax``, but a comparison gives 0 or 1."""
 
 _MOST_SLICES = 16
 
@@ -212,34 +208,29 @@ def rewrite(
     return new
 
 
-def evaluate(
-    roots: Sequence[Node], dtype: Any, other: Callable[[Node, list[Array]], Array]
-) -> list[Array]:
-    """The nodes' values, as [size] or [samples, size]. ``other`` gives leaves and circuits."""
+def evaluate_outside(root: Node, dtype: Any, given: Callable[[Node], Array]) -> Array:
+    """The value of a node that is computed before the loop, as [size] or [samples, size]."""
     values: dict[Node, Array] = {}
-    for one in ordered(roots):
+    for one in ordered([root]):
         args = [values[arg] for arg in one.args]
-        if one.op in ELEMENTWISE:
-            value = ELEMENTWISE[one.op](*jnp.broadcast_arrays(*args))
+        if one.op == "given":
+            value = given(one)
         elif one.op == "constant":
             value = jnp.full(one.size, one.data)
         elif one.op == "gather":
             value = _gathered(one, values)
         elif one.op == "turn":
             value = args[0]
-        elif one.op == "linear":
+        elif one.op == "add":
+            value = args[0] + args[1]
+        else:
+            assert one.op == "linear", one.op  # `apply` puts every other op in the loop
             matrix, vector, *offset = args
             count = vector.shape[-1]
             matrix = matrix.reshape(count, -1) if one.data else matrix.reshape(-1, count).T
             value = functools.reduce(jnp.add, offset, jnp.dot(vector, matrix, precision="highest"))
-        elif one.op == "stop_gradient":
-            value = lax.stop_gradient(args[0])
-        elif one.op == "with_gradient":
-            value = _with_gradient(*jnp.broadcast_arrays(*args))
-        else:
-            value = other(one, args)
         values[one] = value.astype(dtype)
-    return [values[root] for root in roots]
+    return values[root]
 
 
 def _gathered(one: Node, values: dict[Node, Array]) -> Array:
@@ -253,11 +244,3 @@ def _gathered(one: Node, values: dict[Node, Array]) -> Array:
     places = np.cumsum([0, *(arg.size for arg in one.args)])[which] + at
     whole = joined([values[arg] for arg in one.args])
     return jnp.take(whole, places.astype(np.int32), axis=-1, mode="clip")
-
-
-@jax.custom_jvp
-def _with_gradient(value: Array, taker: Array) -> Array:
-    return value
-
-
-_with_gradient.defjvp(lambda primals, tangents: (primals[0], tangents[1]))

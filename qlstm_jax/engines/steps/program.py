@@ -70,15 +70,14 @@ class Program:
     ) -> tuple[Float[Array, "samples drive"], Float[Array, " weights"]]:
         """The drive and the weights, from the values that ``given`` nodes stand for."""
 
-        def leaf(one: Node, _: object) -> Array:
-            return jnp.reshape(
-                given[one.data], (samples,) * (one.reads == Reads.INPUT) + (one.size,)
-            )
+        def array_of(one: Node) -> Array:
+            shape = (samples, one.size) if one.reads == Reads.INPUT else (one.size,)
+            return jnp.reshape(given[one.data], shape)
 
         def joined(leaves: Sequence[Node]) -> Array:
-            return (
-                graph.evaluate([gather(leaves)], dtype, leaf)[0] if leaves else jnp.zeros(0, dtype)
-            )
+            if not leaves:
+                return jnp.zeros(0, dtype)
+            return graph.evaluate_outside(gather(leaves), dtype, array_of)
 
         drive = joined(self.drive)
         return jnp.broadcast_to(drive, (samples, drive.shape[-1])), joined(self.wide + self.narrow)
