@@ -36,6 +36,12 @@ class Form:
     index: int = 0
     """Which input it is, or which of the flattened weights."""
 
+    def __add__(self, other: "Form") -> "Form":
+        return _combine("add", self, other)
+
+    def __mul__(self, other: "Form") -> "Form":
+        return _combine("mul", self, other)
+
 
 Forms = np.ndarray  # of Form objects
 
@@ -49,15 +55,49 @@ _ELEMENTWISE = {
     *("sign", "clamp", "select_n", "rem", "tan", "atan2", "rsqrt", "square", "pow"),
     *("lt", "le", "gt", "ge", "eq", "ne"),
 }
-# Primitives that only move their operands' elements, with how many operands are data (None: all).
-# The other operands are indices.
-_MOVES = {
-    **dict.fromkeys(("broadcast_in_dim", "dynamic_slice", "gather", "reshape", "rev"), 1),
-    **dict.fromkeys(("slice", "split", "squeeze", "tile", "transpose", "unstack", "copy"), 1),
-    **dict.fromkeys(("concatenate", "pad", "stack"), None),
-}
 # A product of matrices with more multiplications than this is left to JAX.
 _MOST_PRODUCTS = 1024
+
+
+def _padded(x: np.ndarray, filler: np.ndarray, padding_config: Any) -> np.ndarray:
+    for axis, (low, high, between) in enumerate(padding_config):
+        size = x.shape[axis]
+        places = np.arange(-low, size + max(size - 1, 0) * between + high)
+        source, between_two = np.divmod(places, between + 1)
+        inside = (places >= 0) & (source < size) & (between_two == 0)
+        filled = np.insert(x, size, filler, axis)
+        x = filled.take(np.where(inside, source, size), axis)
+    return x
+
+
+def _broadcast(x: np.ndarray, shape: Any, broadcast_dimensions: Any, **_: Any) -> np.ndarray:
+    new = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
+    return np.broadcast_to(np.expand_dims(x, new), shape)
+
+
+def _slice(x: np.ndarray, start_indices: Any, limit_indices: Any, strides: Any) -> np.ndarray:
+    return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))]
+
+
+MOVES: dict[str, Callable[..., Any]] = {
+    "broadcast_in_dim": _broadcast,
+    "concatenate": lambda *xs, dimension: np.concatenate(xs, dimension),
+    "copy": lambda x: x,
+    "pad": _padded,
+    "pvary": lambda x, **_: x,
+    "reshape": lambda x, new_sizes, dimensions, **_: x.transpose(
+        dimensions or range(x.ndim)
+    ).reshape(new_sizes),
+    "rev": lambda x, dimensions: np.flip(x, dimensions),
+    "slice": _slice,
+    "split": lambda x, sizes, axis: np.split(x, np.cumsum(sizes)[:-1], axis),
+    "squeeze": lambda x, dimensions: x.squeeze(dimensions),
+    "stack": lambda *xs, axis: np.stack(xs, axis),
+    "tile": lambda x, reps: np.tile(x, reps),
+    "transpose": lambda x, permutation: x.transpose(permutation),
+    "unstack": lambda x, axis: list(np.moveaxis(x, axis, 0)),
+}
+"""The primitives that only move elements, in NumPy. JAX would compile a program for each use."""
 
 
 @functools.lru_cache(maxsize=256)
@@ -131,20 +171,23 @@ def _apply(equation: Any, operands: list[Any]) -> list[Any]:
     name, parameters = equation.primitive.name, equation.params
     if name == "jit":
         return _follow(parameters["jaxpr"], operands)
-    if (moved := _move_in_numpy(name, parameters, operands, equation.outvars)) is not None:
-        return moved
-    if all(map(is_constant, operands)):
+    constants = all(map(is_constant, operands))
+    if name in MOVES and (not constants or all(isinstance(x, np.ndarray) for x in operands)):
+        moved = MOVES[name](*(operands if constants else map(forms_of, operands)), **parameters)
+        return [np.asarray(x) for x in (moved if isinstance(moved, list) else [moved])]
+    if constants:
         if not any(isinstance(p, core.Jaxpr | core.ClosedJaxpr) for p in parameters.values()):
             return _bind(equation, operands)
-    elif name in _MOVES:
-        count = _MOVES[name] or len(operands)
-        if all(map(is_constant, operands[count:])):
-            return _move(equation, operands[:count], operands[count:])
+    elif name in ("dynamic_slice", "gather"):
+        if all(map(is_constant, operands[1:])):
+            return [_indexed(equation, *operands)]
     elif name == "reduce_sum" and operands[0].size:
-        return [_total(operands[0], parameters["axes"])]
+        return [np.asarray(operands[0].sum(axis=parameters["axes"]))]
     elif name == "dot_general":
-        if product := _product(*map(forms_of, operands), *parameters["dimension_numbers"]):
-            return product
+        (a, b), (summed, batch) = map(forms_of, operands), parameters["dimension_numbers"]
+        products = a.size * b.size // max(math.prod(a.shape[axis] for axis in summed[0]), 1)
+        if not batch[0] and 0 < products <= _MOST_PRODUCTS:
+            return [np.tensordot(a, b, summed)]
     elif name == "convert_element_type":
         if parameters["new_dtype"] == equation.invars[0].aval.dtype:
             return operands
@@ -162,49 +205,13 @@ def _each(name: str, *operands: Any) -> Forms:
     )
 
 
-def _total(terms: Forms, axes: Sequence[int]) -> Forms:
-    add = np.frompyfunc(functools.partial(_combine, "add"), 2, 1)
-    for axis in sorted(axes, reverse=True):
-        terms = np.asarray(add.reduce(terms, axis=axis))
-    return terms
-
-
-def _product(a: Forms, b: Forms, summed: Any, batch: Any) -> list[Forms] | None:
-    if batch[0] or len(summed[0]) != 1 or not a.size * b.size:
-        return None
-    a, b = np.moveaxis(a, summed[0][0], -1), np.moveaxis(b, summed[1][0], -1)
-    if a.size * b.size // a.shape[-1] > _MOST_PRODUCTS:
-        return None
-    terms = _each("mul", a.reshape(*a.shape[:-1], *[1] * (b.ndim - 1), -1), b)
-    return [_total(terms, [terms.ndim - 1])]
-
-
-def _move_in_numpy(name: str, given: Any, operands: list[Any], results: Any) -> list[Any] | None:
-    """The moves that a circuit makes once a gate. JAX would compile a program for each."""
-    if not operands or not isinstance(array := operands[0], np.ndarray):
-        return None
-    if name == "slice":
-        strides = given["strides"] or [1] * array.ndim
-        index: Any = *map(slice, given["start_indices"], given["limit_indices"], strides), ...
-        return [array[index]]
-    if name == "squeeze" or (name == "reshape" and given["dimensions"] is None):
-        return [array.reshape(results[0].aval.shape)]
-    if name == "unstack":
-        return [np.moveaxis(array, given["axis"], 0)[i, ...] for i in range(len(results))]
-    return None
-
-
-def _move(equation: Any, data: list[Any], indices: list[Any]) -> list[Forms]:
-    """Let the primitive move the elements' serial numbers. A fill value stands for a constant."""
-    pool = [Form()]
-    numbered = []
-    for array in data:
-        numbered.append(np.arange(len(pool), len(pool) + array.size, 1.0).reshape(array.shape))
-        pool.extend(forms_of(array).flat)
+def _indexed(equation: Any, forms: Forms, *indices: Any) -> Forms:
+    """Let the primitive pick the elements' serial numbers. A fill value stands for a constant."""
+    serials = np.arange(1.0, forms.size + 1).reshape(forms.shape)
     if equation.params.get("fill_value") is not None:
         equation = equation.replace(params=equation.params | {"fill_value": 0.0})
-    moved = _bind(equation, [*numbered, *indices])
-    return [np.asarray(np.array(pool)[np.nan_to_num(serials).astype(int)]) for serials in moved]
+    (picked,) = _bind(equation, [serials, *indices])
+    return np.asarray(np.array([Form(), *forms.flat])[np.nan_to_num(picked).astype(int)])
 
 
 def _arbitrary(forms: Sequence[Form], formula: str | None = None) -> Form:

@@ -78,7 +78,7 @@ def _bind(
     return _call.bind(*arrays, pair=_Pair(platform, program, twin, results, reversible))
 
 
-def _of_some(function: Flat, arrays: Sequence[Any], chosen: Sequence[int]) -> Flat:
+def of_some(function: Flat, arrays: Sequence[Any], chosen: Sequence[int]) -> Flat:
     """The function of the chosen arguments alone."""
 
     def partial(*some: Array) -> list[Array]:
@@ -91,7 +91,7 @@ def _of_some(function: Flat, arrays: Sequence[Any], chosen: Sequence[int]) -> Fl
 def _push(function: Flat, primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
     """`jax.jvp`, where some tangents are symbolic zeros."""
     moving = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
-    partial = _of_some(function, primals, moving)
+    partial = of_some(function, primals, moving)
     return jax.jvp(partial, [primals[i] for i in moving], [tangents[i] for i in moving])
 
 
@@ -135,7 +135,7 @@ def _differentiate(primals: Sequence[Any], tangents: Sequence[Any], *, pair: _Pa
     count, outputs, structures = len(primals), len(pair.results), []
 
     def vjp(function: Flat, arrays: Sequence[Any]) -> Any:
-        return jax.vjp(_of_some(function, arrays, moving), *(arrays[i] for i in moving))
+        return jax.vjp(of_some(function, arrays, moving), *(arrays[i] for i in moving))
 
     def keep(*arrays: Array) -> list[Array]:
         results, pullback = vjp(pair.kernel, arrays)
@@ -162,7 +162,7 @@ def _differentiate(primals: Sequence[Any], tangents: Sequence[Any], *, pair: _Pa
         return vjp(pair.twin, arrays[:count])[1](list(arrays[known:]))
 
     def twin_push(*arrays: Array) -> Sequence[Array]:
-        function = _of_some(pair.twin, arrays[:count], moving)
+        function = of_some(pair.twin, arrays[:count], moving)
         return jax.jvp(function, [arrays[i] for i in moving], list(arrays[known:]))[1]
 
     types_out = [aval.to_tangent_aval() for aval in pair.results]

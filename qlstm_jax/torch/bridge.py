@@ -14,6 +14,7 @@ from jax._src.xla_bridge import backends_are_initialized
 from torch import Tensor
 
 from qlstm_jax.engines.backends import cuda_remedy, overwritten_libraries, start_backends
+from qlstm_jax.engines.twins import of_some
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn.shots import M, give_shots, seed_shots
 from qlstm_jax.settings import Gradient
@@ -79,9 +80,7 @@ class _Step(torch.autograd.Function):
             )
         with computing_as(*ctx.place):
             pairs = zip(gradients, ctx.shapes, strict=True)
-            given = tuple(
-                to_jax(_zeros(shape, *ctx.place) if g is None else g) for g, shape in pairs
-            )
+            given = [to_jax(_zeros(shape, *ctx.place) if g is None else g) for g, shape in pairs]
             found = iter(_backward(ctx.recipe, list(map(to_jax, ctx.saved_tensors)), given))
             return None, *(to_torch(next(found)) if n else None for n in ctx.needs_input_grad[1:])
 
@@ -110,19 +109,16 @@ def _values(function: Function, *arrays: Array | None) -> tuple[Array, ...]:
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _forward(
     function: Function, wanted: tuple[bool, ...], *arrays: Array | None
-) -> tuple[tuple[Array, ...], list[Array], _Recipe]:
-    def of_wanted(*varied: Array) -> tuple[Array, ...]:
-        given = iter(varied)
-        return function(*(next(given) if w else a for w, a in zip(wanted, arrays, strict=True)))
-
-    results, pullback = jax.vjp(of_wanted, *(a for w, a in zip(wanted, arrays, strict=True) if w))
+) -> tuple[list[Array], list[Array], _Recipe]:
+    varied = [i for i, is_wanted in enumerate(wanted) if is_wanted]
+    results, pullback = jax.vjp(of_some(function, arrays, varied), *(arrays[i] for i in varied))
     recipe = _Recipe(pullback, arrays)
     leaves = zip(jax.tree.leaves(pullback), recipe.is_input, strict=True)
     return results, [leaf for leaf, is_input in leaves if not is_input], recipe
 
 
 @jax.jit
-def _backward(recipe: _Recipe, saved: list[Array], given: tuple[Array, ...]) -> tuple[Array, ...]:
+def _backward(recipe: _Recipe, saved: list[Array], given: list[Array]) -> tuple[Array, ...]:
     return recipe.pullback(saved)(given)
 
 

@@ -18,9 +18,11 @@ import numpy as np
 from jax.extend.core import Primitive
 from jaxtyping import Int
 
+from qlstm_jax.circuits.dependence import MOVES
 from qlstm_jax.engines.steps import graph
 from qlstm_jax.engines.steps.graph import ELEMENTWISE, Node, apply, constant, gather, turn
 from qlstm_jax.engines.steps.tracing import Equation, Reads, Step, Unfusable, Value, inline
+from qlstm_jax.engines.twins import of_some
 
 Numbers = Int[np.ndarray, "..."]
 
@@ -31,46 +33,6 @@ _MOST_CLASSICAL = 16
 _MOST_NARROW_WEIGHTS, _MOST_WEIGHTS, _MOST_VECTORS = 4096, 2**22, 4000
 
 _with_gradient_p = Primitive("with_gradient")
-
-
-def _padded(x: Numbers, filler: Numbers, padding_config: Any) -> Numbers:
-    for axis, (low, high, between) in enumerate(padding_config):
-        size = x.shape[axis]
-        places = np.arange(-low, size + max(size - 1, 0) * between + high)
-        source, between_two = np.divmod(places, between + 1)
-        inside = (places >= 0) & (source < size) & (between_two == 0)
-        filled = np.insert(x, size, filler, axis)
-        x = filled.take(np.where(inside, source, size), axis)
-    return x
-
-
-def _broadcast(x: Numbers, shape: Any, broadcast_dimensions: Any, **_: Any) -> Numbers:
-    new = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
-    return np.broadcast_to(np.expand_dims(x, new), shape)
-
-
-def _slice(x: Numbers, start_indices: Any, limit_indices: Any, strides: Any) -> Numbers:
-    return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))]
-
-
-_MOVES: dict[str, Callable[..., Any]] = {
-    "broadcast_in_dim": _broadcast,
-    "concatenate": lambda *xs, dimension: np.concatenate(xs, dimension),
-    "copy": lambda x: x,
-    "pad": _padded,
-    "pvary": lambda x, **_: x,
-    "reshape": lambda x, new_sizes, dimensions, **_: x.transpose(
-        dimensions or range(x.ndim)
-    ).reshape(new_sizes),
-    "rev": lambda x, dimensions: np.flip(x, dimensions),
-    "slice": _slice,
-    "split": lambda x, sizes, axis: np.split(x, np.cumsum(sizes)[:-1], axis),
-    "squeeze": lambda x, dimensions: x.squeeze(dimensions),
-    "stack": lambda *xs, axis: np.stack(xs, axis),
-    "tile": lambda x, reps: np.tile(x, reps),
-    "transpose": lambda x, permutation: x.transpose(permutation),
-    "unstack": lambda x, axis: list(np.moveaxis(x, axis, 0)),
-}
 
 
 def _power(x: Node, y: int) -> Node:
@@ -132,8 +94,8 @@ class Lowering:
         name = equation.primitive.name if equation else ""
         if not value.size:
             numbers: Any = np.zeros(value.aval.shape, int)
-        elif equation and name in _MOVES:
-            moved = _MOVES[name](*map(self._numbers, equation.inputs), **equation.params)
+        elif equation and name in MOVES:
+            moved = MOVES[name](*map(self._numbers, equation.inputs), **equation.params)
             numbers = moved[equation.outputs.index(value)] if isinstance(moved, list) else moved
         elif equation and name == "convert_element_type" and self._same(equation):
             numbers = self._numbers(equation.inputs[0])
@@ -338,13 +300,10 @@ def _opened(equation: Equation, result: int) -> Value:
 
     def both(*args: Any) -> Any:
         moving = [i for i, arg in enumerate(args) if jnp.issubdtype(arg.dtype, jnp.floating)]
-
-        def function(*some: Any) -> Any:
-            given = dict(zip(moving, some, strict=True))
-            return equation.apply(*(given.get(i, arg) for i, arg in enumerate(args)))[result]
-
         tangents = [args[i] for i in moving]
-        return jax.jvp(function, jax.lax.stop_gradient(tangents), tangents)
+        function = of_some(equation.apply, args, moving)
+        values, changes = jax.jvp(function, jax.lax.stop_gradient(tangents), tangents)
+        return values[result], changes[result]
 
     traced = jax.make_jaxpr(both)(*(value.aval for value in equation.inputs))
     joined = Equation(_with_gradient_p, {}, inline(traced, equation.inputs, derivatives=False))
