@@ -205,6 +205,13 @@ def with_copied_constants(function: Callable[[], list[Any]]) -> list[Any]:
     return jax.core.eval_jaxpr(closed.jaxpr, constants)
 
 
+def while_tracing(function: Callable[..., Any], *shapes: Any) -> Any:
+    """What the function returns, which need not be arrays, when JAX traces it and runs nothing."""
+    returned = []
+    jax.eval_shape(lambda *arguments: returned.append(function(*arguments)), *shapes)
+    return returned[0]
+
+
 def as_written(circuit: Circuit, inputs: Any, weights: Any) -> QuantumScript:
     """The function's own operators and measurements, untouched."""
     with qml.queuing.AnnotatedQueue() as queue:
@@ -267,11 +274,6 @@ def record_known(circuit: Circuit, inputs: Any, weights: Any) -> QuantumScript:
         return in_numpy(record(circuit, *known_arguments(circuit, inputs, weights)))
 
 
-def parameters(circuit: Circuit, inputs: Any, weights: Any) -> list[Any]:
-    """The parameters of the circuit's gates and observables, in order."""
-    return record(circuit, inputs, weights).get_parameters(trainable_only=False)
-
-
 def trial_point(circuit: Circuit) -> tuple[np.ndarray, np.ndarray]:
     """Fixed inputs and weights with nothing special about them."""
     rng = np.random.default_rng(0)
@@ -282,15 +284,14 @@ def trial_point(circuit: Circuit) -> tuple[np.ndarray, np.ndarray]:
 @functools.lru_cache(maxsize=256)
 def outline(circuit: Circuit) -> QuantumScript:
     """The recorded circuit, for its gates' kinds and wires only: the parameters hold no values."""
-    tapes = []
     with explained(circuit):
-        for _ in range(2):
-            jax.eval_shape(
-                lambda *a: tapes.append(record(circuit, *a)), *example_arguments(circuit)
-            )
-        if len(tapes[0]) != len(tapes[1]):
+        tape, again = (
+            while_tracing(functools.partial(record, circuit), *example_arguments(circuit))
+            for _ in range(2)
+        )
+        if len(tape) != len(again):
             raise InputError(f"circuit {circuit.name} {_FORGETFUL}")
-        if tapes[0].batch_size is not None:
+        if tape.batch_size is not None:
             raise InputError(
                 f"circuit {circuit.name} gives a gate an array of angles; it takes one sample, so "
                 "give each gate one number, as in qml.RY(inputs[0], wires=0)"
@@ -298,7 +299,7 @@ def outline(circuit: Circuit) -> QuantumScript:
         if not is_preset(circuit):
             as_traced(circuit)(*trial_point(circuit))
             _first_behaviour(circuit)
-    return tapes[0]
+    return tape
 
 
 @functools.lru_cache(maxsize=256)
@@ -348,10 +349,12 @@ def precision_objection(circuit: Circuit) -> str | None:
 def _keeps_its_constants(circuit: Circuit) -> bool:
     """One that draws random numbers does not, nor one that reads ``jnp.finfo``."""
 
+    def parameters(inputs: Any, weights: Any) -> list[Any]:
+        return record(circuit, inputs, weights).get_parameters(trainable_only=False)
+
     def constants(wide: bool) -> set[bytes]:
         with jax.enable_x64(wide), jax.core.eval_context():
-            traced = jax.make_jaxpr(functools.partial(parameters, circuit))
-            return real_constants(traced(*example_arguments(circuit)))
+            return real_constants(jax.make_jaxpr(parameters)(*example_arguments(circuit)))
 
     return constants(False) == constants(True)
 

@@ -74,11 +74,6 @@ class Blueprint:
         circuit = circuit if cell else as_set(circuit, settings)
         return cls(settings, circuit, backend or settings.engine, cell)
 
-    def require(self, use: str) -> None:
-        """Refuse a cell that says it cannot be used so."""
-        if reason := cell_class(self.settings).cannot.get(use):
-            raise InputError(reason)
-
     def direction(self, in_features: int, reverse: bool, rngs: nnx.Rngs) -> Direction:
         """One cell of the chosen kind."""
         settings = self.settings

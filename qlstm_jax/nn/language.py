@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from qlstm_jax.nn.blueprint import Blueprint
+from qlstm_jax.errors import InputError
+from qlstm_jax.nn.blueprint import Blueprint, cell_class
 from qlstm_jax.nn.layout import Layout
 from qlstm_jax.nn.stack import Carries
 
@@ -22,7 +23,8 @@ class Reader(nnx.Module):
     def __init__(
         self, blueprint: Blueprint, tokens: int, width: int, rngs: nnx.Rngs, both_ways: bool = False
     ) -> None:
-        blueprint.require("tokens")
+        if reason := cell_class(blueprint.settings).refuses_text:
+            raise InputError(reason)
         self.embedding = nnx.Param(0.5 * jax.random.normal(rngs.params(), (tokens, width)))
         self.rnn = blueprint.stack(width, rngs, both_ways)
         self.out_features = self.rnn.out_features

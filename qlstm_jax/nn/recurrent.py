@@ -11,7 +11,7 @@ from flax.nnx.nn.recurrent import flip_sequences
 from jaxtyping import Array, Float, Int
 
 from qlstm_jax.circuits import Circuit
-from qlstm_jax.circuits.circuit import require_positive
+from qlstm_jax.circuits.circuit import require_positive, while_tracing
 from qlstm_jax.engines.choice import Choice
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn import loop
@@ -317,20 +317,11 @@ def choose_engine(
     >>> qj.choose_engine(qj.circuits.strong(n_qubits=8)).name
     'statevector'
     """
-    if not isinstance(circuit, Circuit):
-        raise InputError(
-            f"the circuit is a {type(circuit).__name__}; pass a qj.Circuit, such as "
-            "qj.circuits.chain(2)"
-        )
     require_positive(batch=batch, steps=steps)
     dtype = jnp.result_type(float) if dtype is None else dtype
     if dtype not in ("float32", "float64", jnp.float32, jnp.float64):
         raise InputError(f"dtype={dtype!r}: give float32 or float64")
     with jax.enable_x64(jnp.dtype(dtype) == jnp.float64):
-        found: list[Choice] = []
-        jax.eval_shape(
-            lambda: found.append(
-                QLSTM(1, 32, circuit, engine, rngs=nnx.Rngs(0)).explain(batch, steps)
-            )
+        return while_tracing(
+            lambda: QLSTM(1, 32, circuit, engine, rngs=nnx.Rngs(0)).explain(batch, steps)
         )
-    return found[0]

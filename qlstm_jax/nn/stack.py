@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
+from qlstm_jax.circuits.circuit import while_tracing
 from qlstm_jax.console import option
 from qlstm_jax.engines.choice import Choice
 from qlstm_jax.errors import InputError
@@ -26,14 +27,14 @@ class Direction(nnx.Module):
 
     def __init__(self, cell: Any, reverse: bool, in_features: int) -> None:
         self.cell, self.reverse, self.in_features = cell, reverse, in_features
-        self.out_features = cell.out_features if isinstance(cell, Cell) else self._try()
+        self.out_features = cell.out_features if isinstance(cell, Cell) else self._checked_width()
 
     def initial_carry(self, batch: int) -> Any:
         """The cell's own first carry, which is the same for every sequence."""
         one = self.cell.initialize_carry((1, self.in_features), nnx.Rngs(0))
         return repeated(loop.widened(one, self.cell, jnp.zeros(0)), batch)
 
-    def _try(self) -> int:
+    def _checked_width(self) -> int:
         """Check a user's cell, and return the width of its output."""
         check_cell(self.cell)
         name = type(self.cell).__name__
@@ -89,15 +90,12 @@ class Stack(nnx.Module):
 
     def explain(self, batch: int, steps: int, dtype: Any, fused: bool = True) -> Choice:
         """The first cell's engine in this stack's loop, or else in a loop of the caller's."""
-        found = []
 
-        def ask(stack: Stack) -> None:
-            first = stack.directions[0]
+        def ask(first: Direction) -> Choice:
             given = first.initial_carry(batch), jnp.zeros((batch, first.in_features), dtype)
-            found.append(loop.explain(first.cell, *given, steps, stack.engine, fused))
+            return loop.explain(first.cell, *given, steps, self.engine, fused)
 
-        nnx.eval_shape(ask, self)
-        return found[0]
+        return while_tracing(ask, self.directions[0])
 
     def steppers(self, batch: int, steps: int, dtype: Any) -> list[Advance]:
         """Each cell's step, for a caller that runs its own loop. Call this outside that loop."""

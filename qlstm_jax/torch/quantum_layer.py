@@ -16,7 +16,7 @@ from torch.nn import functional
 
 from qlstm_jax.circuits import Circuit
 from qlstm_jax.circuits.checks.domain import check_inputs
-from qlstm_jax.circuits.circuit import example_arguments, explained, is_preset
+from qlstm_jax.circuits.circuit import example_arguments, explained, is_preset, while_tracing
 from qlstm_jax.circuits.spellings import WeightsByName
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn import quantum
@@ -188,18 +188,13 @@ class QuantumLayer(torch.nn.Module):
 
 def _sized(given: _Evaluation, width: int) -> _Evaluation:
     """A QNode's evaluation on this many inputs, with its wires counted."""
-    circuit, found = replace(given.circuit, n_inputs=width), []
-
-    def trace(inputs: Array, weights: Array) -> None:
-        with qml.queuing.AnnotatedQueue() as queue:
-            returned = circuit.fn(inputs, weights)
-        wires = len(qml.tape.QuantumScript.from_queue(queue).wires)
-        returns = type(returned) if isinstance(returned, list | tuple) else None
-        found.append(replace(given, circuit=replace(circuit, n_qubits=wires), returns=returns))
-
+    circuit = replace(given.circuit, n_inputs=width)
     with bridge.computing_as(torch.device("cpu"), torch.float64), explained(circuit):
-        jax.eval_shape(trace, *example_arguments(circuit))
-    return found[0]
+        with qml.queuing.AnnotatedQueue() as queue:
+            returned = while_tracing(circuit.fn, *example_arguments(circuit))
+        circuit = replace(circuit, n_qubits=len(qml.tape.QuantumScript.from_queue(queue).wires))
+    returns = type(returned) if isinstance(returned, list | tuple) else None
+    return replace(given, circuit=circuit, returns=returns)
 
 
 def _first(name: str, shape: tuple[int, ...], method: Any, span: tuple[float, float]) -> Tensor:

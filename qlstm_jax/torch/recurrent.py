@@ -44,6 +44,8 @@ class _Layer:
     directions: int
     shots: int | None
     gradient: Gradient
+    time_first: bool = False
+    """Whether a call has [time, batch, features]. Turning them in the program spares two copies."""
 
     def flax(self, seed: int = 0, time_major: bool = False) -> recurrent.QLSTM:
         """One direction, with new weights."""
@@ -62,6 +64,7 @@ class _Layer:
     def __call__(self, *arrays: Any) -> tuple[Array, ...]:
         """From the inputs, lengths, h, c, seed and each cell's weights, to the outputs, h, c."""
         x, lengths, h, c, seed, *weights = arrays
+        x = x.swapaxes(0, 1) if self.time_first else x
         batch, time, _ = x.shape
         graph, state = nnx.split(nnx.eval_shape(replace(self, shots=None).flax).cell)
         structure, each = jax.tree.structure(state), len(weights) // self.directions
@@ -76,18 +79,8 @@ class _Layer:
         first: Carries = stack.initial_carry(batch) if h is None else list(zip(c, h, strict=True))
         finals: Any
         finals, outputs = bridge.seeded(stack, self.shots, self.gradient, seed)(x, layout, first)
+        outputs = outputs.swapaxes(0, 1) if self.time_first else outputs
         return outputs, jnp.stack([h for _, h in finals]), jnp.stack([c for c, _ in finals])
-
-
-@dataclass(frozen=True)
-class _TimeFirst:
-    """A layer on [time, batch, features]. Turning them inside the program spares two copies."""
-
-    layer: _Layer
-
-    def __call__(self, *arrays: Any) -> tuple[Array, ...]:
-        outputs, *last = self.layer(arrays[0].swapaxes(0, 1), *arrays[1:])
-        return outputs.swapaxes(0, 1), *last
 
 
 def _weights(layer: recurrent.QLSTM) -> dict[str, Any]:
@@ -296,7 +289,8 @@ class QLSTM(torch.nn.Module):
             weights = [weight for place in own for weight in self.cells[place].weights()]  # type: ignore[operator]
             x = functional.dropout(x, self.dropout, self.training) if number else x
             if exact and not self.batch_first:
-                x, h, c = bridge.call(_TimeFirst(layer), x.transpose(0, 1), None, *first, *weights)
+                layer = replace(layer, time_first=True)
+                x, h, c = bridge.call(layer, x.transpose(0, 1), None, *first, *weights)
                 x = x.transpose(0, 1)
             else:
                 x, h, c = bridge.call(layer, x, lengths, *first, *weights)

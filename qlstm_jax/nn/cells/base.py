@@ -26,8 +26,8 @@ class Cell(nnx.RNNCellBase):
     circuits: Bank
     gate_names: ClassVar[tuple[str, ...]] = ()
     """The gates that `probe` answers for. With none, a run has no picture of its gates."""
-    cannot: ClassVar[dict[str, str]] = {}
-    """Each use that the cell refuses, with the message. ``tokens`` is reading and writing text."""
+    refuses_text: ClassVar[str | None] = None
+    """The message, if the cell cannot read and write tokens."""
 
     @classmethod
     def build(

@@ -1,6 +1,6 @@
 """The cell of Chen, Yoo and Fang."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import jax.numpy as jnp
 from flax import nnx
@@ -29,10 +29,10 @@ class ChenCell(Cell):
     """
 
     gate_names = LSTM_GATES
-    cannot: ClassVar[dict[str, str]] = {
-        "tokens": "the chen cell needs a qubit for each input feature and hidden unit, far too "
-        "many for text; use the cell qlstm, with the circuit chen if you want that circuit"
-    }
+    refuses_text = (
+        "the chen cell needs a qubit for each input feature and hidden unit, far too many for "
+        "text; use the cell qlstm, with the circuit chen if you want that circuit"
+    )
 
     def __init__(
         self,
