@@ -23,7 +23,7 @@ from qlstm_jax.circuits.values import in_numpy, tracers, with_values
 from qlstm_jax.errors import InputError
 
 _PRESET = "preset"
-_FORGETFUL = (
+_SKIPS_GATES = (
     "does not apply all its gates on every call; take jax.jit and any cache off the function "
     "and its parts, and make each qml.expval inside it"
 )
@@ -230,7 +230,7 @@ def as_written(circuit: Circuit, inputs: Any, weights: Any) -> QuantumScript:
             "differentiate; use qml.Hermitian, or a sum of Pauli words"
         )
     if not (queued := qml.tape.QuantumScript.from_queue(queue)).measurements:
-        raise InputError(f"circuit {circuit.name} {_FORGETFUL}")
+        raise InputError(f"circuit {circuit.name} {_SKIPS_GATES}")
     return qml.tape.QuantumScript(queued.operations, measurements)
 
 
@@ -257,7 +257,7 @@ def example_arguments(circuit: Circuit) -> tuple[jax.ShapeDtypeStruct, jax.Shape
     return inputs, jax.ShapeDtypeStruct(circuit.weight_shape, dtype)
 
 
-def stand_in(circuit: Circuit, weights: Any) -> Any:
+def unused_inputs(circuit: Circuit, weights: Any) -> Any:
     """Inputs to record with, when the gates that read them will be thrown away."""
     return jnp.ones(circuit.n_inputs, weights.dtype)
 
@@ -290,7 +290,7 @@ def outline(circuit: Circuit) -> QuantumScript:
             for _ in range(2)
         )
         if len(tape) != len(again):
-            raise InputError(f"circuit {circuit.name} {_FORGETFUL}")
+            raise InputError(f"circuit {circuit.name} {_SKIPS_GATES}")
         if tape.batch_size is not None:
             raise InputError(
                 f"circuit {circuit.name} gives a gate an array of angles; it takes one sample, so "

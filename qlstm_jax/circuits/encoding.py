@@ -22,8 +22,8 @@ from qlstm_jax.circuits.circuit import (
     outline,
     record,
     record_known,
-    stand_in,
     trial_point,
+    unused_inputs,
 )
 from qlstm_jax.circuits.dependence import Form, parameter_forms
 from qlstm_jax.circuits.late_pennylane import Operator, QuantumScript, qml
@@ -108,7 +108,7 @@ class Bloch:
 
     def probed(self, circuit: Circuit, probe: Any, weights: Any) -> QuantumScript:
         """The circuit with each encoded wire put in a probe's state instead."""
-        tape = record(circuit, stand_in(circuit, weights), weights)
+        tape = record(circuit, unused_inputs(circuit, weights), weights)
         replaced = {i for run in self.encoders for i in run}
         with qml.QueuingManager.stop_recording():
             gates = [

@@ -99,7 +99,9 @@ def choose(circuit: Circuit, engine: str, work: Work) -> Choice:
         reference.check_gates(circuit)
     if reason := _disagreement(circuit, choice.name, reference.DISAGREES in choice.reason):
         refuse(engine, None if choice.name == "qnode" else reason)
-        raise reference.disagreement(circuit, _tried(circuit, "qnode"), reference.expected(circuit))
+        raise reference.disagreement(
+            circuit, _trial_values(circuit, "qnode"), reference.expected(circuit)
+        )
     return choice
 
 
@@ -180,7 +182,7 @@ def _fastest(circuit: Circuit, work: Work) -> Choice:
 
 def _reason_to_pass(circuit: Circuit, name: str, work: Work) -> str | None:
     return (
-        _dearer_than_gates(circuit, name, work)
+        _slower_than_statevector(circuit, name, work)
         or _objection(circuit, name, work)
         or _drawback(circuit, name, work)
     )
@@ -190,16 +192,15 @@ def _disagreement(circuit: Circuit, name: str, doubted: bool) -> str | None:
     """Why an engine that has no objection fails its trial, which it has only if it is in doubt."""
     if is_preset(circuit) or _method(circuit, name) is statevector:
         return None
-    if (
-        _method(circuit, name) is polynomial
-    ):  # whose coefficients come from `statevector`, if it can run
+    if _method(circuit, name) is polynomial:
+        # Its coefficients come from `statevector`, if that can run.
         doubted |= (objection := statevector.objection(circuit)) == reference.DISAGREES
         if not objection and not doubted:
             return None
     if not doubted and all(map(is_plain, outline(circuit).operations)):
         return None
     try:
-        values = _tried(circuit, name)
+        values = _trial_values(circuit, name)
     except InputError:
         if name == "qnode":
             raise
@@ -208,7 +209,7 @@ def _disagreement(circuit: Circuit, name: str, doubted: bool) -> str | None:
 
 
 @functools.lru_cache(maxsize=256)
-def _tried(circuit: Circuit, name: str) -> np.ndarray:
+def _trial_values(circuit: Circuit, name: str) -> np.ndarray:
     """The engine's values at the point of `reference.expected`."""
 
     def run(inputs: jax.Array, weights: jax.Array) -> jax.Array:
@@ -220,13 +221,13 @@ def _tried(circuit: Circuit, name: str) -> np.ndarray:
         return np.asarray(quickly(*domain(circuit)[:2]))[0, 0]
 
 
-def _has_gates(circuit: Circuit, work: Work) -> bool:
+def _statevector_runs(circuit: Circuit, work: Work) -> bool:
     return not _reason_to_pass(circuit, "statevector", work)
 
 
-def _dearer_than_gates(circuit: Circuit, name: str, work: Work) -> str | None:
+def _slower_than_statevector(circuit: Circuit, name: str, work: Work) -> str | None:
     """Why a polynomial would be slower than `statevector`. This spares confirming it."""
-    if ENGINES[name] is not polynomial or not _has_gates(circuit, work):
+    if ENGINES[name] is not polynomial or not _statevector_runs(circuit, work):
         return None
     if isinstance(basis := suggest_basis(circuit), str):
         return None
@@ -262,7 +263,9 @@ def _drawback(circuit: Circuit, name: str, work: Work) -> str | None:
             return f"dense matrices cost more than gates beyond {_MOST_UNITARY_QUBITS} qubits"
         if samples < _SAMPLES_PER_PROBE * 2**circuit.n_qubits:
             return f"building a matrix does not pay for {samples:,} samples"
-    elif name != "statevector" and not (_on_card(circuit, name) or _has_gates(circuit, work)):
+    elif name != "statevector" and not (
+        _on_card(circuit, name) or _statevector_runs(circuit, work)
+    ):
         terms = polynomial.terms(circuit)
         if samples < _SAMPLES_PER_PROBE * terms:
             return f"{terms:,} probes do not pay for {samples:,} samples"

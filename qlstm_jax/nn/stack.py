@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from qlstm_jax.circuits.circuit import while_tracing
 from qlstm_jax.console import option
 from qlstm_jax.engines.choice import Choice
 from qlstm_jax.errors import InputError
@@ -90,12 +89,15 @@ class Stack(nnx.Module):
 
     def explain(self, batch: int, steps: int, dtype: Any, fused: bool = True) -> Choice:
         """The first cell's engine in this stack's loop, or else in a loop of the caller's."""
+        found = []
 
-        def ask(first: Direction) -> Choice:
+        def ask(stack: Stack) -> None:
+            first = stack.directions[0]
             given = first.initial_carry(batch), jnp.zeros((batch, first.in_features), dtype)
-            return loop.explain(first.cell, *given, steps, self.engine, fused)
+            found.append(loop.explain(first.cell, *given, steps, stack.engine, fused))
 
-        return while_tracing(ask, self.directions[0])
+        nnx.eval_shape(ask, self)
+        return found[0]
 
     def steppers(self, batch: int, steps: int, dtype: Any) -> list[Advance]:
         """Each cell's step, for a caller that runs its own loop. Call this outside that loop."""

@@ -23,7 +23,7 @@ def behaviour(record: Callable[..., QuantumScript], *arguments: jax.ShapeDtypeSt
         gates.extend(structure([*tape.operations, *([m.obs, m.mv] for m in tape.measurements)]))
         return tape.get_parameters(trainable_only=False)
 
-    return [_spelt(jax.make_jaxpr(parameters)(*arguments)), gates]
+    return [_as_plain_values(jax.make_jaxpr(parameters)(*arguments)), gates]
 
 
 def options(operator: Operator) -> Iterator[Any]:
@@ -46,7 +46,7 @@ def structure(part: Any) -> Any:
     return part if isinstance(part, str | Number) else None
 
 
-def _spelt(part: Any) -> Any:
+def _as_plain_values(part: Any) -> Any:
     """A jaxpr, or one of its options, as plain values. Printing it would leave out constants."""
     if hasattr(part, "eqns"):
         inner, numbers = getattr(part, "jaxpr", part), dict[Any, int]()
@@ -61,13 +61,17 @@ def _spelt(part: Any) -> Any:
             list(map(_bytes, getattr(part, "consts", ()))),
             atoms([*inner.constvars, *inner.invars]),
             *(
-                (e.primitive.name, atoms([*e.invars, *e.outvars]), _spelt([*e.params.values()]))
+                (
+                    e.primitive.name,
+                    atoms([*e.invars, *e.outvars]),
+                    _as_plain_values([*e.params.values()]),
+                )
                 for e in inner.eqns
             ),
             atoms(inner.outvars),
         ]
     if isinstance(part, list | tuple):
-        return list(map(_spelt, part))
+        return list(map(_as_plain_values, part))
     return repr(part) if isinstance(part, str | Number | np.dtype) else None
 
 

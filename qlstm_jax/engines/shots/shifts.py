@@ -63,7 +63,10 @@ def shifts(circuit: Circuit) -> Shifts:
     def shifted(angles: Any, _: Any) -> list[Any]:
         free = dict(zip(places, angles, strict=False))
         for place, op in enumerate(operations):
-            type(op)(free[place], op.wires) if place in free else qml.apply(op)
+            if place in free:
+                type(op)(free[place], op.wires)
+            else:
+                qml.apply(op)
         return [qml.expval(qml.Z(0))]
 
     free = preset(shifted, circuit.n_qubits, (1,), max(len(places), 1))

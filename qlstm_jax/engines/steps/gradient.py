@@ -55,7 +55,7 @@ class Walk(NamedTuple):
         )
 
 
-class Late(NamedTuple):
+class PostponedOuter(NamedTuple):
     """An ``outer`` that is added one step late. Its last term is the caller's to add."""
 
     matrix: Node
@@ -66,15 +66,15 @@ class Late(NamedTuple):
 
 
 def _share(a: Node, b: Node, y: Node) -> Node:
-    """Of a maximum's gradient: all if ``a`` alone is it, and half in a tie."""
+    """The share of a maximum's gradient: all if ``a`` alone is it, and half in a tie."""
     return apply("eq", a, y) / (apply("eq", b, y) + 1)
 
 
-def _arcsine(a: Node) -> Node:
+def _asin_slope(a: Node) -> Node:
     return apply("rsqrt", (a + 1) * (a.like(1) - a))
 
 
-def _bell(a: Node) -> Node:
+def _erf_slope(a: Node) -> Node:
     return apply("exp", -(a * a)) * (2 / math.sqrt(math.pi))
 
 
@@ -105,13 +105,13 @@ _SLOPES: dict[str, Callable[..., Sequence[Node | None]]] = {
     "sin": lambda g, y, a: (g * apply("cos", a),),
     "cos": lambda g, y, a: (-(g * apply("sin", a)),),
     "tan": lambda g, y, a: (g * (y * y + 1),),
-    "asin": lambda g, y, a: (g * _arcsine(a),),
-    "acos": lambda g, y, a: (-(g * _arcsine(a)),),
+    "asin": lambda g, y, a: (g * _asin_slope(a),),
+    "acos": lambda g, y, a: (-(g * _asin_slope(a)),),
     "atan": lambda g, y, a: (g / (a * a + 1),),
     "tanh": lambda g, y, a: (apply("tanh_slope", g, y),),
     "logistic": lambda g, y, a: (apply("logistic_slope", g, y),),
-    "erf": lambda g, y, a: (g * _bell(a),),
-    "erfc": lambda g, y, a: (-(g * _bell(a)),),
+    "erf": lambda g, y, a: (g * _erf_slope(a),),
+    "erfc": lambda g, y, a: (-(g * _erf_slope(a)),),
     "select": lambda g, y, which, no, yes: (
         None,
         apply("select", which, g, 0),
@@ -169,7 +169,7 @@ class _Sums:
 
 def both_ways(
     carry: Sequence[tuple[Node, Node]], out: Node, drive: Sequence[Node]
-) -> tuple[Walk, Walk, tuple[Late, ...]]:
+) -> tuple[Walk, Walk, tuple[PostponedOuter, ...]]:
     """The two walks of a step whose leaves are constants, ``weights``, its carry and its drive."""
     results = [*(new for _, new in carry), out]
     plain = graph.rewrite([*results, *(part for part, _ in carry)], _plain)
@@ -183,7 +183,7 @@ def both_ways(
     for part, new in carry:
         sums.add(new, part)
     sums.add(out, _row(OUT, 0, out))
-    effects = _pull(ordered(results), again, sums)
+    effects = _pass_back(ordered(results), again, sums)
     back = [(part, sums.total(part) or part.like(0)) for part, _ in carry]
     stores = [(row, sums.total(row) or row.like(0)) for row in drive]
 
@@ -201,7 +201,7 @@ def both_ways(
 
 def _postponed(
     backward: Walk, carry: Sequence[tuple[Node, Node]], again: dict[Node, Node]
-) -> tuple[Walk, tuple[Late, ...]]:
+) -> tuple[Walk, tuple[PostponedOuter, ...]]:
     """A wide part of the carry that only maps read, as an LSTM's h, need not be kept.
 
     The step before computes it again, so its outer products can wait for that.
@@ -218,12 +218,12 @@ def _postponed(
             rest = Walk(
                 (*rest.carry, (held, effect.args[0])), rest.stores, (product, *rest.effects)
             )
-            late.append(Late(effect.data[0], held, part))
+            late.append(PostponedOuter(effect.data[0], held, part))
         backward = rest
     return backward, tuple(late)
 
 
-def _pull(nodes: list[Node], again: dict[Node, Node], sums: _Sums) -> list[Node]:
+def _pass_back(nodes: list[Node], again: dict[Node, Node], sums: _Sums) -> list[Node]:
     """Pass the gradients back to the leaves, and return what is done to the weights' own."""
     moving: set[Node] = set()
     for one in nodes:

@@ -38,8 +38,10 @@ _with_gradient_p = Primitive("with_gradient")
 def _power(x: Node, y: int) -> Node:
     if y <= 0:
         return x.like(1) / _power(x, -y) if y else x.like(1)
-    half = _power(x * x, y // 2) if y > 1 else None
-    return x if half is None else half * x if y % 2 else half
+    if y == 1:
+        return x
+    half = _power(x * x, y // 2)
+    return half * x if y % 2 else half
 
 
 _COMPOSED: dict[str, Callable[..., Node]] = {
@@ -159,7 +161,9 @@ class Lowering:
         if name == "dot_general":
             return self._dot(equation, at)
         if name in _SUMS:
-            numbers = _matrix(self._numbers(equation.inputs[0]), equation.params["axes"])[at]
+            numbers = _matrices(self._numbers(equation.inputs[0]), (), equation.params["axes"])[
+                0, at
+            ]
             return self._fold(_SUMS[name], lambda some: self._vector(some(numbers)), numbers.shape)
         function: Callable[..., Node]
         if name == "integer_pow":
@@ -219,13 +223,8 @@ class Lowering:
         length = math.prod(equation.inputs[0].aval.shape[axis] for axis in summed[0])
         if len(at) * length > _MOST_WEIGHTS or not length:
             raise Unfusable(_dense(length, len(at)))
-        left, right = (
-            _matrix(np.moveaxis(self._numbers(value), (*b, *k), places), places[len(b) :]).reshape(
-                math.prod(value.aval.shape[axis] for axis in b), -1, length
-            )
-            for value, b, k in zip(equation.inputs, paired, summed, strict=True)
-            for places in [(*range(len(b)), *range(-len(k), 0))]
-        )
+        numbers = map(self._numbers, equation.inputs)
+        left, right = map(_matrices, numbers, paired, summed)
         pair, row, column = np.unravel_index(at, (len(left), left.shape[1], right.shape[1]))
         sides = left[pair, row], right[pair, column]
         fixed = [value.reads <= Reads.WEIGHTS for value in equation.inputs]
@@ -278,10 +277,13 @@ def _dense(inputs: int, outputs: int) -> str:
     return f"the step has a dot_general from {inputs} numbers to {outputs}, which XLA does better"
 
 
-def _matrix(numbers: Numbers, axes: Sequence[int]) -> Int[np.ndarray, "rest summed"]:
-    length = math.prod(numbers.shape[axis] for axis in axes)
-    moved = np.moveaxis(numbers, axes, range(-len(axes), 0))
-    return moved.reshape(math.prod(moved.shape[: moved.ndim - len(axes)]), length)
+def _matrices(
+    numbers: Numbers, paired: Sequence[int], summed: Sequence[int]
+) -> Int[np.ndarray, "paired rest summed"]:
+    """The operand of a sum, or one side of a ``dot_general``."""
+    rest = [axis for axis in range(numbers.ndim) if axis not in (*paired, *summed)]
+    sizes = [math.prod(numbers.shape[axis] for axis in axes) for axes in (paired, rest, summed)]
+    return numbers.transpose([*paired, *rest, *summed]).reshape(sizes)
 
 
 def _composable(equation: Equation) -> bool:

@@ -15,7 +15,15 @@ from qlstm_jax.engines.features import Operands
 from qlstm_jax.engines.fused import Spans
 from qlstm_jax.engines.library import Form
 from qlstm_jax.engines.steps import graph
-from qlstm_jax.engines.steps.gradient import DRIVE, NARROW, OUT, WIDE, Late, Walk, both_ways
+from qlstm_jax.engines.steps.gradient import (
+    DRIVE,
+    NARROW,
+    OUT,
+    WIDE,
+    PostponedOuter,
+    Walk,
+    both_ways,
+)
 from qlstm_jax.engines.steps.graph import Node, gather, ordered, turn
 from qlstm_jax.engines.steps.lowering import MOST_ROWS, Lowering
 from qlstm_jax.engines.steps.tracing import Reads, Step, Unfusable, Value
@@ -84,7 +92,7 @@ class Program:
 
 
 @functools.lru_cache(maxsize=64)
-def _walks(program: Program) -> tuple[Walk, Walk, tuple[Late, ...]]:
+def _walks(program: Program) -> tuple[Walk, Walk, tuple[PostponedOuter, ...]]:
     starts = np.cumsum([0, *(leaf.size for leaf in program.drive)]).tolist()
     rows = [
         graph.node("row", (), leaf.size, leaf.wide, (DRIVE, start))
@@ -119,7 +127,7 @@ def _compile(
     if sum(map(step.calls, step.banks)) > MOST_CALLS:
         raise Unfusable(f"the step runs more than {MOST_CALLS} circuits")
     width = sizes[-1] if sizes[-1] in sizes[:-1] and sizes[-1] >= least else max(sizes[:-1])
-    width *= width >= least
+    width = width if width >= least else 0
     lowered = Lowering(step, width, scales)
     return program_of(lowered.carry, lowered.results, width), lowered.given
 

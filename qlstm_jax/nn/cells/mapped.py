@@ -43,7 +43,8 @@ class MappedCell(Cell):
         if share not in (known := get_args(Share)):
             raise InputError(f"share cannot be {share!r}; {suggest(str(share), known)}")
         gates, inputs, outputs = len(self.gate_names), circuit.n_inputs, circuit.n_outputs
-        before, after = gates if share == "none" else 1, 1 if share == "both" else gates
+        before = gates if share == "none" else 1  # how many maps there are on each side
+        after = 1 if share == "both" else gates
         self.input_map = to_angles(in_features, before * inputs, rngs)
         shape = (before, inputs, hidden_features)
         recurrent = jax.random.normal(rngs.params(), shape) / math.sqrt(hidden_features)

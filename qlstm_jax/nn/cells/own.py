@@ -36,7 +36,7 @@ from qlstm_jax.settings import CIRCUITS, Settings
 Maker = Callable[..., nnx.RNNCellBase]
 """The class, or a ``functools.partial`` of it."""
 
-_REACHES = np.array([0.01, 0.3, 1.0, 3.0, 30.0])
+_INPUT_SCALES = np.array([0.01, 0.3, 1.0, 3.0, 30.0])
 """The size of each sequence's inputs: from those that show an ε to those that show a clip."""
 _STEPS = 8
 
@@ -171,7 +171,7 @@ def explained(
         ) from error
 
 
-class _StandIn(Backend):
+class _FakeBackend(Backend):
     """Costs nothing to trace, and depends on every input and weight as a circuit might."""
 
     def evaluate(
@@ -219,14 +219,14 @@ def _made(make: Maker, *arguments: Any) -> nnx.RNNCellBase:
                 f"the cell {_name(make)} gives {path} its own shots, but a run measures all its "
                 f"circuits alike; leave them out of the class, and give {option('shots')}"
             )
-        bank.use(_StandIn())
+        bank.use(_FakeBackend())
     return cell
 
 
 def _steps(cell: nnx.RNNCellBase, in_features: int) -> Float[Array, "sequences values"]:
     """The outputs at each step and the last carry, for each of a few sequences."""
-    shape = len(_REACHES), in_features
-    x = jnp.asarray(_irregular((_STEPS, *shape)) * _REACHES[:, None], float)
+    shape = len(_INPUT_SCALES), in_features
+    x = jnp.asarray(_irregular((_STEPS, *shape)) * _INPUT_SCALES[:, None], float)
     carry = cell.initialize_carry(shape, nnx.Rngs(0))
     carry = jax.tree.map(lambda a: a.astype(float) if _is_real(a) else a, carry)
     graph, state = nnx.split(cell)

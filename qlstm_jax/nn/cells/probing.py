@@ -20,7 +20,9 @@ def cells(model: nnx.Module) -> dict[str, Cell]:
         if isinstance(module, Cell):
             *owners, layer, direction, _ = map(str, path)
             words = [word for word in owners if word not in ("reader", "rnn", "layers")]
-            words += [f"layer {int(layer) + 1}", *["backward"] * int(direction)]
+            words.append(f"layer {int(layer) + 1}")
+            if int(direction):
+                words.append("backward")
             found[", ".join(words)] = module
     return dict(sorted(found.items(), key=lambda item: not item[0].startswith("encoder")))
 
