@@ -1,7 +1,5 @@
 """A PennyLane function with its sizes, and the gates that it applies."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import functools
@@ -9,7 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,19 +15,15 @@ import numpy as np
 from jax.experimental import checkify
 
 from qlstm_jax.circuits.checks.changes import behaviour, real_constants
-from qlstm_jax.circuits.late_pennylane import qml
+from qlstm_jax.circuits.late_pennylane import QuantumScript, qml
 from qlstm_jax.circuits.noise import Noise, add_noise
 from qlstm_jax.circuits.spellings import WeightsByName, as_shape, numbered, plain_function
 from qlstm_jax.circuits.tapes import hides_a_tracer, open_templates, with_probabilities
 from qlstm_jax.circuits.values import in_numpy, tracers, with_values
 from qlstm_jax.errors import InputError
 
-if TYPE_CHECKING:
-    from pennylane.tape import QuantumScript
-
-
 _PRESET = "preset"
-_FORGETFUL = (
+_SKIPS_GATES = (
     "does not apply all its gates on every call; take jax.jit and any cache off the function "
     "and its parts, and make each qml.expval inside it"
 )
@@ -211,6 +205,13 @@ def with_copied_constants(function: Callable[[], list[Any]]) -> list[Any]:
     return jax.core.eval_jaxpr(closed.jaxpr, constants)
 
 
+def while_tracing(function: Callable[..., Any], *shapes: Any) -> Any:
+    """What the function returns, which need not be arrays, when JAX traces it and runs nothing."""
+    returned = []
+    jax.eval_shape(lambda *arguments: returned.append(function(*arguments)), *shapes)
+    return returned[0]
+
+
 def as_written(circuit: Circuit, inputs: Any, weights: Any) -> QuantumScript:
     """The function's own operators and measurements, untouched."""
     with qml.queuing.AnnotatedQueue() as queue:
@@ -229,7 +230,7 @@ def as_written(circuit: Circuit, inputs: Any, weights: Any) -> QuantumScript:
             "differentiate; use qml.Hermitian, or a sum of Pauli words"
         )
     if not (queued := qml.tape.QuantumScript.from_queue(queue)).measurements:
-        raise InputError(f"circuit {circuit.name} {_FORGETFUL}")
+        raise InputError(f"circuit {circuit.name} {_SKIPS_GATES}")
     return qml.tape.QuantumScript(queued.operations, measurements)
 
 
@@ -256,7 +257,7 @@ def example_arguments(circuit: Circuit) -> tuple[jax.ShapeDtypeStruct, jax.Shape
     return inputs, jax.ShapeDtypeStruct(circuit.weight_shape, dtype)
 
 
-def stand_in(circuit: Circuit, weights: Any) -> Any:
+def unused_inputs(circuit: Circuit, weights: Any) -> Any:
     """Inputs to record with, when the gates that read them will be thrown away."""
     return jnp.ones(circuit.n_inputs, weights.dtype)
 
@@ -273,11 +274,6 @@ def record_known(circuit: Circuit, inputs: Any, weights: Any) -> QuantumScript:
         return in_numpy(record(circuit, *known_arguments(circuit, inputs, weights)))
 
 
-def parameters(circuit: Circuit, inputs: Any, weights: Any) -> list[Any]:
-    """The parameters of the circuit's gates and observables, in order."""
-    return record(circuit, inputs, weights).get_parameters(trainable_only=False)
-
-
 def trial_point(circuit: Circuit) -> tuple[np.ndarray, np.ndarray]:
     """Fixed inputs and weights with nothing special about them."""
     rng = np.random.default_rng(0)
@@ -288,15 +284,14 @@ def trial_point(circuit: Circuit) -> tuple[np.ndarray, np.ndarray]:
 @functools.lru_cache(maxsize=256)
 def outline(circuit: Circuit) -> QuantumScript:
     """The recorded circuit, for its gates' kinds and wires only: the parameters hold no values."""
-    tapes = []
     with explained(circuit):
-        for _ in range(2):
-            jax.eval_shape(
-                lambda *a: tapes.append(record(circuit, *a)), *example_arguments(circuit)
-            )
-        if len(tapes[0]) != len(tapes[1]):
-            raise InputError(f"circuit {circuit.name} {_FORGETFUL}")
-        if tapes[0].batch_size is not None:
+        tape, again = (
+            while_tracing(functools.partial(record, circuit), *example_arguments(circuit))
+            for _ in range(2)
+        )
+        if len(tape) != len(again):
+            raise InputError(f"circuit {circuit.name} {_SKIPS_GATES}")
+        if tape.batch_size is not None:
             raise InputError(
                 f"circuit {circuit.name} gives a gate an array of angles; it takes one sample, so "
                 "give each gate one number, as in qml.RY(inputs[0], wires=0)"
@@ -304,7 +299,7 @@ def outline(circuit: Circuit) -> QuantumScript:
         if not is_preset(circuit):
             as_traced(circuit)(*trial_point(circuit))
             _first_behaviour(circuit)
-    return tapes[0]
+    return tape
 
 
 @functools.lru_cache(maxsize=256)
@@ -354,10 +349,12 @@ def precision_objection(circuit: Circuit) -> str | None:
 def _keeps_its_constants(circuit: Circuit) -> bool:
     """One that draws random numbers does not, nor one that reads ``jnp.finfo``."""
 
+    def parameters(inputs: Any, weights: Any) -> list[Any]:
+        return record(circuit, inputs, weights).get_parameters(trainable_only=False)
+
     def constants(wide: bool) -> set[bytes]:
         with jax.enable_x64(wide), jax.core.eval_context():
-            traced = jax.make_jaxpr(functools.partial(parameters, circuit))
-            return real_constants(traced(*example_arguments(circuit)))
+            return real_constants(jax.make_jaxpr(parameters)(*example_arguments(circuit)))
 
     return constants(False) == constants(True)
 

@@ -4,12 +4,10 @@ Each basis has some axes. It gives an axis's features for a batch of inputs, as 
 axis has features, and the circuit at one probe on each axis.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,17 +22,12 @@ from qlstm_jax.circuits.circuit import (
     outline,
     record,
     record_known,
-    stand_in,
     trial_point,
+    unused_inputs,
 )
 from qlstm_jax.circuits.dependence import Form, parameter_forms
-from qlstm_jax.circuits.late_pennylane import qml
+from qlstm_jax.circuits.late_pennylane import Operator, QuantumScript, qml
 from qlstm_jax.circuits.simulation import evaluate_eagerly, state_size
-
-if TYPE_CHECKING:
-    from pennylane.operation import Operator
-    from pennylane.tape import QuantumScript
-
 
 # The frequencies that each parameter of these gates gives an expectation value.
 _FREQUENCIES: dict[str, tuple[float, ...]] = {
@@ -115,7 +108,7 @@ class Bloch:
 
     def probed(self, circuit: Circuit, probe: Any, weights: Any) -> QuantumScript:
         """The circuit with each encoded wire put in a probe's state instead."""
-        tape = record(circuit, stand_in(circuit, weights), weights)
+        tape = record(circuit, unused_inputs(circuit, weights), weights)
         replaced = {i for run in self.encoders for i in run}
         with qml.QueuingManager.stop_recording():
             gates = [

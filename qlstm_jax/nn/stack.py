@@ -26,14 +26,14 @@ class Direction(nnx.Module):
 
     def __init__(self, cell: Any, reverse: bool, in_features: int) -> None:
         self.cell, self.reverse, self.in_features = cell, reverse, in_features
-        self.out_features = cell.out_features if isinstance(cell, Cell) else self._try()
+        self.out_features = cell.out_features if isinstance(cell, Cell) else self._checked_width()
 
     def initial_carry(self, batch: int) -> Any:
         """The cell's own first carry, which is the same for every sequence."""
         one = self.cell.initialize_carry((1, self.in_features), nnx.Rngs(0))
         return repeated(loop.widened(one, self.cell, jnp.zeros(0)), batch)
 
-    def _try(self) -> int:
+    def _checked_width(self) -> int:
         """Check a user's cell, and return the width of its output."""
         check_cell(self.cell)
         name = type(self.cell).__name__

@@ -15,7 +15,15 @@ from qlstm_jax.engines.features import Operands
 from qlstm_jax.engines.fused import Spans
 from qlstm_jax.engines.library import Form
 from qlstm_jax.engines.steps import graph
-from qlstm_jax.engines.steps.gradient import DRIVE, NARROW, OUT, WIDE, Late, Walk, both_ways
+from qlstm_jax.engines.steps.gradient import (
+    DRIVE,
+    NARROW,
+    OUT,
+    WIDE,
+    PostponedOuter,
+    Walk,
+    both_ways,
+)
 from qlstm_jax.engines.steps.graph import Node, gather, ordered, turn
 from qlstm_jax.engines.steps.lowering import MOST_ROWS, Lowering
 from qlstm_jax.engines.steps.tracing import Reads, Step, Unfusable, Value
@@ -70,22 +78,21 @@ class Program:
     ) -> tuple[Float[Array, "samples drive"], Float[Array, " weights"]]:
         """The drive and the weights, from the values that ``given`` nodes stand for."""
 
-        def leaf(one: Node, _: object) -> Array:
-            return jnp.reshape(
-                given[one.data], (samples,) * (one.reads == Reads.INPUT) + (one.size,)
-            )
+        def array_of(one: Node) -> Array:
+            shape = (samples, one.size) if one.reads == Reads.INPUT else (one.size,)
+            return jnp.reshape(given[one.data], shape)
 
         def joined(leaves: Sequence[Node]) -> Array:
-            return (
-                graph.evaluate([gather(leaves)], dtype, leaf)[0] if leaves else jnp.zeros(0, dtype)
-            )
+            if not leaves:
+                return jnp.zeros(0, dtype)
+            return graph.evaluate_outside(gather(leaves), dtype, array_of)
 
         drive = joined(self.drive)
         return jnp.broadcast_to(drive, (samples, drive.shape[-1])), joined(self.wide + self.narrow)
 
 
 @functools.lru_cache(maxsize=64)
-def _walks(program: Program) -> tuple[Walk, Walk, tuple[Late, ...]]:
+def _walks(program: Program) -> tuple[Walk, Walk, tuple[PostponedOuter, ...]]:
     starts = np.cumsum([0, *(leaf.size for leaf in program.drive)]).tolist()
     rows = [
         graph.node("row", (), leaf.size, leaf.wide, (DRIVE, start))
@@ -120,7 +127,7 @@ def _compile(
     if sum(map(step.calls, step.banks)) > MOST_CALLS:
         raise Unfusable(f"the step runs more than {MOST_CALLS} circuits")
     width = sizes[-1] if sizes[-1] in sizes[:-1] and sizes[-1] >= least else max(sizes[:-1])
-    width *= width >= least
+    width = width if width >= least else 0
     lowered = Lowering(step, width, scales)
     return program_of(lowered.carry, lowered.results, width), lowered.given
 
