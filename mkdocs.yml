@@ -38,7 +38,7 @@ theme:
     - {media: "(prefers-color-scheme: dark)", scheme: slate, primary: deep purple}
 extra_css: [site.css]
 
-hooks: [scripts/generate/generated.py, scripts/manual/rendering.py]
+hooks: [scripts/generate/generated.py, scripts/generate/rendering.py]
 
 plugins:
   - search

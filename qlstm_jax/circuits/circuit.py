@@ -317,7 +317,7 @@ def as_traced(circuit: Circuit) -> Callable[[Any, Any], QuantumScript]:
     def at(inputs: Any, weights: Any) -> QuantumScript:
         with jax.enable_x64(True), jax.core.eval_context():
             error, found = checked(inputs, weights)
-        error.throw()
+            error.throw()
         return with_values(tapes[-1], found)
 
     return at

@@ -22,7 +22,7 @@ import jax
 
 from qlstm_jax.console import option, say
 from qlstm_jax.distributed import processes
-from qlstm_jax.engines.backends import cuda_remedy, start_backends
+from qlstm_jax.engines.machine.backends import cuda_remedy, start_backends
 from qlstm_jax.engines.registry import FUSED
 from qlstm_jax.errors import InputError, ModelFailed
 from qlstm_jax.settings import Settings

@@ -32,7 +32,7 @@ def join(team: Team, rank: int) -> Callable[[], object]:
     from jax._src.lib import _jax
 
     from qlstm_jax.distributed.agreement import share
-    from qlstm_jax.engines.backends import start_backends
+    from qlstm_jax.engines.machine.backends import start_backends
     from qlstm_jax.training.mesh import DeviceMesh
 
     host, _, port = team.coordinator.rpartition(":")

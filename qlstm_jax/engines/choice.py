@@ -32,9 +32,10 @@ from qlstm_jax.circuits.checks.domain import domain
 from qlstm_jax.circuits.circuit import check_unchanged, is_bare, is_preset, outline
 from qlstm_jax.circuits.encoding import suggest_basis
 from qlstm_jax.circuits.tapes import is_plain
-from qlstm_jax.engines import gpu, hardware, library, polynomial, statevector
+from qlstm_jax.engines import gpu, library, polynomial, statevector
 from qlstm_jax.engines.base import Engine, Work
 from qlstm_jax.engines.features import Tanh
+from qlstm_jax.engines.machine import hardware
 from qlstm_jax.engines.registry import ENGINES, FUSED, fused_loop
 from qlstm_jax.errors import InputError, suggest
 
@@ -82,7 +83,7 @@ class Choice(NamedTuple):
 def choose(circuit: Circuit, engine: str, work: Work) -> Choice:
     """The fastest exact engine for this work, or the one that was asked for."""
     check_exact(circuit, engine)
-    kernel_has_no_use = engine in FUSED and work.part is None and not _on_card(circuit, engine)
+    kernel_has_no_use = engine in FUSED and work.part is None and not on_card(circuit, engine)
     if kernel_has_no_use and not polynomial.objection(circuit):
         choice = Choice("polynomial", f"it is {engine}'s polynomial, and there is no loop to fuse")
     elif engine != "auto":
@@ -125,7 +126,7 @@ def _applies(name: str, work: Work) -> bool:
     return has_use and FUSED[name].platform() == hardware.platform()
 
 
-def _on_card(circuit: Circuit, name: str) -> bool:
+def on_card(circuit: Circuit, name: str) -> bool:
     """Whether this is the GPU's engine, and the card can simulate the circuit."""
     return name == "gpu_kernel" and not gpu.engine.gates_objection(statevector.Tapes(circuit))
 
@@ -263,9 +264,7 @@ def _drawback(circuit: Circuit, name: str, work: Work) -> str | None:
             return f"dense matrices cost more than gates beyond {_MOST_UNITARY_QUBITS} qubits"
         if samples < _SAMPLES_PER_PROBE * 2**circuit.n_qubits:
             return f"building a matrix does not pay for {samples:,} samples"
-    elif name != "statevector" and not (
-        _on_card(circuit, name) or _statevector_runs(circuit, work)
-    ):
+    elif name != "statevector" and not (on_card(circuit, name) or _statevector_runs(circuit, work)):
         terms = polynomial.terms(circuit)
         if samples < _SAMPLES_PER_PROBE * terms:
             return f"{terms:,} probes do not pay for {samples:,} samples"

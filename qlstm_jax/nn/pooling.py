@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from qlstm_jax.engines import hardware
 from qlstm_jax.engines.base import Bound, Work
 from qlstm_jax.engines.fused import ATTENTION, Gate
+from qlstm_jax.engines.machine import hardware
 from qlstm_jax.engines.registry import FusedLoop
 from qlstm_jax.engines.twins import twinned
 from qlstm_jax.nn.blueprint import Blueprint

@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from qlstm_jax.engines import cpu, hardware, program_cache
+from qlstm_jax.engines import cpu
+from qlstm_jax.engines.machine import hardware, program_cache
 
 TRACING = threading.RLock()
 """PennyLane records gates in a queue that all threads share, so one thread traces at a time."""

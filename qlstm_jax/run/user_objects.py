@@ -155,7 +155,7 @@ def _trying(given: object) -> Iterator[tuple[Any, Any]]:
 def _as_circuit(given: object) -> "Circuit":
     from qlstm_jax.circuits import Circuit
     from qlstm_jax.circuits.user_file import from_file
-    from qlstm_jax.engines.backends import start_backends
+    from qlstm_jax.engines.machine.backends import start_backends
 
     start_backends()  # the user's code may make the first array
     circuit = from_file(given) if isinstance(given, str) else given

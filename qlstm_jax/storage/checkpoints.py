@@ -34,7 +34,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from qlstm_jax.console import say
-from qlstm_jax.engines.backends import start_backends
+from qlstm_jax.engines.machine.backends import start_backends
 from qlstm_jax.errors import InputError
 from qlstm_jax.storage.folder import newest_first, writing
 from qlstm_jax.training.weights import Arrays, Checkpoint

@@ -6,7 +6,7 @@ except ModuleNotFoundError as error:
     error.add_note('qlstm_jax.torch needs PyTorch; run pip install ".[torch]" in the checkout')
     raise
 
-from qlstm_jax.engines.backends import share_the_cards
+from qlstm_jax.engines.machine.backends import share_the_cards
 from qlstm_jax.torch.quantum_layer import QuantumLayer
 from qlstm_jax.torch.recurrent import QLSTM
 

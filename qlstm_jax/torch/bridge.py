@@ -13,7 +13,7 @@ from jax import Array
 from jax._src.xla_bridge import backends_are_initialized
 from torch import Tensor
 
-from qlstm_jax.engines.backends import cuda_remedy, overwritten_libraries, start_backends
+from qlstm_jax.engines.machine.backends import cuda_remedy, overwritten_libraries, start_backends
 from qlstm_jax.engines.twins import of_some
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn.shots import M, give_shots, seed_shots
@@ -114,7 +114,7 @@ def _forward(
     results, pullback = jax.vjp(of_some(function, arrays, varied), *(arrays[i] for i in varied))
     recipe = _Recipe(pullback, arrays)
     leaves = zip(jax.tree.leaves(pullback), recipe.is_input, strict=True)
-    return results, [leaf for leaf, is_input in leaves if not is_input], recipe
+    return list(results), [leaf for leaf, is_input in leaves if not is_input], recipe
 
 
 @jax.jit

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import UInt32
 
-from qlstm_jax.engines import hardware
+from qlstm_jax.engines.machine import hardware
 from qlstm_jax.tasks.protocol import Part
 
 

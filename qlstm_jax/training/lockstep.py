@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from qlstm_jax.engines import hardware
+from qlstm_jax.engines.machine import hardware
 from qlstm_jax.nn.programs import Program
 
 Arguments = tuple[Any, ...]

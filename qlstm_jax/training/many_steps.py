@@ -19,7 +19,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
-from qlstm_jax.engines.hardware import device_memory
+from qlstm_jax.engines.machine.hardware import device_memory
 from qlstm_jax.nn.programs import Program
 from qlstm_jax.settings import Settings
 from qlstm_jax.tasks.protocol import Examples, OnDevice, Part

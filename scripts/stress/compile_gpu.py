@@ -12,7 +12,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,7 @@ KERNELS = [
     ("QLSTM", 10, 32, None),
     ("QuantumLayer", 10, 1, None),
 ]
+FEW = [*KERNELS[:2], ("QLSTM", 2, 32, 1000), ("QuantumLayer", 10, 1, None)]
 MORE = [(kind, n, 32, None) for kind in ("QLSTM", "QGRU") for n in (5, 6, 7, 8, 9, 12)]
 MORE += [("QGRU", 10, 32, None), ("ChenQLSTM", 10, 9, None), ("QLSTM", 10, 128, 1000)]
 # A T4, as XLA describes cards.
@@ -100,14 +101,16 @@ def source(kind: str, qubits: int, width: int, shots: int | None) -> str:
     return recurrence.kernel(*loop).source
 
 
-def kernels(models: list[tuple[str, int, int, int | None]]) -> Iterator[dict[str, Any]]:
+def kernels(
+    models: list[tuple[str, int, int, int | None]], architectures: Sequence[int] = ARCHITECTURES
+) -> Iterator[dict[str, Any]]:
     """What ptxas says of each kernel on each architecture, and how long both ways took to build."""
     from qlstm_jax.engines.gpu.nvrtc import Compiler
 
     said = r"entry function 'qlstm_(\w+)'.*?(\d+) bytes spill stores.*?Used (\d+) registers"
     for kind, qubits, width, shots in models:
         text, sizes = source(kind, qubits, width, shots), {"qubits": qubits, "width": width}
-        for architecture in ARCHITECTURES:
+        for architecture in architectures:
             start = time.perf_counter()
             log = Compiler().compile(text, architecture).log
             built = {"architecture": architecture, "seconds": round(time.perf_counter() - start, 1)}
@@ -147,8 +150,8 @@ def compiled_step(task: str, data: pd.DataFrame, preset: str | None = None, **gi
     from jax.experimental import topologies
 
     from qlstm_jax import tasks
-    from qlstm_jax.engines import hardware
     from qlstm_jax.engines.gpu import launch, trial
+    from qlstm_jax.engines.machine import hardware
     from qlstm_jax.run.fitting import Job
 
     jax.devices()  # which finds the plug-in
@@ -198,10 +201,11 @@ def main() -> None:
     parser.add_argument("--engine", default="gpu_kernel", help="polynomial shows the scan")
     parser.add_argument("--lengths", type=int, nargs="+", default=[512], help="tokens in a text")
     parser.add_argument("--more", action="store_true", help="each size from 5 to 12 qubits")
+    parser.add_argument("--few", action="store_true", help="four kernels, on sm_80 alone")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     use_cuda_compilers()
-    compiled = list(kernels(KERNELS + MORE * options.more))
+    compiled = list(kernels(FEW, [80]) if options.few else kernels(KERNELS + MORE * options.more))
     found = {"kernels": compiled, "steps": steps(options.engine, options.lengths)}
     if options.json:
         print(json.dumps(found))

@@ -38,7 +38,7 @@ CALLS = """
 import contextlib, io, json, sys
 import jax, jax.extend.backend
 import qlstm_jax as qj
-from qlstm_jax.engines.backends import start_backends
+from qlstm_jax.engines.machine.backends import start_backends
 from qlstm_jax.cli import execute
 from qlstm_jax.distributed.devices import choose_device
 

@@ -93,6 +93,7 @@ def script(name, *flags):
     with contextlib.ExitStack() as patches:
         words = [name, *flags, *SCRIPTS_THAT_RUN.get(path.name, ())]
         patches.enter_context(mock.patch.object(sys, "argv", words))
+        patches.enter_context(mock.patch.object(sys, "path", [str(path.parent), *sys.path]))
         if path.name not in SCRIPTS_THAT_RUN:
             assert "ArgumentParser" in path.read_text(encoding="utf-8"), f"{name} has no parser"
             parser = argparse.ArgumentParser

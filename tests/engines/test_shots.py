@@ -301,7 +301,6 @@ def test_what_cannot_be_sampled_is_refused(circuit, options, message):
 @pytest.mark.parametrize(
     ("engine", "qubits", "gradient", "reason"),
     [
-        ("gpu_kernel", 2, "parameter-shift", "no fused loop has parameter-shift"),
         ("cpu_kernel", 2, "parameter-shift", "no fused loop has parameter-shift"),
         pytest.param("cpu_kernel", 5, "exact", "at most 4 wires", marks=pytest.mark.slow),
     ],
@@ -314,3 +313,11 @@ def test_a_fused_loop_says_why_it_steps_aside(engine, qubits, gradient, reason):
     with pytest.raises(qj.InputError, match=reason):
         explain(engine)
     assert explain("auto").name != engine
+
+
+@pytest.mark.parametrize("engine", ["gpu_kernel"])
+def test_the_card_runs_shifted_circuits_outside_the_fused_loop(engine):
+    options = {"shots": 5, "gradient": "parameter-shift", "rngs": nnx.Rngs(0)}
+    choice = qj.QLSTM(1, 2, qj.circuits.chain(2), engine, **options).explain(64, 64)
+    assert choice.name == "gpu_kernel"
+    assert "no fused loop has parameter-shift" in choice.reason

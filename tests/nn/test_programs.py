@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from qlstm_jax.engines import program_cache
+from qlstm_jax.engines.machine import program_cache
 from qlstm_jax.nn import programs
 from qlstm_jax.nn.programs import Identity, Program
 

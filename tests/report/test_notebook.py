@@ -76,9 +76,10 @@ def test_a_cell_is_watched_interrupted_and_run_again(
 
     for raised, line in (  # as from a study, which has no panel
         ("Interrupted", "KeyboardInterrupt"),
-        ("TrainingError('raise --patience')", "TrainingError: raise patience="),
+        ("TrainingError('raise ' + option('patience'))", "TrainingError: raise patience="),
     ):
-        (error,) = execute(f"import qlstm_jax.errors as errors\nraise errors.{raised}")["error"]
+        imports = "from qlstm_jax import errors\nfrom qlstm_jax.console import option"
+        (error,) = execute(f"{imports}\nraise errors.{raised}")["error"]
         assert error["traceback"] == [line]
 
     first = execute(CELL)

@@ -14,7 +14,9 @@ PACKAGE = Path(qj.__file__).parent
 
 def test_nothing_outside_its_folder_imports_a_task_or_tests_its_name():
     found = []
-    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "tasks/__init__.py"}:
+    # A migration says what each task once stored.
+    exempt = {PACKAGE / "tasks/__init__.py", PACKAGE / "storage/migration.py"}
+    for path in set(PACKAGE.rglob("*.py")) - exempt:
         others = {task for task in TASKS if PACKAGE / "tasks" / task not in path.parents}
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.ImportFrom):

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from qlstm_jax.circuits import Circuit
-from qlstm_jax.engines import features, hardware, library
+from qlstm_jax.engines import features, library
 from qlstm_jax.engines.base import Work
 from qlstm_jax.engines.cpu.assembler import assemble
 from qlstm_jax.engines.cpu.attention import attend as attend
@@ -16,6 +16,7 @@ from qlstm_jax.engines.fused import Spans
 from qlstm_jax.engines.library import instruction_set as instruction_set
 from qlstm_jax.engines.library import instruction_sets as instruction_sets
 from qlstm_jax.engines.library import unavailable as unavailable
+from qlstm_jax.engines.machine import hardware
 from qlstm_jax.engines.steps.program import Arrays, Plan
 
 WIDE_FROM = 5

@@ -16,11 +16,11 @@ from jaxtyping import Array
 
 from qlstm_jax.console import option
 from qlstm_jax.data.cache import cached_file
-from qlstm_jax.engines import hardware
 from qlstm_jax.engines.fused import Spans, first_order
 from qlstm_jax.engines.gpu import emulation
 from qlstm_jax.engines.gpu.nvrtc import Compiler
 from qlstm_jax.engines.gpu.sizes import Sizes
+from qlstm_jax.engines.machine import hardware
 from qlstm_jax.engines.twins import vary_alike
 from qlstm_jax.errors import InputError
 

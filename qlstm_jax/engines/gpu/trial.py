@@ -20,13 +20,14 @@ from jaxtyping import Array
 
 from qlstm_jax.console import say
 from qlstm_jax.data.cache import cached_file
-from qlstm_jax.engines import cpu, features, hardware, library, statevector
+from qlstm_jax.engines import cpu, features, library, statevector
 from qlstm_jax.engines.base import Shots
 from qlstm_jax.engines.features import Codes, Operands
 from qlstm_jax.engines.fused import Gate, Spans
 from qlstm_jax.engines.gpu import attention, launch, recurrence, states, writer
 from qlstm_jax.engines.gpu.tables import tables_of
 from qlstm_jax.engines.library import Form
+from qlstm_jax.engines.machine import hardware
 from qlstm_jax.engines.steps.program import Pass, Program, recur
 
 Problem = Callable[[np.random.Generator], tuple[Any, Any, tuple[Any, ...]]]

@@ -89,7 +89,7 @@ class Sampler:
         check_unchanged(self.circuit)
         widest = max(self.running(), key=lambda circuit: circuit.n_outputs)
         unfused = self.unfused if work.part or self.shifted else None
-        if engine in FUSED:
+        if engine in FUSED and not choice.on_card(widest, engine):
             choice.refuse(engine, unfused)
         work = work._replace(
             batch=work.batch * (2 * widest.n_inputs if self.shifted else 1),

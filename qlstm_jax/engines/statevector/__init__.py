@@ -39,7 +39,8 @@ from qlstm_jax.circuits.circuit import known_arguments, outline, precision_objec
 from qlstm_jax.circuits.encoding import Bloch
 from qlstm_jax.circuits.late_pennylane import QuantumScript
 from qlstm_jax.circuits.simulation import evaluate_eagerly, simulate, state_size
-from qlstm_jax.engines import hardware, library
+from qlstm_jax.engines import library
+from qlstm_jax.engines.machine import hardware
 from qlstm_jax.engines.statevector import gates
 from qlstm_jax.engines.statevector.program import Program, compile_program
 from qlstm_jax.engines.statevector.registers import Source

@@ -10,9 +10,9 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array
 
-from qlstm_jax.engines import hardware
 from qlstm_jax.engines.base import Work
 from qlstm_jax.engines.choice import Choice
+from qlstm_jax.engines.machine import hardware
 from qlstm_jax.engines.twins import twinned, vary_alike
 from qlstm_jax.nn.layout import Layout
 from qlstm_jax.nn.loop import fused, scan

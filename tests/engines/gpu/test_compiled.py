@@ -9,6 +9,7 @@ import pytest
 from stress.compile_gpu import launches
 
 SCRIPTS = Path(__file__).parents[3] / "scripts"
+SLOW = pytest.mark.slow
 
 
 def script(name, *flags):
@@ -17,28 +18,33 @@ def script(name, *flags):
     return done.stdout
 
 
-@pytest.fixture(scope="module")
-def compiled():
-    return json.loads(script("stress/compile_gpu.py", "--json", "--lengths", "32", "512"))
+@pytest.fixture(
+    scope="module",
+    params=[["--few", "--lengths", "512"], pytest.param(["--lengths", "32", "512"], marks=SLOW)],
+    ids=["few", "all"],
+)
+def compiled(request):
+    found = json.loads(script("stress/compile_gpu.py", "--json", *request.param))
+    return found | {"few": "--few" in request.param}
 
 
 @pytest.mark.heavy
 def test_no_register_is_spilled(compiled):
     reference = [row for row in compiled["kernels"] if (row["qubits"], row["width"]) == (2, 128)]
-    assert sorted(row["architecture"] for row in reference) == [75] * 6 + [80] * 6 + [90] * 6
+    expected = [80] * 4 if compiled["few"] else [75] * 6 + [80] * 6 + [90] * 6
+    assert sorted(row["architecture"] for row in reference) == expected
     assert max(row["qubits"] for row in compiled["kernels"]) == 10
     assert [row for row in compiled["kernels"] if row["spilled"]] == []
 
 
 @pytest.mark.heavy
 def test_a_step_is_at_most_300_launches_whatever_the_length(compiled):
-    assert len(compiled["steps"]) == 4
+    assert len(compiled["steps"]) == (2 if compiled["few"] else 4)
     for row in compiled["steps"]:
         assert row["launches"] <= 300
         assert row["loops"] == 0
-        assert (
-            row["of"]["qlstm_forward"] == row["of"]["qlstm_backward"] == 4
-        )  # each part, and its probes
+        # The loop and the attention, and the probes of each.
+        assert row["of"]["qlstm_forward"] == row["of"]["qlstm_backward"] == 4
 
 
 def test_a_loops_launches_count_once_a_trip():

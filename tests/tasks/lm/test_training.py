@@ -104,7 +104,7 @@ def test_the_baseline_is_kneser_ney():
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"cell": "chen"}, "use --cell qlstm"),
+        ({"cell": "chen"}, "use the cell qlstm"),
         ({"limit": 3}, "too few"),
         ({"min_count": 9999}, "lower --min-count"),
     ],

@@ -91,7 +91,7 @@ def test_over_long_pairs_are_counted_and_never_cut(capsys):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"cell": "chen"}, "use --cell qlstm"),
+        ({"cell": "chen"}, "use the cell qlstm"),
         ({"max_length": 1}, "larger --max-length"),
         ({"min_count": 9999}, "lower --min-count"),
     ],

@@ -74,7 +74,7 @@ struct Backward {
   Out dmap, dbias, dcoefficients;  // [blocks, ...]: each block's share, for XLA to add up
 };
 
-extern "C" __global__ void __launch_bounds__(kThreads) qlstm_backward(const Backward a) {
+extern "C" __global__ void __launch_bounds__(kThreads, 1) qlstm_backward(const Backward a) {
   ZeroGaps(a.all, a.dh, kWidth, kWidth);
   const Index share = blockIdx.x;
   float* const own = a.dmap + share * kWide * kThreads + threadIdx.x;

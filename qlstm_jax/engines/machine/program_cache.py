@@ -20,7 +20,8 @@ from typing import Any
 import jax
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
-from qlstm_jax.engines import cpu, hardware
+from qlstm_jax.engines import cpu
+from qlstm_jax.engines.machine import hardware
 
 
 def fetch(description: str | None) -> tuple[jax.stages.Compiled | None, Any]:
@@ -78,7 +79,7 @@ def _machine() -> str:
 @functools.cache
 def _sources() -> str:
     """Changes whenever a file of this package does."""
-    files = sorted(file for file in Path(__file__).parents[1].rglob("*.*") if file.suffix != ".pyc")
+    files = sorted(file for file in Path(__file__).parents[2].rglob("*.*") if file.suffix != ".pyc")
     return _digest([(file, (s := file.stat()).st_mtime_ns, s.st_size) for file in files])
 
 

@@ -19,13 +19,14 @@ from qlstm_jax.distributed import processes, usage
 from qlstm_jax.distributed.agreement import ballot, check_alike, share
 from qlstm_jax.distributed.devices import computing, describe, out_of_memory, peers
 from qlstm_jax.engines.choice import Choice
-from qlstm_jax.engines.hardware import device_memory
+from qlstm_jax.engines.machine.hardware import device_memory
 from qlstm_jax.engines.registry import FUSED
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn.programs import TRACING
 from qlstm_jax.nn.quantum import trained_circuits
 from qlstm_jax.report.comparison.seed_groups import own_name
 from qlstm_jax.report.live import Lines
+from qlstm_jax.run.fitting.bill import bill
 from qlstm_jax.run.placement import place
 from qlstm_jax.run.user_objects import UserObjects, file_digests
 from qlstm_jax.settings import CUSTOM, Role, Settings, declarations
@@ -35,7 +36,6 @@ from qlstm_jax.storage.recorder import Recorder
 from qlstm_jax.tasks.architecture import Architecture
 from qlstm_jax.tasks.base import Figures
 from qlstm_jax.training import optimizers
-from qlstm_jax.training.bill import bill
 from qlstm_jax.training.interrupts import Interrupt
 from qlstm_jax.training.loop import fit
 from qlstm_jax.training.trainer import STEPS_AHEAD, Trainer
