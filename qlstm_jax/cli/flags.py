@@ -50,7 +50,8 @@ def _task_commands(
         parser.flag("--preset", "NAME", f"named settings: {presets}")
         parser.flag("--config", "FILE", "a TOML file of settings")
         every, shared = declarations(cls), declarations(Settings)
-        parser.add_settings(f"settings of {task}", (every[n] for n in every if n not in shared))
+        own = [one for name, one in every.items() if name not in shared]
+        parser.add_settings(f"settings of {task}", (x for x in own if Role.DEFAULTS not in x.roles))
         parser.add_settings("settings of every task", (every[name] for name in shared))
     return list(parent.commands.values())
 

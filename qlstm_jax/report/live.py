@@ -112,8 +112,8 @@ class _Panel(Watcher):
         self._drawn = -math.inf
         self._output = display(_bundle("Reading and compiling", {}), raw=True, display_id=True)
 
-    def saves_in(self, folder: Path) -> None:
-        self._folder = RunFolder(folder)
+    def begins(self, folder: Path, epochs: int) -> None:
+        self._folder, self._epochs = RunFolder(folder), epochs
 
     def step(self, epoch: int, batch: int, batches: int, loss: float, weight: float) -> None:
         self._advance(epoch + batch / batches)

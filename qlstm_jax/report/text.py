@@ -61,12 +61,13 @@ def _table(heading: str, figures: dict[str, dict[str, float]]) -> list[list[str]
 
 def cost_line(summary: dict[str, Any]) -> str:
     """Which weights were tested, how many there are, and the time taken."""
+    refit = summary.get("refit")
     return (
         f"Weights of epoch {summary['best_epoch']} of {summary['epochs']}; "
         f"{summary['parameters']['trained']:,} trained parameters; "
         f"{summary['train_seconds']:.1f} s of training and "
         f"{summary['compile_seconds']:.1f} s of compiling."
-    )
+    ) + (" Forecasts of the future use a refit on all rows." if refit else "")
 
 
 def bill_line(summary: dict[str, Any]) -> str | None:

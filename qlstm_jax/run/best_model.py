@@ -1,6 +1,7 @@
 """A run's best weights, to predict and evaluate with. ``run`` imports this late: it loads JAX."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 
 from qlstm_jax import tasks
 from qlstm_jax.circuits import Circuit
-from qlstm_jax.console import command
+from qlstm_jax.console import command, say
 from qlstm_jax.data.datasets.base import Dataset
 from qlstm_jax.data.source import Source
 from qlstm_jax.distributed.devices import computing, peers
@@ -16,6 +17,7 @@ from qlstm_jax.engines.device import Backend
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn.quantum import trained_circuits
 from qlstm_jax.nn.shots import run_key, seed_shots
+from qlstm_jax.run.fitting.refit import refitted
 from qlstm_jax.run.user_objects import UserObjects
 from qlstm_jax.settings import Settings
 from qlstm_jax.storage import checkpoints
@@ -53,13 +55,24 @@ class BestModel:
             raise InputError(
                 f"{folder.path} has no checkpoint yet; train it with {command('resume')}"
             )
-        self.settings, self._backend = settings, backend
+        self.settings, self._folder, self._own, self._backend = settings, folder, own, backend
         self.task = tasks.get(name)(settings, folder.read_fitted())
         self.task.concluded = folder.read_summary() or {}
-        with computing(settings):
-            self.model = with_best_weights(self.task, checkpoint, own, backend)
-            if settings.sampled:  # for a user who calls the model
-                seed_shots(self.model, run_key(settings.seed, 0, "prediction"))
+        self.model = self._filled(self.task, checkpoint)
+
+    def _filled(self, task: Task[Any, Any], checkpoint: Checkpoint) -> Any:
+        with computing(self.settings):
+            model = with_best_weights(task, checkpoint, self._own, self._backend)
+            if self.settings.sampled:  # for a user who calls the model
+                seed_shots(model, run_key(self.settings.seed, 0, "prediction"))
+        return model
+
+    @cached_property
+    def _refitted(self) -> tuple[Task[Any, Any], Any]:
+        """The task and the model that trained on all rows. The intervals stay the tested ones'."""
+        checkpoint, fitted = refitted(self._folder, self.task.concluded["refit"]["epochs"])
+        task = type(self.task)(self.settings, fitted, concluded=self.task.concluded)
+        return task, self._filled(task, checkpoint)
 
     def evaluate(
         self, dataset: Dataset, test_split: bool, seed: int | None = None
@@ -84,11 +97,18 @@ class BestModel:
         reading: Settings | None = None,
     ) -> pd.DataFrame:
         """The task's table of predictions. The task reads ``data`` by the settings ``reading``."""
-        task = self.task
+        task, model, options = self.task, self.model, self.task.kind.options(options)
+        if task.concluded.get("refit") and task.looks_ahead(options):
+            task, model = self._refitted
+        elif task.refits and not task.concluded and task.looks_ahead(options):
+            say(
+                "The run has not finished, so these weights have not seen the latest rows; "
+                f"{command('resume')} finishes it."
+            )
         task.settings = replace(reading or self.settings, shots=self.settings.shots)
         try:
             with computing(self.settings):
-                return task.predict(self.model, data, text, **task.kind.options(options))
+                return task.predict(model, data, text, **options)
         finally:
             task.settings = self.settings
 

@@ -100,8 +100,6 @@ class _Shared(TypedDict, total=False):
     """write a JAX trace of the first optimiser steps into the run folder (default: False)"""
     tensorboard: bool
     """write TensorBoard logs into the run folder (default: False)"""
-    split_seed: int
-    """seeds the split into training, validation and test (default: 42)"""
     val_fraction: float
     """share of the data kept for validation (default: 0.15)"""
     test_fraction: float
@@ -118,6 +116,8 @@ class _Shared(TypedDict, total=False):
     """the line of column names, from 1, if not the one detected (default: None)"""
 
 class _Classify(_Shared, total=False):
+    split_seed: int
+    """seeds the split into training, validation and test (default: 42)"""
     min_batches: int
     """shrink a small file's batches until an epoch has this many; 0 if the batch size is given (default: 32)"""
     text_column: str | int | None
@@ -170,6 +170,8 @@ class _Forecast(_Shared, total=False):
     """the decimal mark in numbers (default: 'auto')"""
     missing: Sequence[str | int]
     """codes that stand for a gap, such as -999; none reads all as data (default: ())"""
+    widen: Sequence[str | int]
+    """the settings that the data may choose, unless given (default: ('qubits', 'hidden_size', 'batch_size', 'learning_rate', 'epochs', 'averaging'))"""
     target: str | int | Sequence[str | int] | None
     """the column to forecast, if not the one detected; repeatable, or all (default: None)"""
     features: Sequence[str | int]
@@ -200,8 +202,10 @@ class _Forecast(_Shared, total=False):
     """what the validation and test shares are shares of (default: 'rows')"""
     split: Sequence[str | int]
     """A,B or A,B,C: the rows or dates at which validation begins, the test begins and the test ends, in place of the shares (default: ())"""
-    loss: Literal["mse", "mae"]
-    """train on the squared or the absolute error (default: 'mse')"""
+    loss: Literal["auto", "mse", "mae", "smape"]
+    """train on the squared, the absolute or the symmetric percentage error; auto takes smape for several positive series, and otherwise mse (default: 'auto')"""
+    refit: bool
+    """after the test, train again on all rows for the forecasts of the future; not in a study (default: True)"""
     intervals: Sequence[str | int]
     """levels of prediction intervals in per cent, such as 80,95 (default: ())"""
     residual: Literal["none", "linear"]
@@ -212,8 +216,8 @@ class _Forecast(_Shared, total=False):
     """train on random weighted sums of this many windows, which curbs overfitting; 0 for none (default: 0)"""
     init: Literal["default", "pytorch"]
     """pytorch draws the linear maps' first weights as PyTorch does (default: 'default')"""
-    scaling: Literal["auto", "changes", "window", "standard", "minmax", "zero-one"]
-    """changes and window can follow a trend, and the others read levels on the training part's scale; auto chooses from the training part (default: 'auto')"""
+    scaling: Literal["auto", "adjusted", "changes", "window", "standard", "minmax", "zero-one"]
+    """adjusted, changes and window can follow a trend, and the others read levels on the training part's scale; auto chooses from the training part (default: 'auto')"""
     shuffle: bool
     """take the training windows in a new order each epoch (default: True)"""
 
@@ -232,6 +236,8 @@ class _Lm(_Shared, total=False):
     """characters that a gradient reaches back through (default: 32)"""
 
 class _Seq2Seq(_Shared, total=False):
+    split_seed: int
+    """seeds the split into training, validation and test (default: 42)"""
     embedding_size: int
     """width of the tokens' learned vectors (default: 32)"""
     vocab_size: int
@@ -256,6 +262,8 @@ class _Seq2Seq(_Shared, total=False):
     """train with the auto-encoder matching objective (default: False)"""
 
 class _Sequences(_Shared, total=False):
+    split_seed: int
+    """seeds the split into training, validation and test (default: 42)"""
     date_column: str | int | None
     """the column of dates, several as a,b, or none to keep the rows' order (default: None)"""
     date_format: str | None
@@ -326,18 +334,19 @@ def train(task: Never, data: _Data, *, out=..., preset=..., config=..., callback
     depolarizing=..., amplitude_damping=..., readout_error=..., shots=..., gradient=...,
     dropout=..., engine=..., precision=..., device=..., checkpoint_every=..., accumulate=...,
     nprocs=..., coordinator=..., processes=..., process_id=..., profile=..., tensorboard=...,
-    split_seed=..., val_fraction=..., test_fraction=..., encoding=..., separator=..., sheet=...,
-    header=..., header_line=..., min_batches=..., text_column=..., label_column=..., keep_na=...,
-    missing=..., exact_labels=..., widen=..., limit=..., max_length=..., embeddings=...,
-    embedding_size=..., word_pairs=..., weigh_words=..., word_dropout=..., tune_embeddings=...,
-    vocab_size=..., min_count=..., pooling=..., attention_qubits=..., bidirectional=...,
-    date_column=..., date_format=..., date_order=..., decimal=..., target=..., features=...,
-    known=..., calendar=..., series_column=..., series=..., series_in_rows=..., repeated=...,
-    window=..., patch=..., season=..., horizon=..., lead=..., split_by=..., split=..., loss=...,
-    intervals=..., residual=..., independent=..., blend=..., init=..., scaling=..., shuffle=...,
-    chunk_length=..., source_column=..., target_column=..., source_tokens=..., target_tokens=...,
-    teacher_forcing=..., matching=..., test_data=..., id_column=..., group_column=..., labels=...,
-    min_validation=..., jitter=..., stretch=..., label_smoothing=...) -> Run:
+    val_fraction=..., test_fraction=..., encoding=..., separator=..., sheet=..., header=...,
+    header_line=..., split_seed=..., min_batches=..., text_column=..., label_column=...,
+    keep_na=..., missing=..., exact_labels=..., widen=..., limit=..., max_length=...,
+    embeddings=..., embedding_size=..., word_pairs=..., weigh_words=..., word_dropout=...,
+    tune_embeddings=..., vocab_size=..., min_count=..., pooling=..., attention_qubits=...,
+    bidirectional=..., date_column=..., date_format=..., date_order=..., decimal=..., target=...,
+    features=..., known=..., calendar=..., series_column=..., series=..., series_in_rows=...,
+    repeated=..., window=..., patch=..., season=..., horizon=..., lead=..., split_by=..., split=...,
+    loss=..., refit=..., intervals=..., residual=..., independent=..., blend=..., init=...,
+    scaling=..., shuffle=..., chunk_length=..., source_column=..., target_column=...,
+    source_tokens=..., target_tokens=..., teacher_forcing=..., matching=..., test_data=...,
+    id_column=..., group_column=..., labels=..., min_validation=..., jitter=..., stretch=...,
+    label_smoothing=...) -> Run:
     """No call matches this. It lists the names for Jedi, which does not read ``Unpack``."""
 
 @overload

@@ -72,6 +72,7 @@ def left_to_do(plan: P, lacking: Collection[str] = ()) -> P | None:
         return plan
     if plan.task != record.task:
         raise plan.refusal(f"of the task {record.task}")
+    plan = replace(plan, settings=plan.settings.continuing(record.settings))
     finished = folder.read_summary() is not None
     with quietly():
         dataset = plan.dataset()

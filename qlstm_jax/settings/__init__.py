@@ -20,4 +20,5 @@ from qlstm_jax.settings.shared import (
     Gradient,
     Settings,
     Share,
+    ShuffledSettings,
 )

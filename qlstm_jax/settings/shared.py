@@ -40,6 +40,8 @@ class Settings:
     """What every task has."""
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
+    in_studies: ClassVar[dict[str, Any]] = {}
+    """The defaults that differ for a study's members."""
     decodes: ClassVar[bool] = False
     """Whether training feeds each step the output of the one before, which no fused loop does."""
     has_totals: ClassVar[bool] = True
@@ -170,9 +172,6 @@ class Settings:
         False, "write TensorBoard logs into the run folder", roles=Role.RESUME | Role.LOG
     )
 
-    split_seed: int = setting(
-        42, "seeds the split into training, validation and test", SEED, Role.SCORING
-    )
     val_fraction: float = setting(
         0.15, "share of the data kept for validation", SHARE, Role.SCORING
     )
@@ -233,6 +232,10 @@ class Settings:
         """The settings, where giving one changes the default of another."""
         return cls(**given)
 
+    def continuing(self, earlier: "Settings") -> Self:
+        """These settings, for a folder whose run may have begun under other defaults."""
+        return self
+
     @classmethod
     def having(cls, roles: Role) -> list[str]:
         """The names of the settings that have any of these roles."""
@@ -245,6 +248,15 @@ class Settings:
     def recorded(self) -> "Settings":
         """These settings, without the ones that hold for one command only."""
         return replace(self, **{name: getattr(Settings, name) for name in self.having(Role.LAUNCH)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShuffledSettings(Settings):
+    """What the tasks share whose examples are split at random."""
+
+    split_seed: int = setting(
+        42, "seeds the split into training, validation and test", SEED, Role.SCORING
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,6 +12,8 @@
   alone, except that it includes validation where many epochs are one compiled call.
 - ``summary.json`` is there once the run has finished, and is ignored once there is a checkpoint
   newer than its ``checkpoint``. ``run.summary`` and ``--json`` add ``run`` and ``finished``.
+- ``refit/`` has the checkpoints of a forecaster's second model, which trained on all rows. The
+  summary's ``refit`` gives its ``epochs``, ``examples`` and ``train_seconds``.
 - ``failure.json`` has the ``reason`` why the last attempt diverged or ran out of memory.
 - ``report.html`` is written on request. Training on removes it, and resuming writes it anew.
 - ``.lock`` is locked by the process that is training.
@@ -51,7 +53,7 @@ _LOCK = ".lock"
 _FAILURE = "failure.json"
 _BEFORE_SAVING = _FAILURE, "metrics.jsonl", "fitted.json", "run.json"
 """What a run may hold before its first checkpoint."""
-_PARTS_OF_A_RUN = {_LOCK, *_BEFORE_SAVING, "summary.json", "checkpoints"}
+_PARTS_OF_A_RUN = {_LOCK, *_BEFORE_SAVING, "summary.json", "checkpoints", "refit"}
 _CHECKPOINT = re.compile(r"epoch-(\d+)-batch-(\d+)")
 _LEFTOVERS = {_LOCK, "fitted.json", "fitted.json.tmp", "run.json.tmp"}
 """What a process leaves when it is killed before ``run.json`` makes the folder a run."""
@@ -172,6 +174,7 @@ class RunFolder:
         self.path, self.writes = user_path(path).resolve(), writes
         self.checkpoints, self.profile = self.path / "checkpoints", self.path / "profile"
         self.tensorboard, self.report = self.path / "tensorboard", self.path / "report.html"
+        self.refit = self.path / "refit"
 
     @classmethod
     def fresh(cls, task: str) -> "RunFolder":

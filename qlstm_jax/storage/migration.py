@@ -47,6 +47,8 @@ _BY_TASK_IN_1: dict[str, dict[str, Any]] = {
         "independent": False,
         "blend": 0,
         "init": "default",
+        "widen": [],
+        "refit": False,
     },
 }
 
@@ -54,6 +56,8 @@ _BY_TASK_IN_1: dict[str, dict[str, Any]] = {
 def _from_1_to_2(record: dict[str, Any]) -> dict[str, Any]:
     settings = _SHARED_IN_1 | _BY_TASK_IN_1.get(record["task"], {}) | record["settings"]
     settings.pop("reader_version", None)
+    if record["task"] in ("forecast", "lm"):  # they split in order, so it had no effect
+        del settings["split_seed"]
     return record | {"settings": settings}
 
 

@@ -62,6 +62,19 @@ class Task(Objective, Generic[S, D]):
         share a compilation."""
         return self.fitted
 
+    @property
+    def refits(self) -> bool:
+        """Whether a second model is trained after the test, on `on_all_rows`."""
+        return False
+
+    def on_all_rows(self, settings: S, data: D) -> "tuple[Task[S, D], Examples]":
+        """For a task that `refits`: the task as fitted to all the data, and all its examples."""
+        raise NotImplementedError
+
+    def looks_ahead(self, options: dict[str, Any]) -> bool:
+        """Whether `predict` with these options takes the refitted model, if there is one."""
+        return True
+
     @abstractmethod
     def splits(self, data: D) -> Splits:
         """Divide the data that the run trains on, the same way every time."""

@@ -15,8 +15,8 @@ class Watcher:
     callback: Callback | None = None
     """With one, every epoch is saved before it is told of."""
 
-    def saves_in(self, folder: Path) -> None:
-        """Training begins, and this is its run folder."""
+    def begins(self, folder: Path, epochs: int) -> None:
+        """Training begins in this run folder. The data may have chosen the number of epochs."""
 
     def step(self, epoch: int, batch: int, batches: int, loss: float, weight: float) -> None:
         """A step is done. ``loss`` and ``weight`` are sums over the epoch, a few steps late."""

@@ -43,6 +43,9 @@ RULES = {
     },
     ("tasks", "The tasks in detail"): {
         "classify": "tasks/classify/task.py",
+        "forecast: the seasonal adjustment": "tasks/forecast/classical/adjusting.py",
+        "forecast: the Theta method": "tasks/forecast/classical/theta.py",
+        "forecast: the refit": "run/fitting/refit.py",
         "lm": "tasks/lm/task.py",
         "seq2seq": "tasks/seq2seq/task.py",
         "sequences": "tasks/sequences/task.py",

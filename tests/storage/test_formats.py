@@ -66,6 +66,8 @@ def test_it_opens_with_the_settings_that_it_trained_with(stored):
     before = contents(stored)
     run, recorded = qj.load(stored / "run"), read(stored / "run/run.json")["settings"]
     recorded.pop("reader_version", None)
+    if run.task in ("forecast", "lm"):
+        recorded.pop("split_seed", None)  # it had no effect
     settings = json.loads(json.dumps(asdict(run.settings)))
     assert {name: settings[name] for name in recorded} == recorded
     assert run.task == stored.name.partition("-")[0]

@@ -54,7 +54,8 @@ class Group:
     def tested_on(self) -> dict[str, Any]:
         """Test figures can be compared only where this is equal."""
         names = self.runs[0].record.settings.examined()
-        return {name: self.recipe.get(name) for name in ("data", *names)}
+        rows = {"the rows tested": self.summary.get("tested_rows")}
+        return {name: self.recipe.get(name) for name in ("data", *names)} | rows
 
     @property
     def summary(self) -> dict[str, Any]:

@@ -26,6 +26,7 @@ from qlstm_jax.nn.programs import TRACING
 from qlstm_jax.nn.quantum import trained_circuits
 from qlstm_jax.report.comparison.seed_groups import own_name
 from qlstm_jax.report.live import Lines
+from qlstm_jax.run.fitting import refit
 from qlstm_jax.run.fitting.bill import bill
 from qlstm_jax.run.placement import place
 from qlstm_jax.run.user_objects import UserObjects, file_digests
@@ -110,6 +111,7 @@ class Job:
             program, arguments = self.trainer.sample_call()
             self.engine, self.reason = program.trace(*arguments)
         self._data_digest = dataset.digest
+        self._refit_on = dataset if self.task.refits else None
 
     @property
     def placement(self) -> str:
@@ -183,7 +185,12 @@ class Job:
                 say(
                     f"Stopped early: {why}. To go on, resume with a larger {option(setting)}, or 0."
                 )
-            folder.write_summary(self._summary())
+            summary = self._summary()
+            if self._refit_on is not None:
+                watcher = callback if isinstance(callback, Watcher) else Watcher()
+                given = self.task, self._refit_on, self.own, trainer, folder, watcher
+                summary["refit"] = refit.train(*given)
+            folder.write_summary(summary)
 
     def compile(self) -> float:
         """Compile the step, and return the share of the device's memory that it needs."""
@@ -277,7 +284,7 @@ def fit_into(folder: RunFolder, trainer: Trainer, callback: Callback | None = No
     recorder = Recorder(folder, trainer.progress.history, settings.tensorboard)
     lines = Lines(callback, settings.epochs)
     watcher = callback if isinstance(callback, Watcher) else lines
-    watcher.saves_in(folder.path)
+    watcher.begins(folder.path, settings.epochs)
     vote = ballot(trainer.mesh, STEPS_AHEAD)
     with Interrupt(lambda own: vote(own or watcher.interrupts())) as interrupt, closing(lines):
         if settings.profile and not trainer.finished:

@@ -23,7 +23,7 @@ from qlstm_jax.run import user_objects
 from qlstm_jax.run.plan import Plan
 from qlstm_jax.run.starting import left_to_do
 from qlstm_jax.run.user_objects import UserObjects, as_names
-from qlstm_jax.settings import CELLS, CIRCUITS, NOISES, POSITIVE, SEED, Role, Settings
+from qlstm_jax.settings import CELLS, CIRCUITS, NOISES, POSITIVE, SEED, Role, Settings, read_toml
 from qlstm_jax.settings.declaring import checked
 from qlstm_jax.storage.folder import Record, RunFolder
 
@@ -92,6 +92,9 @@ def members(
 ) -> list[Member]:
     """Every combination with every seed. A row whose cell ignores a varied setting comes once."""
     home, axes = _home(out), _axes(vary, given)
+    filed = {} if config is None else read_toml(config)
+    usual = tasks.resolve(task).in_studies
+    given = {name: x for name, x in usual.items() if name not in filed} | given
     firsts = {name: values[0] for name, values in axes.items()}
     chosen = _seeds(seeds, tasks.resolve(task, preset, config, **as_names(given | firsts)).seed)
     check_size(len(chosen) * math.prod(map(len, axes.values())))
@@ -100,6 +103,7 @@ def members(
     combinations: dict[str, dict[str, Any]] = {}
     tried_cells: dict[tuple[int, int], dict[str, Any]] = {}
     notes: dict[str, None] = {}
+    earlier = [folder.read_record().settings for folder in _other_rows(home, {})][:1]
     for values in itertools.product(*axes.values()):
         varied = dict(zip(axes, values, strict=True))
         asked = tasks.resolve(task, preset, config, **as_names(given | varied))
@@ -118,6 +122,7 @@ def members(
                     note = f"The setting {name} is left out for {own.cell.name}, which {why}."
                     notes[note] = None
         _check_one_process(settings)
+        settings = settings.continuing(*earlier) if earlier else settings
         labels = _labels(varied, asked, settings, own)
         row = row_of(labels)
         if (first := combinations.setdefault(row, varied)) != varied:

@@ -12,7 +12,7 @@ from qlstm_jax.settings import (
     SHARE,
     Check,
     Role,
-    Settings,
+    ShuffledSettings,
     setting,
 )
 
@@ -28,7 +28,7 @@ WIDER: dict[str, Any] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClassifySettings(Settings):
+class ClassifySettings(ShuffledSettings):
     """Label a text."""
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {

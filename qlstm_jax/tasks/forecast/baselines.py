@@ -4,14 +4,23 @@ import numpy as np
 
 from qlstm_jax.console import option
 from qlstm_jax.data import limits
+from qlstm_jax.tasks.forecast.classical.linear import MOST_NUMBERS, Linear
+from qlstm_jax.tasks.forecast.classical.theta import theta
 from qlstm_jax.tasks.forecast.data import seasons, split
-from qlstm_jax.tasks.forecast.linear import MOST_NUMBERS, Linear
-from qlstm_jax.tasks.forecast.windows import Residual, Steps, Windows
+from qlstm_jax.tasks.forecast.settings import USUAL_WINDOW
+from qlstm_jax.tasks.forecast.windows import Residual, Steps, Windows, frame
 
 _MOST_KEPT = 1_000_000
 """Weights of a linear model that a run folder keeps."""
 _LEAST_WINDOWS = 100
 """In the sample that a linear model is fitted to, however wide they are."""
+_SHAPE_TRIALS = 2000
+_SHAPE_GAIN = 0.97
+"""A shape that leaves more than this share of the error is taken for chance."""
+_THETA_ROWS = 240
+"""The latest rows that the Theta method is fitted to, unless the window or a season needs more."""
+_THETA_CASES = 1024
+"""Histories that it takes at once, which then stay in the processor's cache."""
 
 
 def forecasts(train: Windows, test: Windows) -> dict[str, Steps]:
@@ -23,10 +32,40 @@ def forecasts(train: Windows, test: Windows) -> dict[str, Steps]:
         rows = last + 1 - season + split.steps(settings) % season
         begun = rows >= series.spans[test.owner, :1]  # else the series is younger than a season
         found["seasonal"] = test.levels[np.where(begun, rows, last), :n]
+    if test.shaped:
+        alone = (frame(test.rows(ids), settings, None).origin for ids in test.chunks())
+        found["shape"] = np.concatenate(list(alone))
+    found["theta"] = _theta(test, season or 1)
     if test.residual is not None:
         return found | {"linear": test.frames.origin}
     linear = _fit(train)
     return found | {"linear": np.concatenate([linear(test.rows(ids)) for ids in test.chunks()])}
+
+
+def shape_helps(train: Windows) -> bool:
+    """Whether the seasonal shape alone errs less than persistence, on a sample of these windows."""
+    ids = np.random.default_rng(0).permutation(len(train))[:_SHAPE_TRIALS]
+    rows, (future, scored) = train.rows(ids), train.future(ids)
+    guesses = frame(rows, train.settings, None).origin, rows.past[:, -1:, : rows.targets]
+    shape, last = (np.abs((guess - future) * scored / train.unit[ids]).sum() for guess in guesses)
+    return bool(shape < _SHAPE_GAIN * last)
+
+
+def _theta(test: Windows, season: int) -> Steps:
+    series, n, steps = test.series, test.series.targets, split.steps(test.settings)
+    first = series.spans[test.owner, 0]
+    most = max(_THETA_ROWS, test.settings.window, 3 * season)
+    found = np.empty((len(test), len(steps), n))
+    order = np.argsort(test.starts - first, kind="stable")  # so that a chunk needs little padding
+    for ids in np.array_split(order, 1 + len(test) * n // _THETA_CASES):
+        if len(ids):
+            starts = test.starts[ids]
+            rows = starts + np.arange(-min((starts - first[ids]).max(), most), 0)[:, None]
+            values = series.values[np.maximum(rows, first[ids]), :n].reshape(len(rows), -1)
+            each = theta(values, (rows >= first[ids]).repeat(n, axis=1), season, steps)
+            found[ids] = each.reshape(len(steps), -1, n).swapaxes(0, 1)
+    centre, spread = test.scale.of_targets()
+    return (found - centre[test.owner, None]) / spread[test.owner, None]
 
 
 def residual(train: Windows) -> Residual:
@@ -49,7 +88,12 @@ def residual(train: Windows) -> Residual:
 
 
 def _blank(windows: Windows) -> Linear:
-    return Linear(windows.settings.independent, centred=windows.settings.scaling == "window")
+    """A padded window may be longer than its series, and a linear model is better with less."""
+    settings, latest = windows.settings, 0
+    if settings.padded:
+        quarter = int(np.median(np.diff(windows.part))) // 4
+        latest = min(max(quarter, USUAL_WINDOW, 2 * (settings.season or 1)), settings.window)
+    return Linear(settings.independent, settings.scaling == "window", latest=latest)
 
 
 def _fit(train: Windows) -> Linear:
@@ -57,5 +101,8 @@ def _fit(train: Windows) -> Linear:
     cases_a_window = train.series.targets if blank.independent else 1
     numbers_a_window = cases_a_window * sum(blank.sizes(train.rows(slice(1))))
     most = max(MOST_NUMBERS // numbers_a_window, _LEAST_WINDOWS)
-    ids = np.sort(np.random.default_rng(0).permutation(len(train))[:most])
+    first, end = train.part[train.owner].T
+    fits = (train.starts - blank.latest >= first) & (train.starts + train.settings.reach <= end)
+    ids = np.flatnonzero(fits) if fits.mean() >= 0.5 else np.arange(len(train))
+    ids = np.sort(ids[np.random.default_rng(0).permutation(len(ids))[:most]])
     return blank.fit(train.rows(ids), *train.future(ids))

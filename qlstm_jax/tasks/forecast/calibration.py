@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from qlstm_jax.console import option
+from qlstm_jax.console import option, say
 from qlstm_jax.errors import InputError
 from qlstm_jax.tasks.forecast.data.series import Series
 from qlstm_jax.tasks.forecast.data.split import steps
 from qlstm_jax.tasks.forecast.settings import ForecastSettings
-from qlstm_jax.tasks.forecast.windows import RELATIVE, Residual, Steps, Windows
+from qlstm_jax.tasks.forecast.windows import Residual, Steps, Windows
 
 _LEAST_SIZE = 0.1
 """Added to a window's size, as a share of the usual one, so that a flat window has an interval."""
@@ -44,10 +44,13 @@ class Calibration:
         errors = np.abs(np.maximum(weight * outputs - wanted, val.least_error))
         errors = np.where(scored, errors / _padded(gain, floor), np.inf)
         errors.sort(axis=0)
-        widths = {
-            level: np.take_along_axis(errors, _rank(scored.sum(axis=0), level)[None] - 1, 0)[0]
-            for level in val.settings.intervals
-        }
+        counts, ahead = scored.sum(axis=0), steps(val.settings) + 1
+        widths = {n: _widths(errors, counts, n, ahead) for n in val.settings.intervals}
+        if (measured := _measured(counts, val.settings.intervals[-1])) < len(ahead):
+            say(
+                f"The validation part has too few errors after step {ahead[measured - 1]}, so "
+                "later intervals grow from that step's as a random walk's would."
+            )
         return cls(weight, floor.tolist(), {level: w.tolist() for level, w in widths.items()})
 
     def half_widths(self, gain: Steps) -> dict[str, Steps]:
@@ -75,7 +78,7 @@ def gains(windows: Windows) -> Steps:
 
 
 def past_gaps(
-    gain: Float[np.ndarray, "examples 1 targets"],
+    gain: Float[np.ndarray, "examples 1_or_horizon targets"],
     unit: Float[np.ndarray, "examples 1 targets"],
     series: Series,
     starts: np.ndarray,
@@ -94,7 +97,7 @@ def past_gaps(
         np.maximum.accumulate(np.where(which, rows, -1))[last, None]
         for which in (series.gaps, ~series.gaps)
     )
-    if settings.scaling in RELATIVE:
+    if settings.scaling in ("changes", "window"):  # `adjusted` has left the gaps out already
         sizes = np.column_stack([_real_sizes(series, c, settings) for c in range(series.targets)])
         real = sizes[last, None] * (1 if residual is None else residual.share) / unit
         gain = np.where(gap >= (starts - settings.window)[:, None, None], real, gain)
@@ -118,11 +121,24 @@ def _rank(count: np.ndarray, level: str) -> np.ndarray:
     return np.ceil((count + 1) * float(level) / 100 - 1e-9).astype(int)
 
 
+def _measured(counts: np.ndarray, level: str) -> int:
+    """How many of the first steps have errors enough for every target, given these counts."""
+    return int(np.logical_and.accumulate((_rank(counts, level) <= counts).all(axis=1)).sum())
+
+
+def _widths(errors: Steps, counts: np.ndarray, level: str, ahead: np.ndarray) -> np.ndarray:
+    """For each step and target, the quantile of these sorted errors."""
+    known = _measured(counts, level)
+    found = np.take_along_axis(errors[:, :known], _rank(counts[None, :known], level) - 1, 0)[0]
+    return np.vstack([found, found[-1] * np.sqrt(ahead[known:, None] / ahead[known - 1])])
+
+
 def check_enough(val: Windows) -> None:
     """Refuse, before training, intervals that the validation part has too few errors for."""
     if not val.settings.intervals:
         return
-    level, there = max(val.settings.intervals, key=float), val.future()[1].sum(axis=0).min()
+    level, counts = val.settings.intervals[-1], val.future()[1].sum(axis=0)
+    there = counts[0].min() if val.settings.padded else counts.min()  # see `_widths`
     if _rank(there, level) > there:
         needed = math.ceil(float(level) / (100 - float(level)) - 1e-9)
         more = (

@@ -10,6 +10,9 @@ from qlstm_jax.tasks.forecast.data.seasons import calendar
 from qlstm_jax.tasks.forecast.data.series import Series
 from qlstm_jax.tasks.forecast.data.split import Spans
 
+_BY_CHANGES = ("adjusted", "changes")
+"""The scalings whose loss is in units of the usual change."""
+
 
 class Encoding(NamedTuple):
     """What training saw: each column's words, and the cycles of the calendar."""
@@ -89,7 +92,7 @@ class Scale(NamedTuple):
 
         changes = np.diff(values[:, :n], axis=0, prepend=np.nan)
         changes[np.diff(owner, prepend=-1) > 0] = np.nan
-        unit = np.sqrt(each(changes**2, "mean")) if kind == "changes" else spread[:, :n]
+        unit = np.sqrt(each(changes**2, "mean")) if kind in _BY_CHANGES else spread[:, :n]
         mean_change = each(np.where(series.gaps[rows], np.nan, np.abs(changes)), "mean")
         return cls(centre, spread, unit, np.nan_to_num(mean_change), deviation[:, :n])
 
@@ -114,6 +117,11 @@ class Scale(NamedTuple):
         """The targets' centre and spread."""
         n = self.unit.shape[1]
         return self.centre[:, :n], self.spread[:, :n]
+
+    def zero_and_unit(self) -> tuple[np.ndarray, np.ndarray]:
+        """The data's own 0 and the loss's unit, as levels of shape ``[series, 1, targets]``."""
+        centre, spread = self.of_targets()
+        return (-centre / spread)[:, None], (self.unit / spread)[:, None]
 
 
 def _borrowed(centre: np.ndarray, spread: np.ndarray, varies: np.ndarray) -> np.ndarray:

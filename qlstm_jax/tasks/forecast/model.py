@@ -23,6 +23,8 @@ class Sizes(NamedTuple):
     columns: int
     targets: int
     known: int
+    shaped: bool = False
+    """Whether a seasonal shape is taken out of it. The model need not know, but its step must."""
 
 
 class Forecaster(nnx.Module):
@@ -33,7 +35,7 @@ class Forecaster(nnx.Module):
     """
 
     def __init__(self, blueprint: Blueprint, sizes: Sizes, rngs: nnx.Rngs) -> None:
-        columns, targets, known = sizes
+        columns, targets, known, _ = sizes
         settings = blueprint.settings
         assert isinstance(settings, ForecastSettings)
         self.targets, self.patch, self.dropout = targets, settings.patch, settings.dropout
@@ -43,8 +45,9 @@ class Forecaster(nnx.Module):
         # With known columns, one more marks the rows to forecast.
         self.rnn = blueprint.stack(self.patch * (columns - targets + outputs + bool(known)), rngs)
         width = self.rnn.out_features
-        # A model that corrects the linear one starts by leaving it as it is.
-        start = {"kernel_init": nnx.initializers.zeros} if settings.residual == "linear" else {}
+        # A model that corrects a classical forecast starts by leaving it as it is.
+        corrects = settings.residual == "linear" or settings.scaling == "adjusted"
+        start = {"kernel_init": nnx.initializers.zeros} if corrects else {}
         self.head = linear(width, settings.horizon * outputs, rngs, **start)
         self.head_ahead = linear(width, self.patch * outputs, rngs, **start) if known else None
 

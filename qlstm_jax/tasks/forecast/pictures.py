@@ -23,6 +23,8 @@ _COLOURS = {
     "this model": BLUE,
     "persistence": "#2a9d6a",
     "seasonal": "#c99700",
+    "shape": "#8c8c8c",
+    "theta": "#c4508a",
     "linear": "#9a5fb5",
 }
 _SHOWN = 8
@@ -61,6 +63,11 @@ def _place(windows: Windows, label: str | None) -> int:
     return labels.index(str(label))
 
 
+def _reaching(windows: Windows, place: int, step: int) -> np.ndarray:
+    """Which windows are this series', and have that step in the test part."""
+    return (windows.owner == place) & (windows.starts + step <= windows.part[place, 1])
+
+
 def _forecast(
     run: Subject, step: int | None = None, target: int = 1, series: str | None = None
 ) -> Picture:
@@ -73,7 +80,9 @@ def _forecast(
     check_from_one("target", target, run.dataset.targets, "the number of the run's targets")
     windows, own, others = run.once(_tested)
     data, place, column = windows.series, _place(windows, series), target - 1
-    chosen = windows.owner == place, step - settings.lead, column
+    chosen = _reaching(windows, place, step), step - settings.lead, column
+    if not chosen[0].any():
+        raise InputError(f"step is {step}, but this series' test part is shorter; lower it")
     dates, tested = data.times, windows.starts[chosen[0]] + step - 1
     known = np.where(data.gaps[:, column], np.nan, data.values[:, column])
 
@@ -135,19 +144,21 @@ def _several(run: Subject) -> list[Picture]:
     """The first targets and series, at the first and the last step ahead."""
     windows, settings = run.once(_tested).windows, run.settings
     data = windows.series
-    labels = [data.labels[n] if data.labels else None for n in np.unique(windows.owner)]
-    return [
-        _forecast(run, step, target + 1, label)
-        for label, target in islice(product(labels, range(data.targets)), _SHOWN)
-        for step in sorted({settings.lead, settings.reach})
-    ]
+    pictures = []
+    for place, target in islice(product(np.unique(windows.owner), range(data.targets)), _SHOWN):
+        rows = windows.part[place, 1] - windows.starts[windows.owner == place].min()
+        for step in sorted({settings.lead, min(settings.reach, int(rows))}):
+            label = data.labels[place] if data.labels else None
+            pictures.append(_forecast(run, step, target + 1, label))
+    return pictures
 
 
 VIEWS = {
     "forecast": View(
         "Forecasts",
         "Each forecast is made from the true values before it. Persistence repeats the last one, "
-        "seasonal repeats the last season, and linear is a ridge regression on the same window. "
+        "seasonal repeats the last season, shape is this model without its cell, theta is the "
+        "Theta method, and linear is a ridge regression on the same window. "
         f"Of many targets or series, the first {_SHOWN} are shown.",
         _forecast,
         _several,

@@ -13,10 +13,12 @@ from qlstm_jax.data.wording import count, excerpt
 from qlstm_jax.errors import InputError
 from qlstm_jax.tasks.base import filled_batches
 from qlstm_jax.tasks.forecast.calibration import Calibration, past_gaps
+from qlstm_jax.tasks.forecast.classical.adjusting import History
+from qlstm_jax.tasks.forecast.classical.linear import Rows
 from qlstm_jax.tasks.forecast.columns import Encoding, Scale
+from qlstm_jax.tasks.forecast.data import split
 from qlstm_jax.tasks.forecast.data.dates import continue_dates
 from qlstm_jax.tasks.forecast.data.series import Series
-from qlstm_jax.tasks.forecast.linear import Rows
 from qlstm_jax.tasks.forecast.settings import ForecastSettings
 from qlstm_jax.tasks.forecast.windows import Bridges, Residual, Steps, Windows, frame
 
@@ -52,10 +54,11 @@ class Predictor(NamedTuple):
     encode: Encoding
     residual: Residual | None
     calibration: Calibration
+    shaped: bool
 
     def _levels(self, rows: Rows, batch: int) -> tuple[Steps, np.ndarray]:
         """The forecasts from these rows, and each window's size."""
-        inputs, origin, size = frame(rows, self.settings.scaling, self.residual)
+        inputs, origin, size = frame(rows, self.settings, self.residual)
         given = [x.astype(self.settings.precision) for x in (inputs, rows.ahead) if x.size]
         batches = filled_batches(np.arange(len(inputs)), batch)
         outputs = np.concatenate([self.run(*(x[ids] for x in given)) for ids in batches])
@@ -85,18 +88,19 @@ class Predictor(NamedTuple):
 
     def backtest(self, windows: Windows) -> pd.DataFrame:
         """A row for each window, step and target. ``cutoff`` is the last row that was read."""
-        series, rows, n = windows.series, windows.forecast_rows(), windows.series.targets
+        series, (rows, inside), n = windows.series, windows.forecast_rows(), windows.series.targets
         limits.check("the backtest", rows.size * n, _MOST_ROWS, "rows", "give a part of the data")
         names = series.called or [series.names[0] if n == 1 else "all"]
         columns = {
             "series": np.array(names, object)[windows.owner, None, None],
             "cutoff": series.times[windows.starts - 1, None, None],
-            "step": (rows[:1] - windows.starts[0] + 1)[..., None],
+            "step": split.steps(self.settings)[:, None] + 1,
             "date": series.times[rows, None],
             **({"target": np.array(series.names[:n], object)} if n > 1 else {}),
             "truth": np.where(series.gaps[rows], np.nan, series.values[rows, :n]),
         }
-        return _table(columns, self.over(windows), windows.scale.take(windows.owner))
+        table = _table(columns, self.over(windows), windows.scale.take(windows.owner))
+        return table[inside.repeat(n)].reset_index(drop=True)
 
     def continued(
         self,
@@ -111,7 +115,8 @@ class Predictor(NamedTuple):
         total = len(series.spans) * n * (skipped + steps)
         limits.check("the forecast", total, _MOST_ROWS, "rows", f"ask for fewer {option('steps')}")
         dates, coming = self._coming(series, skipped + steps + -steps % horizon)
-        read = series.spans[:, 1:] + np.arange(-self.settings.window, 0)
+        read, begun = split.rows_read(series.spans[:, 1], series.spans[:, 0], self.settings)
+        real = begun[..., None] & ~series.gaps[read]
         values = series.values[read] + (0 if bridges is None else bridges.at(read))
         when = series.dates[read.ravel()] if dates and series.dates is not None else None
         past = self.encode(series, np.concatenate(values), when)
@@ -126,7 +131,11 @@ class Predictor(NamedTuple):
         floor = (lowest - scale.centre[:, None, :n]) / scale.spread[:, None, :n]
         for first in range(0, steps, horizon):
             block = coming[:, first : first + horizon]
-            block[..., :n], size = self._levels(Rows(past, block[..., known:], n), batch)
+            rows = Rows(past, block[..., known:], n)
+            if self.settings.padded:
+                history = History(real, *scale.zero_and_unit(), bool(bridges), self.shaped)
+                rows = rows._replace(history=history)
+            block[..., :n], size = self._levels(rows, batch)
             if not np.isfinite(block[..., :n]).all():
                 raise InputError(
                     f"the forecast is not finite at step {first + 1:,}; ask for fewer "
@@ -134,6 +143,7 @@ class Predictor(NamedTuple):
                 )
             past = np.concatenate([past, block], axis=1)[:, -past.shape[1] :]
             past[..., :n] = np.maximum(past[..., :n], floor)
+            real = np.pad(real, ((0, 0), (0, horizon), (0, 0)), constant_values=True)[:, horizon:]
             sizes.append(size)
 
         # A series that has never changed has no scale for an output, and stays where it is.

@@ -1,30 +1,35 @@
 """The settings of ``forecast``."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 from qlstm_jax.console import option
 from qlstm_jax.errors import InputError
 from qlstm_jax.settings import (
     NOT_NEGATIVE,
     POSITIVE,
-    SEED,
     Check,
     DatedSettings,
     Role,
+    Settings,
     setting,
 )
 
 USUAL_WINDOW = 24
-_AS_PUBLISHED = {"patch": 1, "weight_decay": 0.0}
+RELATIVE = ("adjusted", "changes", "window")
+"""The scalings under which each window has an origin and a size of its own."""
+WIDER = ("qubits", "hidden_size", "batch_size", "learning_rate", "epochs", "averaging")
+"""The settings whose defaults depend on the data."""
+_AS_PUBLISHED = {"patch": 1, "weight_decay": 0.0, "loss": "mse", "refit": False}
 
 
 @dataclass(frozen=True, kw_only=True)
 class ForecastSettings(DatedSettings):
     """Continue a time series."""
 
+    in_studies: ClassVar[dict[str, Any]] = {"refit": False}
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "chen": {
             **_AS_PUBLISHED,
@@ -72,19 +77,19 @@ class ForecastSettings(DatedSettings):
             "target": "all",
             "independent": True,
             "horizon": 96,
-            "window": 336,
+            "window": 504,
             "patch": 24,
-            "scaling": "window",
+            "scaling": "adjusted",
             "loss": "mae",
-            "blend": 3,
             "circuit": "strong",
-            "qubits": 6,
-            "hidden_size": 128,
-            "epochs": 24,
-            "patience": 10,
-            "batch_size": 64,
-            "learning_rate": 0.01,
-            "weight_decay": 0.0,
+            "qubits": 4,
+            "hidden_size": 32,
+            "epochs": 4,
+            "batch_size": 128,
+            "learning_rate": 0.003,
+            "weight_decay": 2.0,
+            "averaging": 0.0,
+            "refit": False,
         },
     }
 
@@ -93,7 +98,12 @@ class ForecastSettings(DatedSettings):
     learning_rate: float = 0.02
     patience: int = 30
 
-    split_seed: int = setting(42, "has no effect: a series is split in order of time", SEED)
+    widen: tuple[str, ...] = setting(
+        WIDER,
+        "the settings that the data may choose, unless given",
+        Check(lambda names: set(names) <= set(WIDER), f"among {', '.join(WIDER)}"),
+        roles=Role.DEFAULTS,
+    )
     hidden_size: int = setting(
         32,
         "width of the recurrent state; 0 takes the qubits that the columns leave free",
@@ -158,8 +168,16 @@ class ForecastSettings(DatedSettings):
         "ends, in place of the shares",
         roles=Role.SCORING,
     )
-    loss: Literal["mse", "mae"] = setting(
-        "mse", "train on the squared or the absolute error", roles=Role.UNIT
+    loss: Literal["auto", "mse", "mae", "smape"] = setting(
+        "auto",
+        "train on the squared, the absolute or the symmetric percentage error; auto takes smape "
+        "for several positive series, and otherwise mse",
+        roles=Role.UNIT,
+    )
+    refit: bool = setting(
+        True,
+        "after the test, train again on all rows for the forecasts of the future; not in a study",
+        roles=Role.RESUME | Role.LOG,
     )
     intervals: tuple[str, ...] = setting(
         (),
@@ -180,11 +198,13 @@ class ForecastSettings(DatedSettings):
     init: Literal["default", "pytorch"] = setting(
         "default", "pytorch draws the linear maps' first weights as PyTorch does"
     )
-    scaling: Literal["auto", "changes", "window", "standard", "minmax", "zero-one"] = setting(
-        "auto",
-        "changes and window can follow a trend, and the others read levels on the training part's "
-        "scale; auto chooses from the training part",
-        roles=Role.UNIT,
+    scaling: Literal["auto", "adjusted", "changes", "window", "standard", "minmax", "zero-one"] = (
+        setting(
+            "auto",
+            "adjusted, changes and window can follow a trend, and the others read levels on the "
+            "training part's scale; auto chooses from the training part",
+            roles=Role.UNIT,
+        )
     )
     shuffle: bool = setting(True, "take the training windows in a new order each epoch")
 
@@ -198,10 +218,16 @@ class ForecastSettings(DatedSettings):
                 f"split is {self.split_text}, but it must be A,B or A,B,C: where validation "
                 "begins, where the test begins, and where it ends; write numbers without separators"
             )
-        if self.window == 1 and self.scaling in ("changes", "window"):
+        if self.window == 1 and self.scaling in RELATIVE:
             raise InputError(
                 "window is 1, but one value shows no change; raise it, or give "
                 f"{option('scaling', 'standard')}"
+            )
+        if self.blend and (self.padded or self.loss == "smape"):
+            name = "scaling" if self.padded else "loss"
+            raise InputError(
+                f"{option(name, getattr(self, name))} needs the data's own values, and "
+                f"{option('blend')} trains on sums of them; leave out either"
             )
         if 0 < self.window < self.patch:
             raise InputError(
@@ -211,6 +237,23 @@ class ForecastSettings(DatedSettings):
             flag = option("intervals") if self.intervals else option("residual")
             remedy = f"move {option('split')}" if self.split else f"raise {option('val_fraction')}"
             raise InputError(f"{flag} needs a validation part, and there is none; {remedy}")
+
+    @classmethod
+    def from_given(cls, given: dict[str, Any]) -> Self:
+        implied: dict[str, Any] = {"widen": [name for name in WIDER if name not in given]}
+        return cls(**implied | given)
+
+    def continuing(self, earlier: Settings) -> Self:
+        """A run of format 1 lists nothing under ``widen``, and keeps what ``auto`` meant then."""
+        if not isinstance(earlier, ForecastSettings) or earlier.widen or earlier.padded:
+            return self
+        kept = {n: getattr(earlier, n) for n in ("scaling", "loss") if getattr(self, n) == "auto"}
+        return replace(self, widen=(), refit=earlier.refit, **kept)
+
+    @property
+    def padded(self) -> bool:
+        """Whether a window may begin before its series does, and reach past the end of its part."""
+        return self.scaling == "adjusted"
 
     @property
     def cuts(self) -> list[int | datetime]:

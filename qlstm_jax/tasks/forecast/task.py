@@ -5,7 +5,6 @@ from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from flax import nnx
@@ -16,15 +15,15 @@ from qlstm_jax.data.wording import excerpt, some
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn.blueprint import Blueprint
 from qlstm_jax.tasks.base import Figures, Splits, Task
-from qlstm_jax.tasks.forecast import KIND, baselines, predictions
+from qlstm_jax.tasks.forecast import KIND, baselines, predictions, screening
 from qlstm_jax.tasks.forecast.blending import Blends
 from qlstm_jax.tasks.forecast.calibration import Calibration, check_enough
+from qlstm_jax.tasks.forecast.classical.linear import Linear
 from qlstm_jax.tasks.forecast.columns import Encoding, Scale
 from qlstm_jax.tasks.forecast.data import seasons, split
 from qlstm_jax.tasks.forecast.data.reading import load_series
 from qlstm_jax.tasks.forecast.data.series import Series
-from qlstm_jax.tasks.forecast.figures import Errors
-from qlstm_jax.tasks.forecast.linear import Linear
+from qlstm_jax.tasks.forecast.figures import Errors, losses
 from qlstm_jax.tasks.forecast.model import Forecaster, Sizes
 from qlstm_jax.tasks.forecast.settings import ForecastSettings
 from qlstm_jax.tasks.forecast.windows import Bridges, Residual, Steps, Windows
@@ -39,28 +38,35 @@ class Forecast(Task[ForecastSettings, Series]):
     @classmethod
     def fit(cls, settings: ForecastSettings, data: Series) -> dict[str, Any]:
         split.check_lengths(data, settings)
-        data = _learnable(data, settings)
-        chosen = {n: getattr(settings, n) for n in ("window", "patch", "scaling", "weight_decay")}
-        say(f"Forecasting with {options(**chosen)}.")
+        data = screening.learnable(data, settings, split.parts(data, settings).train)
+        widened = (n for n in settings.widen if getattr(settings, n) != getattr(type(settings), n))
+        names = "window", "patch", "scaling", "loss", "weight_decay", *widened
+        say(f"Forecasting with {options(**{name: getattr(settings, name) for name in names})}.")
         train, _, test = split.parts(data, settings)
         untested = ~split.has_windows(data, settings, test)
-        _say_left_out(data, untested, "in the test figures alone, as they have no test window")
+        screening.say_left_out(
+            data, untested, "in the test figures alone, as they have no test window"
+        )
+        screening.say_cut_short(data, settings, test)
         seen = data.values[data.rows_in(train)]
         words = {c: [w[int(i)] for i in np.unique(seen[:, c])] for c, w in data.categories.items()}
         encode = Encoding(words, seasons.cycles(data, train) if settings.calendar else [])
         values, known = encode(data, data.values, data.dates), encode.known(data)
+        scale = Scale.fit(settings.scaling, data, values, known, train, encode.dated)
         fitted = {
             "columns": data.names,
             "categories": {str(column): listed for column, listed in words.items()},
             "calendar": encode.cycles,
             "known": [data.known, known],
-            "series": data.called,
             "bridges_gaps": True,
-            "negative": _negative_so_far(data)[train[:, 1] - 1].tolist(),
-            **Scale.fit(settings.scaling, data, values, known, train, encode.dated).record(),
+            **_of_each_series(data, train, scale),
         }
+        if settings.padded and (settings.season or 1) > 1:
+            task = cls(settings, fitted | {"shaped": True})
+            fitted["shaped"] = baselines.shape_helps(task._windows(data, task.scale, train))
         if settings.residual == "linear":
-            linear, share = baselines.residual(cls(settings, fitted).splits(data).train)
+            task = cls(settings, fitted)
+            linear, share = baselines.residual(task._windows(data, task.scale, train, True))
             fitted["residual"] = {"linear": linear.record(), "share": share.tolist()}
         return fitted
 
@@ -85,19 +91,47 @@ class Forecast(Task[ForecastSettings, Series]):
     @property
     def shaping(self) -> Sizes:
         _, known = self.fitted.get("known", [0, 0])
-        return Sizes(self.scale.centre.shape[1], self.scale.unit.shape[1], known)
+        columns, targets = self.scale.centre.shape[1], self.scale.unit.shape[1]
+        return Sizes(columns, targets, known, self.fitted.get("shaped", False))
 
     @property
     def _known_in_file(self) -> int:
         """The known features, before words and the calendar add columns."""
         return self.fitted.get("known", [0, 0])[0]
 
-    def _windows(self, data: Series, scale: Scale, *spans: split.Spans) -> list[Windows]:
+    @property
+    def refits(self) -> bool:
+        return self.settings.refit
+
+    def on_all_rows(self, settings: ForecastSettings, data: Series) -> tuple["Forecast", Windows]:
+        """It keeps training's scales, because the intervals were measured in those."""
+        data = screening.learnable(data, settings, data.spans)
+        scale = self._scale_of(data, data.spans)
+        task = Forecast(settings, self.fitted | _of_each_series(data, data.spans, scale))
+        windows = task._windows(data, scale, data.spans, training=True)
+        if self.residual is not None:
+            linear = baselines.residual(windows).linear
+            residual = self.fitted["residual"] | {"linear": linear.record()}
+            task = Forecast(settings, task.fitted | {"residual": residual})
+            windows = replace(windows, residual=task.residual)
+        return task, task._training(windows)
+
+    def looks_ahead(self, options: dict[str, Any]) -> bool:
+        return not options["backtest"]
+
+    def _windows(
+        self, data: Series, scale: Scale, part: split.Spans, training: bool = False
+    ) -> Windows:
         values = self.encode(data, data.values, data.dates)
         levels = (values - scale.centre[data.owner]) / scale.spread[data.owner]
-        every = (split.window_starts(data, self.settings, part) for part in spans)
+        starts = split.window_starts(data, self.settings, part, training)
         rest = self.settings, self.residual, self._lowest(data), self._bridges(data, levels)
-        return [Windows(data, levels, self.shaping.known, scale, starts, *rest) for starts in every]
+        known, shaped = self.shaping.known, self.shaping.shaped
+        return Windows(data, levels, known, scale, starts, part, *rest, shaped)
+
+    def _training(self, windows: Windows) -> Windows:
+        blend = self.settings.blend
+        return replace(windows, blends=Blends(len(windows), blend) if blend else None)
 
     def _bridges(self, data: Series, values: np.ndarray) -> Bridges | None:
         """None if there is no gap, or if the run was trained to read gaps as flat."""
@@ -118,11 +152,14 @@ class Forecast(Task[ForecastSettings, Series]):
         if data.labels:
             data = data.only(np.isin(data.labels, self.fitted["series"]))
         split.check_lengths(data, self.settings)
-        train, val, test = self._windows(data, self.scale, *split.parts(data, self.settings))
+        parts = split.parts(data, self.settings)
+        train = self._windows(data, self.scale, parts.train, training=True)
+        val, test = (
+            replace(train, starts=split.window_starts(data, self.settings, part), part=part)
+            for part in parts[1:]
+        )
         check_enough(val)
-        if self.settings.blend:
-            train = replace(train, blends=Blends(len(train), self.settings.blend))
-        return Splits(train, val if len(val) else None, test)
+        return Splits(self._training(train), val if len(val) else None, test)
 
     def examples(self, data: Series) -> Windows:
         """Every window. A new series is scaled on as much of its start as training would take."""
@@ -143,10 +180,12 @@ class Forecast(Task[ForecastSettings, Series]):
                 f"{self.settings.window} and forecasts up to step {self.settings.reach}, and the "
                 f"values to forecast must not all be gaps; add rows{where}"
             )
-        _say_left_out(data, ~usable, "with nothing to score, or no change to take a scale from")
+        screening.say_left_out(
+            data, ~usable, "with nothing to score, or no change to take a scale from"
+        )
         offsets = (spans - data.spans[:, :1])[usable]
         data = data.only(usable)
-        return self._windows(data, scale.take(usable), offsets + data.spans[:, :1])[0]
+        return self._windows(data, scale.take(usable), offsets + data.spans[:, :1])
 
     def _scale_of(self, data: Series, on: split.Spans) -> Scale:
         """Training's scale for the series that it saw, and for others that of their rows ``on``."""
@@ -208,8 +247,8 @@ class Forecast(Task[ForecastSettings, Series]):
             part["inputs"], None if training is None else training.keys, part.get("ahead")
         )
         scaled = part["gain"] * outputs.reshape(part["targets"].shape)
-        size = jnp.square if self.settings.loss == "mse" else jnp.abs
-        loss = part["scored"] * size(scaled - part["targets"])
+        errors = scaled - part["targets"]
+        loss = part["scored"] * losses(self.settings.loss, errors, part.get("truth"))
         return Result(loss.sum(axis=(1, 2)), part["scored"].sum(axis=(1, 2)), {"scaled": scaled})
 
     def metrics(self, examples: Windows, outputs: Part, loss: float) -> dict[str, Any]:
@@ -229,6 +268,8 @@ class Forecast(Task[ForecastSettings, Series]):
         if val is not None and (self.settings.intervals or self.residual):
             calibration = Calibration.fit(val, run(val)["scaled"].astype(np.float64))
             found["calibration"] = asdict(calibration)
+        if not (inside := test.forecast_rows()[1]).all():  # other scalings would test less
+            found["tested_rows"] = int(inside.sum())
         if test.series.targets > 1 or test.series.labels or self.residual:
             errors = _errors(test, run(test)["scaled"], calibration)
             if test.series.targets > 1:
@@ -273,7 +314,8 @@ class Forecast(Task[ForecastSettings, Series]):
                 f"nor the weight of a residual cell; {command('resume')} finishes it."
             )
         run = self.compiled(_evaluated, model)
-        return predictions.Predictor(run, settings, self.encode, self.residual, self.calibration)
+        rest = self.residual, self.calibration, self.shaping.shaped
+        return predictions.Predictor(run, settings, self.encode, *rest)
 
     def predict(
         self, model: Forecaster, data: Source | None, text: list[str] | None, **options: Any
@@ -292,14 +334,17 @@ class Forecast(Task[ForecastSettings, Series]):
             return self.predictor(model).backtest(self._tested(series))
         self._check_columns(series)
         window, lengths = self.settings.window, np.diff(series.spans)[:, 0]
-        if lengths.max() < window:
+        least = 1 if self.settings.padded else window
+        if lengths.max() < least:
             raise InputError(
                 f"the data has too few rows ({lengths.max():,}): the run forecasts from the "
                 f"last {window}; add earlier rows"
             )
-        _say_left_out(series, lengths < window, f"with fewer than the {window} rows of a window")
-        series = series.only(lengths >= window)
-        _warn_of_gaps(series, window)
+        screening.say_left_out(
+            series, lengths < least, f"with fewer than the {window} rows of a window"
+        )
+        series = series.only(lengths >= least)
+        screening.warn_of_gaps(series, self.settings)
         scale, steps = self._scale_of(series, series.spans), steps or self.settings.horizon
         lowest, bridges = self._lowest(series), self._bridges(series, series.values)
         return self.predictor(model).continued(series, scale, lowest, bridges, steps)
@@ -309,7 +354,9 @@ class Forecast(Task[ForecastSettings, Series]):
         if data.labels:
             long = split.has_windows(data, self.settings, split.parts(data, self.settings).train)
             if (usable := long | np.isin(data.labels, self.fitted.get("series", []))).any():
-                _say_left_out(data, ~usable, "with too few rows before the validation part")
+                screening.say_left_out(
+                    data, ~usable, "with too few rows before the validation part"
+                )
                 data = data.only(usable)
         train, _, test = split.parts(data, self.settings)
         return self._scored(data, train, test)
@@ -339,39 +386,14 @@ def _errors(windows: Windows, scaled: Steps, calibration: Calibration) -> Errors
     return Errors(windows, calibration.cell_weight * scaled.astype(np.float64) - windows.wanted[0])
 
 
+def _of_each_series(data: Series, train: split.Spans, scale: Scale) -> dict[str, Any]:
+    """The part of ``fitted`` that has an entry for each series."""
+    negative = _negative_so_far(data)[train[:, 1] - 1].tolist()
+    return {"series": data.called, "negative": negative, **scale.record()}
+
+
 def _negative_so_far(data: Series) -> np.ndarray:
     """For each row and target, whether its series has had a negative reading up to there."""
     negative = (data.values[:, : data.targets] < 0) & ~data.gaps
     latest = np.maximum.accumulate(np.where(negative, np.arange(len(negative))[:, None], -1))
     return latest >= data.spans[data.owner, :1]
-
-
-def _learnable(data: Series, settings: ForecastSettings) -> Series:
-    """The series that have a training window, and in it targets that change."""
-    train, n = split.parts(data, settings).train, data.targets
-    changes = Scale.fit("standard", data, data.values[:, :n], 0, train).mean_change > 0
-    long = split.has_windows(data, settings, train)
-    if not (usable := long & changes.all(axis=1)).any():
-        first = int(long.argmax())
-        target, (start, stop) = int(changes[first].argmin()), train[first]
-        raise InputError(
-            f"the target {data.names[target]!r} is {data.values[start, target]:g} in all "
-            f"{stop - start:,} training rows, so there is nothing to learn; check "
-            f"{option('target')}, or leave out the constant stretch"
-        )
-    needed = settings.window + settings.reach
-    _say_left_out(data, ~long, f"with fewer than the {needed} training rows that a window needs")
-    _say_left_out(data, long & ~usable, "in whose training rows a target never changes")
-    return data.only(usable)
-
-
-def _warn_of_gaps(data: Series, window: int) -> None:
-    gaps = data.gaps[data.spans[:, 1:] + np.arange(-window, 0)].mean(axis=1).max(axis=1)
-    if len(mostly := np.flatnonzero(gaps > 0.5)):
-        whose = f" of {some(excerpt(data.labels[i]) for i in mostly)}" if data.labels else ""
-        say(f"Warning: the last {window} rows{whose} are mostly gaps, so the forecast is unsure.")
-
-
-def _say_left_out(data: Series, which: np.ndarray, why: str) -> None:
-    if names := [excerpt(data.labels[i]) for i in np.flatnonzero(which)]:
-        say(f"Left out {len(names):,} of {len(which):,} series, {why}: {some(names)}.")

@@ -10,19 +10,18 @@ from jaxtyping import Bool, Float, Int
 
 from qlstm_jax.tasks.base import shuffled_batches
 from qlstm_jax.tasks.forecast.blending import Blends
+from qlstm_jax.tasks.forecast.classical.adjusting import History, adjust
+from qlstm_jax.tasks.forecast.classical.linear import Linear, Rows
 from qlstm_jax.tasks.forecast.columns import Scale
 from qlstm_jax.tasks.forecast.data.series import Series
-from qlstm_jax.tasks.forecast.data.split import steps
-from qlstm_jax.tasks.forecast.linear import Linear, Rows
-from qlstm_jax.tasks.forecast.settings import ForecastSettings
+from qlstm_jax.tasks.forecast.data.split import Spans, rows_ahead, rows_read, steps
+from qlstm_jax.tasks.forecast.settings import RELATIVE, ForecastSettings
 from qlstm_jax.tasks.protocol import OnDevice, Part
 
 Ids = np.ndarray | slice
 Steps = Float[np.ndarray, "examples horizon targets"]
 _CHUNK = 2**21
 """Numbers that a pass over many windows holds at once."""
-RELATIVE = ("changes", "window")
-"""The scalings under which each window has an origin and a size of its own."""
 
 
 class Residual(NamedTuple):
@@ -64,22 +63,22 @@ class Framed(NamedTuple):
 
     inputs: Float[np.ndarray, "... time columns"]
     origin: Float[np.ndarray, "... 1_or_horizon targets"]
-    size: Float[np.ndarray, "... 1 targets"]
+    size: Float[np.ndarray, "... 1_or_horizon targets"]
 
 
-def frame(rows: Rows, scaling: str, residual: Residual | None) -> Framed:
-    """Under ``changes`` and ``window`` the inputs depend on neither the level nor the size of a
-    window, so a trend never leads the model outside what it has seen.
+def frame(rows: Rows, settings: ForecastSettings, residual: Residual | None) -> Framed:
+    """Under the relative scalings the inputs depend on neither the level nor the size of a window,
+    so a trend never leads the model outside what it has seen.
 
     The rows may be NumPy's arrays or JAX's.
     """
-    past, n = rows.past, rows.targets
+    past, n, scaling = rows.past, rows.targets, settings.scaling
     xp: Any = past.__array_namespace__()
     last = past[..., -1:, :]
     inputs, origin, size = past, xp.zeros_like(last[..., :n]), xp.ones_like(last[..., :n])
     if scaling in RELATIVE:
         unknown = past.shape[-1] - rows.ahead.shape[-1]  # the columns without a known future
-        read = past[..., 1:, :] if scaling == "changes" else past
+        read = past if scaling == "window" else past[..., 1:, :]
         # Taking the last row off first leaves a flat column at exactly zero.
         inputs = read[..., :unknown] - last[..., :unknown]
         mean = inputs.mean(axis=-2, keepdims=True)
@@ -92,6 +91,11 @@ def frame(rows: Rows, scaling: str, residual: Residual | None) -> Framed:
         sizes = xp.sqrt(xp.square(inputs).mean(axis=-2, keepdims=True))
         inputs /= xp.where(sizes > 0, sizes, 1)
         size = sizes[..., :n]
+        if rows.history is not None:
+            own, origin, size = adjust(
+                past[..., :n], rows.history, settings.season or 1, steps(settings)
+            )
+            inputs = xp.concatenate([own, inputs[..., n:]], axis=-1)
         if unknown < past.shape[-1]:  # a known feature's level counts
             inputs = xp.concatenate([inputs, read[..., unknown:]], axis=-1)
     if residual is not None:
@@ -108,12 +112,16 @@ class Windows:
     known: int
     scale: Scale
     starts: Int[np.ndarray, " examples"]
+    part: Spans
+    """Where their targets lie."""
     settings: ForecastSettings
     residual: Residual | None
     lowest: Float[np.ndarray, "rows targets"]
     """The least that a forecast made after each row may be, in the data's units."""
     bridges: Bridges | None
     """Those across the gaps in ``levels``, if there are any."""
+    shaped: bool
+    """Whether ``adjusted`` takes a seasonal shape out."""
     blends: Blends | None = None
 
     def __len__(self) -> int:
@@ -127,28 +135,40 @@ class Windows:
     @cached_property
     def unit(self) -> Float[np.ndarray, "examples 1 targets"]:
         """The loss's unit, as a level."""
-        return (self.scale.unit / self.scale.of_targets()[1])[self.owner, None]
+        return self.scale.zero_and_unit()[1][self.owner]
 
-    def forecast_rows(self, ids: Ids = slice(None)) -> Int[np.ndarray, "... horizon"]:
-        return self.starts[ids][..., None] + steps(self.settings)
+    @cached_property
+    def zero(self) -> Float[np.ndarray, "examples 1 targets"]:
+        """The level of the data's own 0."""
+        return self.scale.zero_and_unit()[0][self.owner]
+
+    def forecast_rows(
+        self, ids: Ids = slice(None)
+    ) -> tuple[Int[np.ndarray, "... horizon"], Bool[np.ndarray, "... horizon"]]:
+        """The rows to forecast, and which of them lie in the part."""
+        return rows_ahead(self.starts[ids], self.part[self.owner[ids], 1], self.settings)
 
     def rows(self, ids: Ids = slice(None)) -> Rows:
         """All that these examples may read."""
-        read = self.starts[ids][..., None] + np.arange(-self.settings.window, 0)
-        past = self.levels.take(read, 0)
+        first = self.series.spans[self.owner[ids], 0]
+        read, begun = rows_read(self.starts[ids], first, self.settings)
+        past, history = self.levels.take(read, 0), None
         if self.bridges is not None:
             past += self.bridges.at(read)
-        ahead = self.levels[:, self.levels.shape[1] - self.known :][self.forecast_rows(ids)]
-        return Rows(past, ahead, self.series.targets)
+        if self.settings.padded:
+            real = begun[..., None] & ~self.series.gaps.take(read, 0)
+            history = History(real, self.zero[ids], self.unit[ids], bool(self.bridges), self.shaped)
+        ahead = self.levels[:, self.levels.shape[1] - self.known :][self.forecast_rows(ids)[0]]
+        return Rows(past, ahead, self.series.targets, history)
 
     def future(self, ids: Ids = slice(None)) -> tuple[Steps, Bool[np.ndarray, "..."]]:
-        """The levels to forecast, and which of them are scored: those that are not filled gaps."""
-        rows = self.forecast_rows(ids)
+        """The levels to forecast, and which are scored: those in the part that are no gaps."""
+        rows, inside = self.forecast_rows(ids)
         levels = self.levels.take(rows, 0)[..., : self.series.targets]
-        return levels, ~self.series.gaps.take(rows, 0)
+        return levels, inside[..., None] & ~self.series.gaps.take(rows, 0)
 
     def framed(self, ids: Ids = slice(None)) -> Framed:
-        return frame(self.rows(ids), self.settings.scaling, self.residual)
+        return frame(self.rows(ids), self.settings, self.residual)
 
     def chunks(self) -> Iterator[slice]:
         """All the examples, a few megabytes at a time."""
@@ -168,10 +188,15 @@ class Windows:
         return (future - self.frames.origin) / self.unit, scored
 
     @cached_property
+    def truth(self) -> Steps:
+        """The values to forecast, in the loss's unit."""
+        values = self.series.values[self.forecast_rows()[0], : self.series.targets]
+        return values / self.scale.unit[self.owner, None]
+
+    @cached_property
     def least_error(self) -> Steps:
         """The error of the lowest forecast allowed, in the loss's unit."""
-        truth = self.series.values[self.forecast_rows(), : self.series.targets]
-        return (self.lowest[self.starts - 1, None] - truth) / self.scale.unit[self.owner, None]
+        return self.lowest[self.starts - 1, None] / self.scale.unit[self.owner, None] - self.truth
 
     def values(self, levels: Steps) -> Steps:
         """Forecasts in the data's own units."""
@@ -193,7 +218,7 @@ class Windows:
         if self.blends is None:
             return self.rows(ids), *self.future(ids), self.unit[ids]
         windows, weights = self.blends.parts(ids)
-        (past, ahead, n), (future, scored) = self.rows(windows), self.future(windows)
+        (past, ahead, n, _), (future, scored) = self.rows(windows), self.future(windows)
         # The weights act on departures from the mean, so a rule with a constant term holds too.
         rest = (1 - weights.sum(axis=-1))[..., None, None] * self._mean
         past, ahead, future = (
@@ -205,16 +230,21 @@ class Windows:
 
     def collate(self, ids: np.ndarray) -> Part:
         rows, future, scored, unit = self._example(ids)
-        framed = frame(rows, self.settings.scaling, self.residual)
-        return self._part(framed, rows.ahead, future, scored & (ids >= 0)[..., None, None], unit)
+        framed = frame(rows, self.settings, self.residual)
+        scored = scored & (ids >= 0)[..., None, None]
+        zero = self.zero[ids] if self.blends is None else None
+        return self._part(framed, rows.ahead, future, scored, unit, zero)
 
-    def _part(self, framed: Framed, ahead: Any, future: Any, scored: Any, unit: Any) -> Part:
+    def _part(
+        self, framed: Framed, ahead: Any, future: Any, scored: Any, unit: Any, zero: Any
+    ) -> Part:
         """What the model reads, and what the loss holds ``gain * outputs`` to."""
         part = {
             "inputs": framed.inputs,
             **({"ahead": ahead} if self.known else {}),
             "gain": framed.size / unit,
             "targets": (future - framed.origin) / unit,
+            **({"truth": (future - zero) / unit} if self.settings.loss == "smape" else {}),
             "scored": scored,
         }
         return {name: array.astype(self.settings.precision) for name, array in part.items()}
@@ -224,16 +254,20 @@ class Windows:
         if self.blends is not None:
             return None
         precision = self.settings.precision
-        rounded = self.levels.astype(precision)
+        rounded, (zero, unit) = self.levels.astype(precision), self.scale.zero_and_unit()
         arrays = {
             "levels": rounded,
             "remainders": (self.levels - rounded).astype(precision),
             "gaps": self.series.gaps,
             "starts": self.starts.astype(np.int32),
-            "unit": self.unit.astype(precision),
+            "owner": self.owner.astype(np.int32),
+            "first": self.series.spans[:, 0].astype(np.int32),
+            "end": self.part[:, 1].astype(np.int32),
+            "zero": zero.astype(precision),
+            "unit": unit.astype(precision),
         }
         if self.bridges is not None:
-            arrays |= {"rise": self.bridges.rise.astype(precision), "end": self.bridges.end}
+            arrays |= {"rise": self.bridges.rise.astype(precision), "next": self.bridges.end}
         if self.residual is not None:  # the linear model's errors may be below float32's own
             arrays["gain"] = (self.frames.size / self.unit).astype(precision)
             arrays["targets"] = self.wanted[0].astype(precision)
@@ -245,26 +279,28 @@ class Windows:
         Float32 would lose the small changes of a series that is far from its mean. So under the
         relative scalings, the rows and their rounding errors are taken from the last row apart.
         """
-        settings, n = self.settings, self.series.targets
-        start, columns = arrays["starts"][ids][..., None], self.levels.shape[1]
-        unknown = columns - self.known
+        settings, n, columns = self.settings, self.series.targets, self.levels.shape[1]
+        start, owner, unknown = arrays["starts"][ids], arrays["owner"][ids], columns - self.known
+        shifted = (np.arange(columns) < unknown) & (settings.scaling in RELATIVE)
+        pieces = [arrays["levels"], *([arrays["remainders"]] if shifted.any() else [])]
+        lasts = [piece[start[..., None] - 1] * shifted for piece in pieces]
 
         def levels(rows: Any) -> Any:
-            if settings.scaling not in RELATIVE:
-                return arrays["levels"][rows]
-            shifted = np.arange(columns) < unknown
-            pieces = arrays["levels"], arrays["remainders"]
-            coarse, fine = (piece[rows] - piece[start - 1] * shifted for piece in pieces)
-            return coarse + fine
+            return sum(piece[rows] - last for piece, last in zip(pieces, lasts, strict=True))
 
-        read, coming = start + np.arange(-settings.window, 0), start + steps(settings)
-        past, future = levels(read), levels(coming)
+        read, begun = rows_read(start, arrays["first"][owner], settings)
+        coming, inside = rows_ahead(start, arrays["end"][owner], settings)
+        past, future, history = levels(read), levels(coming), None
+        zero, unit = arrays["zero"][owner] - lasts[0][..., :n], arrays["unit"][owner]
         if self.bridges is not None:
-            past += Bridges(arrays["rise"], arrays["end"]).at(read)
-        rows = Rows(past, future[..., unknown:], n)
-        scored = ~arrays["gaps"][coming] & (ids >= 0)[..., None, None]
-        framed = frame(rows, settings.scaling, residual=None)
-        part = self._part(framed, rows.ahead, future[..., :n], scored, arrays["unit"][ids])
+            past += Bridges(arrays["rise"], arrays["next"]).at(read)
+        if settings.padded:
+            real = begun[..., None] & ~arrays["gaps"][read]
+            history = History(real, zero, unit, bool(self.bridges), self.shaped)
+        rows = Rows(past, future[..., unknown:], n, history)
+        scored = inside[..., None] & ~arrays["gaps"][coming] & (ids >= 0)[..., None, None]
+        framed = frame(rows, settings, residual=None)
+        part = self._part(framed, rows.ahead, future[..., :n], scored, unit, zero)
         if self.residual is not None:
             part |= {"gain": arrays["gain"][ids], "targets": arrays["targets"][ids]}
         return part

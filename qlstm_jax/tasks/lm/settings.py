@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from qlstm_jax.settings import POSITIVE, SEED, GeneratingSettings, Role, setting
+from qlstm_jax.settings import POSITIVE, GeneratingSettings, Role, setting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,7 +13,6 @@ class LMSettings(GeneratingSettings):
     hidden_size: int = 128
     learning_rate: float = 0.03
 
-    split_seed: int = setting(42, "has no effect: a text is split in order", SEED)
     text_column: str | None = setting(
         None, "the column of texts, if the data is a table", roles=Role.READ
     )

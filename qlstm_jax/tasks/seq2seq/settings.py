@@ -3,11 +3,18 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from qlstm_jax.settings import POSITIVE, PROBABILITY, GeneratingSettings, Role, setting
+from qlstm_jax.settings import (
+    POSITIVE,
+    PROBABILITY,
+    GeneratingSettings,
+    Role,
+    ShuffledSettings,
+    setting,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Seq2SeqSettings(GeneratingSettings):
+class Seq2SeqSettings(GeneratingSettings, ShuffledSettings):
     """Turn one sequence into another."""
 
     decodes: ClassVar[bool] = True

@@ -5,11 +5,19 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from qlstm_jax.errors import InputError
-from qlstm_jax.settings import NOT_NEGATIVE, POSITIVE, SHARE, DatedSettings, Role, setting
+from qlstm_jax.settings import (
+    NOT_NEGATIVE,
+    POSITIVE,
+    SHARE,
+    DatedSettings,
+    Role,
+    ShuffledSettings,
+    setting,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
-class SequencesSettings(DatedSettings):
+class SequencesSettings(DatedSettings, ShuffledSettings):
     """Give a class or a number to a sequence of vectors."""
 
     epochs: int = 200

@@ -22,7 +22,7 @@ def calibrated(data, output, **settings):
         return np.full((len(inputs), task.settings.horizon * test.series.targets), output)
 
     task.predictor = lambda _: Predictor(
-        run, task.settings, task.encode, task.residual, calibration
+        run, task.settings, task.encode, task.residual, calibration, test.shaped
     )
     return task, test
 
@@ -31,20 +31,21 @@ def half_width(task, data):
     return task.predict(None, data, None, steps=None).eval("upper_95 - forecast")[0]
 
 
-@pytest.mark.parametrize("scaling", ["changes", "window"])
+@pytest.mark.parametrize("scaling", ["adjusted", "changes", "window"])
 @pytest.mark.parametrize("lost", [slice(570, 599), slice(585, 599), slice(560, 599, 2)])
 def test_an_outage_does_not_narrow_an_interval(scaling, lost):
-    y = 100 + (walk(600) if scaling == "changes" else np.diff(walk(601)))
+    y = 100 + (walk(600) if scaling != "window" else np.diff(walk(601)))
     task, _ = calibrated(dated(y), 0.0, scaling=scaling)
     gappy = y.copy()
     gappy[599], gappy[lost] = y[lost.start - 1] + 0.1, np.nan
     assert half_width(task, dated(gappy)) == pytest.approx(1.96, rel=0.3)
 
 
-def test_intervals_cover_the_first_reading_after_each_outage():
+@pytest.mark.parametrize("scaling", ["adjusted", "changes"])
+def test_intervals_cover_the_first_reading_after_each_outage(scaling):
     y = 1000 + walk(20_000)
     y[np.arange(len(y)) % 50 >= 25] = np.nan
-    task, test = calibrated(dated(y), 0.0, scaling="changes")
+    task, test = calibrated(dated(y), 0.0, scaling=scaling)
     table = task.predictor(None).backtest(test).assign(first=test.starts % 50 < 3).dropna()
     inside = table.eval("lower_95 <= truth <= upper_95").groupby(table["first"]).mean()
     assert inside.between(0.9, 0.99).all()

@@ -33,7 +33,7 @@ def test_each_series_has_the_windows_that_it_would_have_alone():
 
 def test_a_series_that_cannot_train_is_named(capsys):
     flat = dated(np.ones(100), shop="flat", offer=0)
-    task, _ = prepared(pd.concat([SHOPS, shop("young", 9, 1), flat]), **HOW)
+    task, _ = prepared(pd.concat([SHOPS, shop("young", 4, 1), flat]), **HOW)
     said = capsys.readouterr().err
     assert task.fitted["series"] == ["=small", "<b>large"]
     assert "a window needs: 'young'" in said and "never changes: 'flat'" in said
@@ -67,7 +67,7 @@ def test_the_test_rows_reach_nothing_that_training_reads(options):
 
 def test_the_calendar_of_the_rows_to_forecast_is_read():
     _, (train, _, _) = prepared(dated(walk(100)), calendar=True, window=3, horizon=2)
-    days = train.series.dates[train.forecast_rows().ravel()].day_of_week
+    days = train.series.dates[train.forecast_rows()[0].ravel()].day_of_week
     np.testing.assert_array_equal(everything(train)["ahead"].reshape(-1, 7), np.eye(7)[days])
     with pytest.raises(qj.InputError, match="--calendar needs dates"):
         prepared("sine", calendar=True)

@@ -58,7 +58,7 @@ def test_a_column_called_all_wins_and_one_target_stays_a_string(capsys):
 
 
 def test_a_lead_skips_steps_and_no_two_parts_share_a_target():
-    _, splits = prepare(target=["a", "b"], window=4, lead=5, horizon=2)
+    _, splits = prepare(target=["a", "b"], window=4, lead=5, horizon=2, scaling="changes")
     for split, (first, last) in zip(splits, [(8, 69), (70, 84), (85, 99)], strict=True):
         (a, b), newest = future(split).T, split.values(split.rows().past)[:, -1, 0]
         np.testing.assert_allclose(a, newest + np.array([[5], [6]]))
@@ -76,6 +76,7 @@ def test_each_target_counts_in_its_own_unit_and_its_gaps_do_not(scaling, unit):
     # Persistence is 3 short in each of a's 15 rows, and 30 over in each of b's 14.
     wanted = {"loss": (3 / unit) ** 2, "mae": (15 * 3 + 14 * 30) / 29, "mase": 3}
     wanted["scaled_mse"] = 9 / ROWS[:70].var()
+    del found["persistence"]["smape"]
     assert found["persistence"] == pytest.approx(wanted | {"rmse": (12_735 / 29) ** 0.5})
     assert found["linear"]["rmse"] < 1e-6
     exact = splits.test.collate(np.arange(15))["targets"]

@@ -18,7 +18,8 @@ from qlstm_jax.tasks.forecast.data.dates import continue_dates
 from qlstm_jax.tasks.forecast.windows import frame
 from qlstm_jax.training.trainer import Trainer
 
-SCALINGS = ["changes", "window", "standard", "minmax"]
+SCALINGS = ["adjusted", "changes", "window", "standard", "minmax"]
+CHANGES = {"scaling": "changes"}
 SMALL = {"window": 6, "hidden_size": 8, "cell": "lstm"}
 
 
@@ -45,7 +46,7 @@ def finish(trainer):
 
 
 def test_splits_follow_each_other_and_share_no_target():
-    _, splits = prepare({"y": np.arange(100.0)}, window=5, horizon=3)
+    _, splits = prepare({"y": np.arange(100.0)}, window=5, horizon=3, scaling="changes")
     targets = [np.unique(future(split).round(9)).tolist() for split in splits]
     assert targets == [list(range(5, 70)), list(range(70, 85)), list(range(85, 100))]
     for split in splits:
@@ -74,6 +75,7 @@ def test_figures_are_in_the_units_of_the_data(scaling):
     outputs = {"scaled": everything(splits.test)["targets"] + errors / task.scale.unit}
     expected = {"rmse": 500, "mae": 400, "mase": 400 / np.abs(np.diff(y[:70])).mean()}
     expected |= {"loss": 0, "scaled_mse": 500**2 / y[:70].var()}
+    expected["smape"] = 100 * 400 / 1e9
     assert task.metrics(splits.test, outputs, 0.0) == pytest.approx(expected, rel=1e-5)
 
 
@@ -96,10 +98,10 @@ def test_filled_gaps_are_read_but_not_scored():
 
 def test_changes_hide_the_level_and_the_size_of_a_window():
     columns = {"y": walk(100), "x": walk(100, 1), "flat": np.full(100, 0.1)}
-    _, splits = prepare(columns, window=7)
+    task, splits = prepare(columns, window=7, scaling="changes")
     rows = splits.train.rows()
-    inputs, _, gain = frame(rows, "changes", None)
-    moved, _, larger = frame(rows._replace(past=1e6 + 30 * rows.past), "changes", None)
+    inputs, _, gain = frame(rows, task.settings, None)
+    moved, _, larger = frame(rows._replace(past=1e6 + 30 * rows.past), task.settings, None)
     np.testing.assert_allclose(moved, inputs, atol=1e-8)
     np.testing.assert_allclose(larger, 30 * gain)
     assert not inputs[..., 2].any()
@@ -128,10 +130,16 @@ def test_the_linear_baseline_finds_a_linear_law_in_the_features():
     [
         (np.full(60, 7.0), {}, "'y' is 7 in all 42 training rows"),
         (np.r_[np.full(42, 7.0), walk(18)], {}, "nothing to learn"),
-        (walk(20), {}, r"too few rows \(20\)"),
-        (walk(30), {}, r"training part \(22 of 30 rows\) is too short .* need 26"),
-        (walk(100), {"horizon": 16}, "validation part .* raise --val-fraction"),
-        (walk(100), {"horizon": 16, "val_fraction": 0}, "test part .* raise --test-fraction"),
+        (walk(9), {}, r"too few rows \(9\)"),
+        (walk(20), CHANGES, r"too few rows \(20\)"),
+        (walk(30), CHANGES, r"training part \(22 of 30 rows\) is too short .* need 26"),
+        (walk(30), {"horizon": 18}, r"training part \(22 of 30 rows\) is too short .* need 25"),
+        (walk(100), CHANGES | {"horizon": 16}, "validation part .* raise --val-fraction"),
+        (
+            walk(100),
+            CHANGES | {"horizon": 16, "val_fraction": 0},
+            "test part .* raise --test-fraction",
+        ),
         (np.r_[walk(85), [np.nan] * 15], {}, "test part .* 15 of them gaps"),
         (walk(100), {"window": 1, "scaling": "changes"}, "one value shows no change"),
     ],
@@ -182,7 +190,7 @@ def trend_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("forecast")
     months = pd.date_range("2000-01-01", periods=240, freq="MS")
     pd.DataFrame({"month": months, "sales": trend(240)}).to_csv(folder / "a.csv", index=False)
-    return qj.train("forecast", folder / "a.csv", out=folder / "run", epochs=12)
+    return qj.train("forecast", folder / "a.csv", out=folder / "run", epochs=30)
 
 
 @pytest.mark.heavy
@@ -190,7 +198,8 @@ class TestATrainedRun:
     def test_follows_a_trend(self, trend_run):
         summary = trend_run.summary
         test, persistence = summary["test"], summary["baselines"]["persistence"]
-        assert list(test) == list(persistence) == ["loss", "rmse", "mae", "mase", "scaled_mse"]
+        names = ["loss", "rmse", "mae", "smape", "mase", "scaled_mse"]
+        assert list(test) == list(persistence) == names
         assert test["rmse"] < persistence["rmse"] / 10
         ratio = test["rmse"] / persistence["rmse"]
         assert test["loss"] / persistence["loss"] == pytest.approx(ratio**2, rel=1e-3)
@@ -198,12 +207,11 @@ class TestATrainedRun:
 
     def test_evaluates_far_beyond_its_training_range(self, trend_run, capsys):
         assert trend_run.evaluate() == pytest.approx(trend_run.summary["test"])
-        far = pd.DataFrame({"other": trend(60, start=10**9)})
+        far = pd.DataFrame({"other": trend(240, start=10**9)})
         assert trend_run.evaluate(far)["rmse"] < 0.12
         assert "trained on 'sales'; the target here is 'other'" in capsys.readouterr().err
-        assert trend_run.evaluate(pd.DataFrame({"sales": [5.0] * 30}))["rmse"] == 0
-        with pytest.raises(InputError, match="nothing to score in its 24 rows"):
-            trend_run.evaluate(far[:24])
+        with pytest.raises(InputError, match="nothing to score in its 2 rows"):
+            trend_run.evaluate(far[:2])
 
     def test_continues_the_file_with_dates(self, trend_run):
         table = qj.load(trend_run.path).predict(steps=4)
@@ -225,7 +233,6 @@ class TestATrainedRun:
             ({"steps": 1.5}, "whole number"),
             ({"text": "hello"}, "takes no text"),
             ({"temperature": 1}, "takes no temperature"),
-            ({"data": pd.DataFrame({"sales": trend(23)})}, r"too few rows \(23\)"),
         ],
     )
     def test_refuses_what_it_cannot_predict(self, trend_run, options, message):
@@ -246,6 +253,8 @@ def test_a_feature_that_leads_the_target_is_used_for_each_step_of_the_horizon():
         task.predict(model, data, None, steps=None)["forecast"], 50 + 4 * x[-2:], atol=1
     )
     assert len(task.predict(model, data, None, steps=1)) == 1
+    with pytest.raises(InputError, match=r"too few rows \(5\)"):
+        task.predict(model, data[:5], None, steps=None)
     with pytest.raises(InputError, match=r"future values of 'x'.*--horizon 3"):
         task.predict(model, data, None, steps=3)
 

@@ -13,6 +13,7 @@ from qlstm_jax.tasks.forecast.task import Forecast
 @pytest.mark.parametrize(
     "settings",
     [
+        {"scaling": "adjusted", "loss": "smape", "season": 3},
         {"scaling": "changes"},
         {"scaling": "window", "known": ["x"], "features": []},
         {"scaling": "standard", "lead": 2, "known": ["x"], "features": []},

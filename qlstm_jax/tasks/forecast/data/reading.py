@@ -33,6 +33,9 @@ from qlstm_jax.tasks.forecast.data.rows import Columns, trim
 from qlstm_jax.tasks.forecast.data.series import Coming, Series
 from qlstm_jax.tasks.forecast.settings import USUAL_WINDOW, ForecastSettings
 
+_LEAST_PADDED = 8
+"""The rows that a series needs beside its horizon, where windows may be padded."""
+
 
 def load_series(source: Source, settings: ForecastSettings, *, training: bool) -> Series:
     if builtin_series.is_meant(source):
@@ -44,10 +47,12 @@ def load_series(source: Source, settings: ForecastSettings, *, training: bool) -
         )
         name, series = table.name, _from_table(table, settings)
     rows, window = int(np.diff(series.spans).max()), settings.window or USUAL_WINDOW
+    if not settings.window and settings.scaling in ("auto", "adjusted") and not settings.blend:
+        window = _LEAST_PADDED
     if training and rows <= window + settings.reach:
         where = " in the longest series" if series.labels else ""
         raise InputError(
-            f"{name}: too few rows ({rows:,}{where}) for {option('window', window)} and "
+            f"{name}: too few rows ({rows:,}{where}) for a window of {window} and "
             f"{settings.span_text}; add rows or lower {option('window')}"
         )
     return series

@@ -1,7 +1,7 @@
 """Where each series' training, validation and test parts lie, and the windows that they hold."""
 
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -81,13 +81,54 @@ def steps(settings: ForecastSettings) -> Int[np.ndarray, " horizon"]:
     return np.arange(settings.lead - 1, settings.reach)
 
 
-def window_starts(series: Series, settings: ForecastSettings, spans: Spans) -> np.ndarray:
-    """Where the windows end whose targets all lie in ``spans``, and are not all gaps."""
-    skipped, horizon = settings.lead - 1, settings.horizon
-    earliest = np.maximum(spans[:, 0], series.spans[:, 0] + settings.window + skipped)
-    firsts = np.flatnonzero(series.rows_in(np.column_stack([earliest, spans[:, 1] - horizon + 1])))
-    gaps = np.concatenate([[0], np.cumsum(series.filled)])
-    return firsts[gaps[firsts + horizon] - gaps[firsts] < horizon] - skipped
+def window_starts(
+    series: Series, settings: ForecastSettings, spans: Spans, training: bool = False
+) -> np.ndarray:
+    """Where the windows end whose targets all lie in ``spans``, and are not all gaps.
+
+    Padded windows may be cut short. Training takes all those, and another part takes one if it is
+    too short for a whole horizon.
+    """
+    skipped, horizon, first, end = (
+        settings.lead - 1,
+        settings.horizon,
+        series.spans[:, 0],
+        spans[:, 1],
+    )
+    history: int | np.ndarray = settings.window
+    if settings.padded:  # the rows that a window reads at least: more where it is to be scored
+        history = np.clip((end - first) // (4 if training else 2), 2, settings.window)
+    earliest, latest = np.maximum(spans[:, 0], first + history + skipped), end - horizon
+    if settings.padded:
+        latest = end - 1 if training else np.minimum(np.maximum(latest, earliest), end - 1)
+    firsts = np.flatnonzero(series.rows_in(np.column_stack([earliest, latest + 1])))
+    readings = np.concatenate([[0], np.cumsum(~series.filled)])
+    lasts = np.minimum(firsts + horizon, end[series.owner[firsts]])
+    return firsts[readings[lasts] > readings[firsts]] - skipped
+
+
+def rows_read(
+    starts: Any, first: Any, settings: ForecastSettings
+) -> tuple[Int[np.ndarray, "... window"], Bool[np.ndarray, "... window"]]:
+    """The rows of the windows before ``starts``, and which of them are the series' own.
+
+    Before the series' ``first`` row, its first season repeats. Both may be NumPy's arrays or JAX's.
+    """
+    xp = starts.__array_namespace__()
+    starts, first = starts[..., None], first[..., None]
+    rows = starts + np.arange(-settings.window, 0, dtype=starts.dtype)
+    if not settings.padded:
+        return rows, rows >= first
+    cycle = xp.minimum(starts - first, settings.season or 1)
+    return xp.where(rows < first, first + (rows - first) % cycle, rows), rows >= first
+
+
+def rows_ahead(
+    starts: Any, end: Any, settings: ForecastSettings
+) -> tuple[Int[np.ndarray, "... horizon"], Bool[np.ndarray, "... horizon"]]:
+    """The rows to forecast, and which lie before the part's ``end``. The others repeat its last."""
+    rows, end = starts[..., None] + steps(settings).astype(starts.dtype), end[..., None]
+    return starts.__array_namespace__().minimum(rows, end - 1), rows < end
 
 
 def has_windows(
@@ -108,8 +149,13 @@ def check_lengths(series: Series, settings: ForecastSettings) -> None:
         return rows + f", {gaps:,} of them gaps" * bool(gaps)
 
     # Two values for each step of the horizon are the least that a line can be fitted to.
-    starts = window_starts(series, settings, train)
-    if any((~series.gaps[starts + step]).sum(axis=0).min() < 2 for step in steps(settings)):
+    starts = window_starts(series, settings, train, training=True)
+    ends = train[series.owner[starts], 1]
+    reached = (starts[starts + step < ends] + step for step in steps(settings))
+    if any((~series.gaps[rows]).sum(axis=0).min() < 2 for rows in reached):
+        needed = settings.window + settings.reach + 1
+        if settings.padded:
+            needed = min(needed, max(4 * settings.reach // 3 + 1, settings.reach + 3))
         rest = f"or {option('horizon')}, or move {option('split')}"
         rest = (
             rest
@@ -119,7 +165,7 @@ def check_lengths(series: Series, settings: ForecastSettings) -> None:
         raise InputError(
             f"the training part ({size(train)}) is too short for "
             f"{option('window', settings.window)} and {settings.span_text}, which need "
-            f"{settings.window + settings.reach + 1}; add rows, or lower {option('window')}, "
+            f"{needed}; add rows, or lower {option('window')}, "
             f"{rest}"
         )
     for name, share, spans in (

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
+from qlstm_jax.tasks.forecast.classical.adjusting import History
+
 MOST_NUMBERS = 30_000_000
 """In the inputs and outputs of one fit. Neighbouring windows are alike, so a sample will do."""
 _PENALTIES = np.logspace(-10, 6, 17)
@@ -20,6 +22,8 @@ class Rows(NamedTuple):
     ahead: Float[np.ndarray, "... horizon known"]
     """The last columns, in the rows to forecast."""
     targets: int
+    history: History | None = None
+    """What the scaling ``adjusted`` needs besides."""
 
 
 class Linear(NamedTuple):
@@ -31,6 +35,8 @@ class Linear(NamedTuple):
     """Whether the anchor is the window's mean, and taken off the inputs, or the last value."""
     weights: Float[np.ndarray, "inputs outputs"] = np.empty(0)
     bias: Float[np.ndarray, " outputs"] = np.empty(0)
+    latest: int = 0
+    """How many of the window's last rows it reads, or 0 for all."""
 
     def __call__(self, rows: Rows) -> Float[np.ndarray, "... horizon targets"]:
         inputs, anchor = self._inputs(rows)
@@ -45,7 +51,7 @@ class Linear(NamedTuple):
         return self._inputs(rows)[0].shape[1], outputs
 
     def _inputs(self, rows: Rows) -> tuple[Float[np.ndarray, "cases inputs"], np.ndarray]:
-        past, ahead, n = rows
+        past, ahead, n = rows.past[..., -self.latest :, :], rows.ahead, rows.targets
         anchor = past[..., :n].mean(axis=-2, keepdims=True) if self.centred else past[..., -1:, :n]
         own, count = past[..., :n] - anchor * self.centred, int(np.prod(past.shape[:-2]))
         copies = n if self.independent else 1
@@ -70,7 +76,7 @@ class Linear(NamedTuple):
     @classmethod
     def recorded(cls, found: dict[str, Any]) -> "Linear":
         weights, bias = np.array(found["weights"]), np.array(found["bias"])
-        return cls(found["independent"], found["centred"], weights, bias)
+        return cls(found["independent"], found["centred"], weights, bias, found.get("latest", 0))
 
 
 def _ridge(

@@ -1,0 +1,1 @@
+"""The classical methods, on arrays: the seasonal adjustment, ridge regression and Theta."""
