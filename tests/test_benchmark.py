@@ -28,6 +28,7 @@ EVERY_SECTION = ["epoch", "sweeps", "circuits", "cells", "cores", "startup", "sc
         pytest.param(EVERY_SECTION, [], marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_the_smoke_size_writes_tables_and_plots(sections, only, tmp_path):
     command = [sys.executable, SCRIPT, *sections, "--smoke", "--out", tmp_path]
     variables = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}

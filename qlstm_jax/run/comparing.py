@@ -26,7 +26,7 @@ def compare(*runs: Named | Iterable[Named]) -> Comparison:
     >>> import qlstm_jax as qj
     >>> runs = [qj.train("forecast", "sine", epochs=1, seed=seed) for seed in (0, 1)]
     >>> qj.compare(runs).table.index.tolist()
-    ['qlstm', 'persistence', 'linear']
+    ['qlstm', 'persistence', 'theta', 'linear']
     """
     paths: list[Path] = []
     for given in runs:

@@ -45,7 +45,7 @@ def train(
     >>> import qlstm_jax as qj
     >>> run = qj.train("forecast", "sine", epochs=2)
     >>> len(run.history), list(run.summary["baselines"])
-    (2, ['persistence', 'linear'])
+    (2, ['persistence', 'theta', 'linear'])
     """
     plan = Plan(task, data, out, *user_objects.separate(task, preset, config, settings))
     team = processes.to_start(plan.settings, data)

@@ -201,12 +201,13 @@ def main() -> None:
     parser.add_argument("--engine", default="gpu_kernel", help="polynomial shows the scan")
     parser.add_argument("--lengths", type=int, nargs="+", default=[512], help="tokens in a text")
     parser.add_argument("--more", action="store_true", help="each size from 5 to 12 qubits")
-    parser.add_argument("--few", action="store_true", help="four kernels, on sm_80 alone")
+    parser.add_argument("--few", action="store_true", help="four kernels on sm_80, and no step")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     use_cuda_compilers()
     compiled = list(kernels(FEW, [80]) if options.few else kernels(KERNELS + MORE * options.more))
-    found = {"kernels": compiled, "steps": steps(options.engine, options.lengths)}
+    lengths = [] if options.few else options.lengths
+    found = {"kernels": compiled, "steps": steps(options.engine, lengths)}
     if options.json:
         print(json.dumps(found))
     else:

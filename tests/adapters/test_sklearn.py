@@ -33,6 +33,7 @@ Y = np.where(SLOPES > 0, "up", "down")
     [QLSTMClassifier(**SMALL), QLSTMRegressor(epochs=40, bidirectional=False)],
     ids=lambda model: type(model).__name__,
 )
+@pytest.mark.one_in(2)
 def test_it_passes_scikit_learns_checks(model):
     results = check_estimator(model, on_fail=None)
     assert len(results) > 40

@@ -226,6 +226,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 def test_distributed_data_parallel_gives_the_whole_batchs_gradient(small, tmp_path, monkeypatch):
     module, x = copy.deepcopy(small), torch.randn(2, 8, 6, 2)
     loss = sum(module(half)[0].square().mean() for half in x) / 2

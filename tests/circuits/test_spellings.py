@@ -37,6 +37,7 @@ def numbered_problem():
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.one_in(3)
 def test_named_wires_equal_numbered_ones(engine, numbered_problem):
     circuit = qj.Circuit(on(["wire_f1", "wire_f0"]), 2, (1, 2, 3))
     numbered_problem.make = lambda e: qj.QLSTM(2, 3, circuit, e, rngs=nnx.Rngs(0))

@@ -16,6 +16,7 @@ from run.outcomes import as_flags, outcome
 
 import qlstm_jax as qj
 from qlstm_jax import cli
+from qlstm_jax.settings import Role
 from qlstm_jax.tasks import TASKS, resolve
 
 QLSTM = [sys.executable, "-m", "qlstm_jax"]
@@ -51,7 +52,10 @@ def test_every_flag_has_an_explanation_and_a_default():
 @pytest.mark.parametrize("task", TASKS)
 def test_the_defaults_in_the_help_are_the_tasks_own(task):
     helps = {a.dest: a.help for a in cli.build_parser().commands["train"].commands[task]._actions}
-    for name, value in vars(resolve(task)).items():
+    settings = resolve(task)
+    assert not helps.keys() & settings.having(Role.DEFAULTS)
+    for name in vars(settings).keys() - settings.having(Role.DEFAULTS):
+        value = getattr(settings, name)
         word = {"None": "none", "()": "none", "True": "on", "False": "off"}.get(str(value), value)
         assert helps[name].endswith(f"(default: {word})")
 
@@ -195,6 +199,7 @@ def test_a_second_writer_is_refused_and_sigterm_saves(qlstm, tiny_reviews, tiny_
 
 
 @pytest.mark.heavy
+@pytest.mark.slow
 def test_a_repeated_command_gives_the_same_without_importing_pennylane(tmp_path, monkeypatch):
     for name in check.HURRIED:  # so that the pinned versions compile as users do somewhere
         monkeypatch.delenv(name, raising=False)

@@ -112,6 +112,7 @@ def test_what_cannot_be_sent_to_a_worker_is_refused(tmp_path):
 
 
 @pytest.mark.heavy
+@pytest.mark.slow
 def test_a_notebook_trains_in_two_processes_is_interrupted_and_resumes(
     tmp_path, monkeypatch, capsys
 ):
@@ -179,6 +180,7 @@ def test_a_dead_or_silent_worker_stops_the_others_with_one_message(capfd, number
 
 @pytest.mark.versions
 @pytest.mark.heavy
+@pytest.mark.slow
 def test_workers_die_with_their_parent():
     code = (
         "import time\n"

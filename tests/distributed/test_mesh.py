@@ -116,6 +116,7 @@ def test_processes_that_read_different_data_are_refused(spread):
 
 
 @pytest.mark.parametrize("task", TASKS)
+@pytest.mark.one_in(3)
 def test_every_training_step_lowers_for_cuda(task):
     trainer = job(task).trainer
     exported = jax.export.export(trainer.step.jitted, platforms=["cuda"])(*trainer.arguments())

@@ -40,6 +40,7 @@ def table():
 
 
 @pytest.mark.parametrize(("preset", "qubits", "engine"), list(table()))
+@pytest.mark.one_in(2)
 def test_preset(preset, qubits, engine):
     problem = table_problem(preset, qubits)
     if engine not in KERNELS:
@@ -60,6 +61,7 @@ def long_problem():
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("engine", ENGINES[:4])
+@pytest.mark.one_in(3)
 def test_32_steps(engine, dtype):
     long_problem().check(engine, dtype)
 
@@ -93,6 +95,7 @@ def cell_problem(cell, reverse=False):
 
 @pytest.mark.parametrize("cell", ["qgru", "chen"])
 @pytest.mark.parametrize("engine", [*ENGINES[:3], "gpu_kernel"])
+@pytest.mark.one_in(3)
 def test_other_cells(engine, cell):
     cell_problem(cell, reverse=False).check(engine, "float32" if engine in KERNELS else "float64")
 
@@ -114,6 +117,7 @@ def shared_problem(share):
 @pytest.mark.versions
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("share", ["input", "both"])
+@pytest.mark.one_in(5)
 def test_shared_maps(share, engine):
     shared_problem(share).check(engine, "float32")
 

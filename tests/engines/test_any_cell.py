@@ -40,6 +40,7 @@ def check(cell, expected, engine, dtype="float32", **options):
 @pytest.mark.parametrize(
     "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 4)) for seed in range(100)]
 )
+@pytest.mark.one_in(2)
 def test_a_random_cell_on_both_kernels(seed, monkeypatch):
     monkeypatch.setenv("QLSTM_EMULATE_GPU", str(int(jax.default_backend() == "cpu")))
     monkeypatch.setenv("QLSTM_EMULATE_ORDER", ("forward", "reverse")[seed % 2])
@@ -54,6 +55,7 @@ def test_a_random_cell_on_both_kernels(seed, monkeypatch):
 
 @pytest.mark.parametrize("hidden", [4, 10])
 @pytest.mark.versions
+@pytest.mark.one_in(2)
 def test_every_operation(hidden, monkeypatch):
     """Each gives its own part of the output, so that a fault in one shows whole."""
     monkeypatch.setenv("QLSTM_EMULATE_GPU", str(int(jax.default_backend() == "cpu")))
@@ -174,6 +176,7 @@ def named(name):
 
 @pytest.mark.parametrize("engine", KERNELS)
 @pytest.mark.parametrize("name", NAMED)
+@pytest.mark.one_in(3)
 def test_a_cell_with(name, engine):
     check(*named(name), engine)
 

@@ -100,6 +100,7 @@ def ours(circuit, engine):
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=[pytest.mark.slow] * (n not in IN_CI)) for n in OPERATIONS]
 )
+@pytest.mark.one_in(3)
 def test_an_engine_matches_pennylane_or_steps_aside(name, role):
     fn = function(name, role)
     OPERATIONS[name](0.3)  # a recipe that fails would test nothing

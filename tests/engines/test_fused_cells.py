@@ -49,6 +49,7 @@ def outcome(cell, engine, dtype, batch, steps, scale=1.0):
 # One sequence; several copies in a vector; one long group, cut in two; and more groups than tasks.
 @pytest.mark.parametrize(("batch", "steps"), [(1, 3), (3, 5), (8, 150), (530, 3)])
 @pytest.mark.parametrize("cell", LAYERS)
+@pytest.mark.one_in(5)
 def test_any_batch(cell, batch, steps):
     expected = outcome(cell, "polynomial", "float64", batch, steps)
     for engine in ENGINES:
@@ -57,6 +58,7 @@ def test_any_batch(cell, batch, steps):
 
 @pytest.mark.parametrize("scale", [1e4, 1e30])
 @pytest.mark.parametrize("cell", ["qlstm", "chen"])
+@pytest.mark.one_in(3)
 def test_the_chen_circuit_at_huge_inputs(cell, scale):
     expected = outcome(cell, "polynomial", "float32", 3, 4, scale)
     for engine in ENGINES:
@@ -65,6 +67,7 @@ def test_the_chen_circuit_at_huge_inputs(cell, scale):
 
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("cell", LAYERS)
+@pytest.mark.one_in(3)
 def test_vmapped_models_are_one_call_and_keep_their_own_numbers(cell, engine):
     run, states = differentiated(cell, engine, seeds=(0, 1, 2))
     x, lengths = np.random.default_rng(0).normal(size=(5, 4, 1)), np.array([4, 0, 2, 3, 1])

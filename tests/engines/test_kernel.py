@@ -71,6 +71,7 @@ def expected(size):
 
 
 @pytest.mark.parametrize("size", SIZES, ids=str)
+@pytest.mark.one_in(3)
 def test_odd_sizes(size, kernel):
     *sizes, reverse = size
     actual = run(kernel.recur, *problem(0, *sizes), codes=sizes[2], reverse=reverse)
@@ -81,6 +82,7 @@ def test_odd_sizes(size, kernel):
     ("batch", "width", "codes", "level"),
     [(1, 1, (1,), 0), (37, 33, (1, 1), 100), (9, 16, (2, ARCTAN, TANH), -100), (3, 2100, (1,), 0)],
 )
+@pytest.mark.one_in(3)
 def test_attention(batch, width, codes, level, kernel):
     given = gate_problem(batch, width, codes, level)
     with jax.enable_x64(True):

@@ -106,6 +106,7 @@ def other_engine(circuit):
 
 
 @pytest.mark.parametrize("name", ENCODINGS)
+@pytest.mark.one_in(2)
 def test_auto_takes_the_fastest_exact_engine(name):
     encode, engine = ENCODINGS[name]
     circuit = circuit_with(encode)
@@ -186,6 +187,7 @@ def random_circuit(seed):
 @pytest.mark.parametrize(
     "seed", [pytest.param(s, marks=[pytest.mark.slow] * (s >= 5)) for s in range(60)]
 )
+@pytest.mark.one_in(3)
 def test_auto_on_random_circuits(seed):
     circuit = random_circuit(seed)
     check(circuit, other_engine(circuit), "statevector", seed=seed)

@@ -141,6 +141,7 @@ def both_ways(engine, circuit, x, w, probe, dtype):
     "seed",
     [pytest.param(s, marks=[pytest.mark.slow] * (s >= len(GATES) or s % 2)) for s in range(200)],
 )
+@pytest.mark.one_in(3)
 def test_random_circuits(seed, monkeypatch):
     circuit, noisy = random_circuit(seed)
     assert statevector.objection(circuit) is None

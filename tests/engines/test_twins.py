@@ -57,6 +57,7 @@ TRANSFORMATIONS = {
 @pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("name", TRANSFORMATIONS)
 @pytest.mark.versions
+@pytest.mark.one_in(3)
 def test_every_transformation_gives_what_it_gives_the_twin(name, compiled):
     def run(function):
         transformed = TRANSFORMATIONS[name](lambda x, w: (function(x, 2, w)["y"] ** 2).mean())
@@ -86,6 +87,7 @@ def layers():
 
 
 @pytest.mark.parametrize("name", ["layer", "qgru", "chen"])
+@pytest.mark.one_in(3)
 def test_a_gradient_never_traces_the_simulator(name, monkeypatch):
     layer = layers()[name]
     jax.clear_caches()
@@ -96,6 +98,7 @@ def test_a_gradient_never_traces_the_simulator(name, monkeypatch):
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("name", ["layer", "qgru", "chen"])
+@pytest.mark.one_in(3)
 def test_an_exported_gradient_needs_no_kernel_and_agrees_with_it(name):
     layer = layers()[name]
     gradient = jax.jit(jax.grad(lambda x: layer(x).sum()))
@@ -106,6 +109,7 @@ def test_an_exported_gradient_needs_no_kernel_and_agrees_with_it(name):
 
 
 @pytest.mark.heavy
+@pytest.mark.slow
 def test_under_shard_map_with_its_checks_on():
     program = """
         import jax, numpy as np

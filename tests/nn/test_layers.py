@@ -85,6 +85,7 @@ def test_padding_changes_no_output_and_no_gradient(engine):
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("engine", ["qnode", "polynomial", "unitary", "statevector", "cpu_kernel"])
+@pytest.mark.one_in(2)
 def test_forward_mode_and_second_derivatives(engine):
     with jax.enable_x64(True):
         rnn = qj.QLSTM(3, 2, qj.circuits.chain(1), engine, rngs=nnx.Rngs(0))

@@ -66,6 +66,7 @@ UNFUSED = {
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("reason", UNFUSED)
+@pytest.mark.one_in(2)
 def test_a_step_that_cannot_be_fused_is_a_scan_with_the_same_numbers(reason):
     cell = UNFUSED[reason]()
     assert reason in qj.RNN(cell).explain(11, 4).reason

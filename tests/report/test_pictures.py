@@ -153,7 +153,8 @@ def test_a_diagram_names_each_angle_and_leaves_matplotlib_as_it_was():
 
 def test_the_forecasts_drawn_give_the_runs_figures_on_the_right_dates(forecast):
     run, frame = forecast
-    errors = {name: [] for name in ("this model", "persistence", "seasonal", "linear")}
+    errors = {name: [] for name in ("this model", *run.summary["baselines"])}
+    assert {"persistence", "seasonal", "theta", "linear"} <= errors.keys()
     for step in (1, 2):
         truth, *lines = run.plot("forecast", step=step).axes[1].lines
         dates, values = truth.get_data()

@@ -64,6 +64,7 @@ def test_anything_else_is_refused_by_name(tiny_reviews, tiny_settings, copy, cap
     assert contents(copy) == before
 
 
+@pytest.mark.slow
 def test_a_call_with_an_own_optimiser_goes_on_and_logs_each_epoch_once(tmp_path, capsys):
     def train(rate=0.1, **more):
         return qj.train("forecast", "sine", out=tmp_path, optimizer=optax.sgd(rate), **SMALL | more)

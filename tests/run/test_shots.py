@@ -74,6 +74,7 @@ SERIES = {"shots": 30, "hidden_size": 3, "window": 4, "qubits": 2, "schedule": "
 
 def test_whole_epochs_on_the_device_resume_and_validate_with_new_shots(tmp_path):
     still = SERIES | {"learning_rate": 1e-30, "averaging": 0.0, "patience": 0}
+    still["scaling"] = "changes"  # whose first outputs are not zero
     whole = qj.train("forecast", "sine", out=tmp_path / "whole", epochs=3, **still)
     parts = qj.train("forecast", "sine", out=tmp_path / "parts", epochs=1, **still).resume(3)
     assert losses(parts) == losses(whole)

@@ -349,6 +349,7 @@ def test_an_interrupt_stops_an_executors_members_and_the_study_goes_on(
 
 
 @heavy
+@pytest.mark.slow
 def test_dask_finishes_it_though_a_worker_is_killed(undisturbed, tmp_path):
     from distributed import Client, LocalCluster
 

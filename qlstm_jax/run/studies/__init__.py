@@ -53,7 +53,7 @@ def study(
     >>> vary = {"learning_rate": [0.01, 0.03]}
     >>> found = qj.study("forecast", "sine", out="runs/rates", seeds=2, vary=vary, epochs=1)
     >>> found.table.index.tolist()
-    ['qlstm learning_rate=0.01', 'qlstm learning_rate=0.03', 'persistence', 'linear']
+    ['qlstm learning_rate=0.01', 'qlstm learning_rate=0.03', 'persistence', 'theta', 'linear']
     """
     members = grid.members(task, data, out, seeds, vary, preset, config, settings)
     return conduct(members, controls, executor).comparison

@@ -133,7 +133,8 @@ class Predictor(NamedTuple):
             block = coming[:, first : first + horizon]
             rows = Rows(past, block[..., known:], n)
             if self.settings.padded:
-                history = History(real, *scale.zero_and_unit(), bool(bridges), self.shaped)
+                zero, unit = scale.zero_and_unit()
+                history = History(real, zero, unit * series.varies, bool(bridges), self.shaped)
                 rows = rows._replace(history=history)
             block[..., :n], size = self._levels(rows, batch)
             if not np.isfinite(block[..., :n]).all():

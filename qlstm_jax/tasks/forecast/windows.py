@@ -157,7 +157,8 @@ class Windows:
             past += self.bridges.at(read)
         if self.settings.padded:
             real = begun[..., None] & ~self.series.gaps.take(read, 0)
-            history = History(real, self.zero[ids], self.unit[ids], bool(self.bridges), self.shaped)
+            usual = self.unit[ids] * self.series.varies[self.owner[ids]]
+            history = History(real, self.zero[ids], usual, bool(self.bridges), self.shaped)
         ahead = self.levels[:, self.levels.shape[1] - self.known :][self.forecast_rows(ids)[0]]
         return Rows(past, ahead, self.series.targets, history)
 

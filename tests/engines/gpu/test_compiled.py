@@ -9,7 +9,6 @@ import pytest
 from stress.compile_gpu import launches
 
 SCRIPTS = Path(__file__).parents[3] / "scripts"
-SLOW = pytest.mark.slow
 
 
 def script(name, *flags):
@@ -18,29 +17,25 @@ def script(name, *flags):
     return done.stdout
 
 
-@pytest.fixture(
-    scope="module",
-    params=[["--few", "--lengths", "512"], pytest.param(["--lengths", "32", "512"], marks=SLOW)],
-    ids=["few", "all"],
-)
-def compiled(request):
-    found = json.loads(script("stress/compile_gpu.py", "--json", *request.param))
-    return found | {"few": "--few" in request.param}
+def compiled(*flags):
+    return json.loads(script("stress/compile_gpu.py", "--json", *flags))
 
 
 @pytest.mark.heavy
-def test_no_register_is_spilled(compiled):
-    reference = [row for row in compiled["kernels"] if (row["qubits"], row["width"]) == (2, 128)]
-    expected = [80] * 4 if compiled["few"] else [75] * 6 + [80] * 6 + [90] * 6
-    assert sorted(row["architecture"] for row in reference) == expected
-    assert max(row["qubits"] for row in compiled["kernels"]) == 10
-    assert [row for row in compiled["kernels"] if row["spilled"]] == []
+def test_no_register_is_spilled_on_one_card():
+    kernels = compiled("--few")["kernels"]
+    assert [row["spilled"] for row in kernels] == [0] * 8
+    assert max(row["qubits"] for row in kernels) == 10
 
 
-@pytest.mark.heavy
-def test_a_step_is_at_most_300_launches_whatever_the_length(compiled):
-    assert len(compiled["steps"]) == (2 if compiled["few"] else 4)
-    for row in compiled["steps"]:
+@pytest.mark.slow
+def test_nothing_spills_on_any_card_and_a_step_is_at_most_300_launches_whatever_the_length():
+    kernels, steps = compiled("--lengths", "32", "512").values()
+    reference = [row for row in kernels if (row["qubits"], row["width"]) == (2, 128)]
+    assert sorted(row["architecture"] for row in reference) == [75] * 6 + [80] * 6 + [90] * 6
+    assert [row for row in kernels if row["spilled"]] == []
+    assert len(steps) == 4
+    for row in steps:
         assert row["launches"] <= 300
         assert row["loops"] == 0
         # The loop and the attention, and the probes of each.

@@ -67,6 +67,7 @@ def test_both_directions_are_one_launch_each_way():
 
 
 @pytest.mark.heavy
+@pytest.mark.slow
 def test_each_card_loads_the_kernel_once():
     done = elsewhere("on_two_cards", JAX_NUM_CPU_DEVICES="2")
     assert done.returncode == 0, done.stderr

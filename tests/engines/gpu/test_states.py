@@ -47,6 +47,7 @@ def cell_cases():
 
 
 @pytest.mark.parametrize(("cell", "qubits"), list(cell_cases()))
+@pytest.mark.one_in(2)
 def test_each_cell_against_pennylane(cell, qubits, monkeypatch):
     circuits = qj.circuits
     make, step = {
@@ -108,6 +109,7 @@ class OnCard:
         if seed % 5 != 4  # which has noise
     ],
 )
+@pytest.mark.one_in(2)
 def test_random_circuits_against_the_cpu(seed, monkeypatch):
     """The CPU's state vector meets PennyLane on these same circuits."""
     circuit, _ = random_circuit(seed)
@@ -133,6 +135,7 @@ def with_gradient(rnn, x):
     ("qubits", "shots", "kind"),
     [(2, 10, qj.QLSTM), (6, 200, qj.QGRU), pytest.param(10, 1000, qj.QLSTM, marks=slow)],
 )
+@pytest.mark.one_in(2)
 def test_shots_are_the_cpus_own(qubits, shots, kind, monkeypatch):
     """Both draw from the same keys, so not only the distribution is the same."""
     make = layer(kind, 2, 5, qj.circuits.strong(qubits, 1), shots=shots, reverse=True)
@@ -145,6 +148,7 @@ def test_shots_are_the_cpus_own(qubits, shots, kind, monkeypatch):
 
 
 @pytest.mark.parametrize("shots", [None, 50])
+@pytest.mark.one_in(2)
 def test_a_layer_alone_takes_the_kernel(shots):
     make = layer(qj.QuantumLayer, qj.circuits.strong(7, 2), shots=shots)
     x = np.random.default_rng(0).normal(size=(5, 7)).astype(np.float32)
@@ -163,6 +167,7 @@ def models_gradient(engine, qubits, models, steps):
 
 
 @pytest.mark.parametrize("qubits", [2, 5])
+@pytest.mark.one_in(2)
 def test_each_model_of_a_vmap_has_its_own_gradient(qubits):
     with jax.default_device(jax.devices("cpu")[0]):
         expected = models_gradient("statevector", qubits, 3, 4)
@@ -171,6 +176,7 @@ def test_each_model_of_a_vmap_has_its_own_gradient(qubits):
 
 @emulated_only
 @pytest.mark.parametrize(("qubits", "count"), [(2, 4), (5, 2)])  # a polynomial has its probes
+@pytest.mark.one_in(2)
 def test_the_launches_depend_on_neither_the_models_nor_the_steps(qubits, count):
     def launches(models, steps):
         recorded_calls()

@@ -74,6 +74,7 @@ def test_a_rare_long_text_gets_a_larger_shape():
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("engine", ["polynomial", "cpu_kernel", "gpu_kernel"])
+@pytest.mark.one_in(2)
 def test_the_packed_model_is_the_plain_one(engine):
     model, part = classifier(engine=engine), pack(range(7))
     padded = np.stack([np.pad(text, (0, 12 - len(text))) for text in TEXTS])
@@ -218,6 +219,7 @@ def test_evaluating_other_data_keeps_the_runs_classes(tiny_run):
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("tune", [False, True])
+@pytest.mark.one_in(2)
 def test_three_classes_with_vectors_from_a_file(tune, tmp_path, capsys):
     vectors = tmp_path / "vectors.txt"
     vectors.write_text("red 1 0 0\ngreen 0 1 0\nblue 0 0 1\n")

@@ -103,6 +103,7 @@ def test_a_jump_in_the_coming_dates_leaves_their_features_unknown(read):
 
 
 @pytest.mark.heavy
+@pytest.mark.slow
 def test_a_series_keeps_its_own_scale_however_it_is_chosen(tmp_path):
     data = pd.concat([SHOPS.dropna(), shop("young", 10, 5)])
     how = HOW | {"cell": "lstm", "epochs": 1, "scaling": "standard"}

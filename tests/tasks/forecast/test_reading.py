@@ -193,7 +193,7 @@ def test_the_digest_follows_values_dates_and_gaps(read):
 
 
 def test_too_few_rows_to_train(read):
-    with pytest.raises(InputError, match=r"too few rows \(3\) for --window 4"):
+    with pytest.raises(InputError, match=r"too few rows \(3\) for a window of 4"):
         read("forecast", amounts(1, 2, 3), training=True, window=4)
 
 

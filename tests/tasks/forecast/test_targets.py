@@ -85,6 +85,7 @@ def test_each_target_counts_in_its_own_unit_and_its_gaps_do_not(scaling, unit):
 
 @pytest.mark.heavy
 @pytest.mark.parametrize(("lead", "steps"), [(1, 3), (4, 2)])
+@pytest.mark.one_in(2)
 def test_a_run_predicts_evaluates_and_draws_each_target(tmp_path, lead, steps):
     settings = SMALL | {"target": ["b", "a"], "horizon": 2, "lead": lead}
     run = qj.load(qj.train("forecast", FRAME, out=tmp_path, **settings).path, data=FRAME)

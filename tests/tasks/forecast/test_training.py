@@ -210,6 +210,7 @@ class TestATrainedRun:
         far = pd.DataFrame({"other": trend(240, start=10**9)})
         assert trend_run.evaluate(far)["rmse"] < 0.12
         assert "trained on 'sales'; the target here is 'other'" in capsys.readouterr().err
+        assert trend_run.evaluate(pd.DataFrame({"sales": [5.0] * 30}))["rmse"] == 0
         with pytest.raises(InputError, match="nothing to score in its 2 rows"):
             trend_run.evaluate(far[:2])
 

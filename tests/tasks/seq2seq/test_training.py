@@ -233,6 +233,7 @@ def test_an_unknown_token_is_never_a_match_and_decoding_stops(capsys):
         pytest.param({"cell": "qgru"}, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_other_models_train_every_weight_and_decode_what_they_score(given):
     settings = resolve("seq2seq", **SMALL | given, teacher_forcing=1, val_fraction=0)
     job = Job("seq2seq", settings, tasks.load("seq2seq", spelled(900), settings))

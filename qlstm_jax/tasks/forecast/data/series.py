@@ -72,6 +72,12 @@ class Series(Dataset):
             return self.counter if (self.counter % 1).any() else self.counter.astype(np.int64)
         return np.arange(len(self.owner)) - self.spans[self.owner, 0]
 
+    @cached_property
+    def varies(self) -> Bool[np.ndarray, "series 1 targets"]:
+        """Whether each target ever changes. One that does not is forecast to stay where it is."""
+        targets, firsts = self.values[:, : self.targets], self.spans[:, 0]
+        return np.logical_or.reduceat(targets != targets[firsts[self.owner]], firsts)[:, None]
+
     def rows_in(self, spans: Int[np.ndarray, "series 2"]) -> Bool[np.ndarray, " rows"]:
         """The rows that lie in their own series' span."""
         rows = np.arange(len(self.owner))
