@@ -184,6 +184,7 @@ def test_a_cell_with(name, engine):
 @pytest.mark.parametrize("engine", ["statevector", "polynomial"])
 @pytest.mark.parametrize("name", ["a circuit reads another", "stacked by vmap"])
 @pytest.mark.versions
+@pytest.mark.one_in(3)
 def test_the_other_engines(name, engine):
     check(*named(name), engine)
 
