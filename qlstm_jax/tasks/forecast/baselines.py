@@ -1,5 +1,7 @@
 """The classical forecasts that stand beside a model's, as levels."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from qlstm_jax.console import option
@@ -28,26 +30,31 @@ def forecasts(train: Windows, test: Windows) -> dict[str, Steps]:
     series, settings, n = test.series, test.settings, test.series.targets
     last = test.starts[:, None] - 1
     found = {"persistence": test.levels[last.repeat(settings.horizon, 1), :n]}
-    if season := seasons.season(series, settings, split.parts(series, settings).train):
+    # One that is set has been checked already, perhaps on a series that was then left out.
+    season = settings.season or seasons.season(series, settings, train.part) or 1
+    if season > 1:
         rows = last + 1 - season + split.steps(settings) % season
         begun = rows >= series.spans[test.owner, :1]  # else the series is younger than a season
         found["seasonal"] = test.levels[np.where(begun, rows, last), :n]
     if test.shaped:
         alone = (frame(test.rows(ids), settings, None).origin for ids in test.chunks())
         found["shape"] = np.concatenate(list(alone))
-    found["theta"] = _theta(test, season or 1)
+    found["theta"] = _theta(test, season)
     if test.residual is not None:
         return found | {"linear": test.frames.origin}
-    linear = _fit(train)
+    linear = fit_linear(_blank(train), train)
     return found | {"linear": np.concatenate([linear(test.rows(ids)) for ids in test.chunks()])}
 
 
 def shape_helps(train: Windows) -> bool:
     """Whether the seasonal shape alone errs less than persistence, on a sample of these windows."""
-    ids = np.random.default_rng(0).permutation(len(train))[:_SHAPE_TRIALS]
-    rows, (future, scored) = train.rows(ids), train.future(ids)
-    guesses = frame(rows, train.settings, None).origin, rows.past[:, -1:, : rows.targets]
-    shape, last = (np.abs((guess - future) * scored / train.unit[ids]).sum() for guess in guesses)
+    chosen = np.random.default_rng(0).permutation(len(train))[:_SHAPE_TRIALS]
+    sample, errors = replace(train, starts=train.starts[chosen]), np.zeros(2)
+    for ids in sample.chunks():
+        rows, (future, scored) = sample.rows(ids), sample.future(ids)
+        guesses = frame(rows, sample.settings, None).origin, rows.past[:, -1:, : rows.targets]
+        errors += [np.abs((guess - future) * scored / sample.unit[ids]).sum() for guess in guesses]
+    shape, last = errors
     return bool(shape < _SHAPE_GAIN * last)
 
 
@@ -70,7 +77,8 @@ def _theta(test: Windows, season: int) -> Steps:
 
 def residual(train: Windows) -> Residual:
     """The linear baseline, for a cell to correct."""
-    inputs, outputs = _blank(train).sizes(train.rows(slice(1)))
+    blank = _blank(train)
+    inputs, outputs = blank.sizes(train.rows(slice(1)))
     remedy = (
         f"lower {option('window')} or {option('horizon')}, read fewer columns, or give "
         f"{option('independent', True)}"
@@ -78,7 +86,7 @@ def residual(train: Windows) -> Residual:
     limits.check(
         f"the linear model of {option('residual')}", inputs * outputs, _MOST_KEPT, "weights", remedy
     )
-    linear, errors, sizes = _fit(train), np.zeros(1), np.zeros(1)
+    linear, errors, sizes = fit_linear(blank, train), np.zeros(1), np.zeros(1)
     for ids in train.chunks():
         future, scored = train.future(ids)
         weight = scored / train.unit[ids]
@@ -96,8 +104,8 @@ def _blank(windows: Windows) -> Linear:
     return Linear(settings.independent, settings.scaling == "window", latest=latest)
 
 
-def _fit(train: Windows) -> Linear:
-    blank = _blank(train)
+def fit_linear(blank: Linear, train: Windows) -> Linear:
+    """A linear model that reads what ``blank`` does, fitted to these windows."""
     cases_a_window = train.series.targets if blank.independent else 1
     numbers_a_window = cases_a_window * sum(blank.sizes(train.rows(slice(1))))
     most = max(MOST_NUMBERS // numbers_a_window, _LEAST_WINDOWS)

@@ -45,13 +45,15 @@ class Calibration:
         errors = np.where(scored, errors / _padded(gain, floor), np.inf)
         errors.sort(axis=0)
         counts, ahead = scored.sum(axis=0), steps(val.settings) + 1
-        widths = {n: _widths(errors, counts, n, ahead) for n in val.settings.intervals}
-        if (measured := _measured(counts, val.settings.intervals[-1])) < len(ahead):
+        # A lower level is measured further ahead, and must not outgrow a higher one there.
+        levels = val.settings.intervals
+        widths = np.maximum.accumulate([_widths(errors, counts, n, ahead) for n in levels])
+        if (measured := _measured(counts, levels[-1])) < len(ahead):
             say(
                 f"The validation part has too few errors after step {ahead[measured - 1]}, so "
                 "later intervals grow from that step's as a random walk's would."
             )
-        return cls(weight, floor.tolist(), {level: w.tolist() for level, w in widths.items()})
+        return cls(weight, floor.tolist(), dict(zip(levels, widths.tolist(), strict=True)))
 
     def half_widths(self, gain: Steps) -> dict[str, Steps]:
         """For windows of these sizes, in the loss's unit."""

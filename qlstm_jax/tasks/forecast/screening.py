@@ -15,7 +15,7 @@ def learnable(data: Series, settings: ForecastSettings, train: split.Spans) -> S
     """The series that have a training window, and in it targets that change."""
     n = data.targets
     changes = Scale.fit("standard", data, data.values[:, :n], 0, train).mean_change > 0
-    long = split.has_windows(data, settings, train)
+    long = split.has_windows(data, settings, train, training=True)
     if not (usable := long & changes.all(axis=1)).any():
         first = int(long.argmax())
         target, (start, stop) = int(changes[first].argmin()), train[first]
@@ -24,10 +24,25 @@ def learnable(data: Series, settings: ForecastSettings, train: split.Spans) -> S
             f"{stop - start:,} training rows, so there is nothing to learn; check "
             f"{option('target')}, or leave out the constant stretch"
         )
-    needed = 2 + settings.lead if settings.padded else settings.window + settings.reach
+    needed = split.least_training_rows(settings)
     say_left_out(data, ~long, f"with fewer than the {needed} training rows that a window needs")
     say_left_out(data, long & ~usable, "in whose training rows a target never changes")
     return data.only(usable)
+
+
+def continuable(data: Series, settings: ForecastSettings) -> Series:
+    """The series with rows enough to forecast from. One row shows no change, and no time step."""
+    lengths, least = np.diff(data.spans)[:, 0], 2 if settings.padded else settings.window
+    if lengths.max() < least:
+        raise InputError(
+            f"the data has too few rows ({lengths.max():,}): the run forecasts from the "
+            f"last {least}{' at least' * settings.padded}; add earlier rows"
+        )
+    why = (
+        "with only one row" if settings.padded else f"with fewer than the {least} rows of a window"
+    )
+    say_left_out(data, lengths < least, why)
+    return data.only(lengths >= least)
 
 
 def say_cut_short(data: Series, settings: ForecastSettings, test: split.Spans) -> None:

@@ -110,7 +110,7 @@ class Forecast(Task[ForecastSettings, Series]):
         task = Forecast(settings, self.fitted | _of_each_series(data, data.spans, scale))
         windows = task._windows(data, scale, data.spans, training=True)
         if self.residual is not None:
-            linear = baselines.residual(windows).linear
+            linear = baselines.fit_linear(self.residual.linear, windows)
             residual = self.fitted["residual"] | {"linear": linear.record()}
             task = Forecast(settings, task.fitted | {"residual": residual})
             windows = replace(windows, residual=task.residual)
@@ -333,17 +333,7 @@ class Forecast(Task[ForecastSettings, Series]):
         if backtest:
             return self.predictor(model).backtest(self._tested(series))
         self._check_columns(series)
-        window, lengths = self.settings.window, np.diff(series.spans)[:, 0]
-        least = 1 if self.settings.padded else window
-        if lengths.max() < least:
-            raise InputError(
-                f"the data has too few rows ({lengths.max():,}): the run forecasts from the "
-                f"last {window}; add earlier rows"
-            )
-        screening.say_left_out(
-            series, lengths < least, f"with fewer than the {window} rows of a window"
-        )
-        series = series.only(lengths >= least)
+        series = screening.continuable(series, self.settings)
         screening.warn_of_gaps(series, self.settings)
         scale, steps = self._scale_of(series, series.spans), steps or self.settings.horizon
         lowest, bridges = self._lowest(series), self._bridges(series, series.values)
@@ -352,7 +342,8 @@ class Forecast(Task[ForecastSettings, Series]):
     def _tested(self, data: Series) -> Windows:
         """The test part, without the series that were or would be too short to train on."""
         if data.labels:
-            long = split.has_windows(data, self.settings, split.parts(data, self.settings).train)
+            train = split.parts(data, self.settings).train
+            long = split.has_windows(data, self.settings, train, training=True)
             if (usable := long | np.isin(data.labels, self.fitted.get("series", []))).any():
                 screening.say_left_out(
                     data, ~usable, "with too few rows before the validation part"

@@ -65,7 +65,8 @@ def adjust(
     rows_apart, counted = 1, real[..., :-1, :]
     if history.gaps:
         plain, rows_apart, counted = _across_gaps(plain, real)
-    begun = True if history.gaps else counted  # `_across_gaps` has made the padding flat
+    # A window without a gap must read the same, whether or not there is one in some other row.
+    begun = real[..., :-1, :].cumsum(axis=-2) > 0 if history.gaps else counted
     changes = xp.diff(plain, axis=-2) * begun
     size = _size(xp.square(changes) * rows_apart, counted, history.usual, season)
     shape, factor = shape[..., coming, :], factor[..., coming, :]

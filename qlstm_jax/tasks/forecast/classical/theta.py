@@ -65,8 +65,12 @@ def _indices(values: Histories, real: np.ndarray, season: int) -> tuple[np.ndarr
     middle, counted = values[half : rows - half], real[: len(trend)]
     positive = (np.where(real, values, 1) > 0).all(axis=0)
     deviations = np.where(positive, middle / np.where(trend > 0, trend, 1), middle - trend)
-    in_phase = np.arange(half, rows - half) % season == np.arange(season)[:, None]
-    means = in_phase @ (deviations * counted) / (in_phase @ counted.astype(float))
+
+    def by_phase(terms: np.ndarray) -> np.ndarray:
+        whole = np.pad(terms, ((half, -(rows - half) % season), (0, 0)))
+        return whole.reshape(-1, season, terms.shape[1]).sum(axis=0)
+
+    means = by_phase(deviations * counted) / by_phase(counted)
     centre = means.mean(axis=0)
     shift[:, has] = np.where(positive, 0, means - centre)
     factor[:, has] = np.where(positive, means / np.where(positive, centre, 1), 1)
@@ -75,7 +79,8 @@ def _indices(values: Histories, real: np.ndarray, season: int) -> tuple[np.ndarr
 
 def _has_season(values: Histories, real: np.ndarray, season: int) -> Bool[np.ndarray, " cases"]:
     centred, counts = _centred(values, real), real.sum(axis=0)
-    lags = range(season + 1)
-    products = np.array([np.einsum("tc,tc->c", centred[n:], centred[: -n or None]) for n in lags])
+    size = 1 << (len(values) + season).bit_length()  # so that no lag wraps round
+    power = np.square(np.abs(np.fft.rfft(centred.T, size)))
+    products = np.fft.irfft(power, size).T[: season + 1]
     squares = np.square(products / np.where(products[0] > 0, products[0], 1))
     return (counts >= 2 * season) & (counts * squares[-1] > _SEASONAL * squares[:-1].sum(axis=0))

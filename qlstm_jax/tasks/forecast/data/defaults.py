@@ -72,7 +72,7 @@ def _suited(series: Series, settings: ForecastSettings) -> ForecastSettings:
     chosen |= {n: wider[n] for n in settings.widen if n in wider and not own.get(n)}
     if settings.loss == "auto":
         shares = len(train) > 1 and not settings.blend and (targets.to_numpy() >= 0).all()
-        shares = shares and (targets.to_numpy() == 0).mean() < _FEW_ZEROS
+        shares = shares and (targets.to_numpy() == 0).sum() < _FEW_ZEROS * targets.size
         chosen["loss"] = "smape" if shares and settings.residual == "none" else "mse"
     chosen |= {"window": window, "scaling": scaling, "weight_decay": decay}
     return replace(settings, patch=settings.patch or patch, **chosen)
@@ -122,7 +122,7 @@ def _scaling(
     lags = np.unique(np.linspace(1, min(reach, season - 1) if season else reach, 4).astype(int))
     guesses = [np.mean([error(lag) for lag in lags], axis=0), error(1), error(season or 1)]
     steady = 1.5 * each.var(ddof=0).to_numpy() < np.fmin.reduce(guesses)
-    if steady.mean() > 0.5 and (all_fit or settings.blend):
+    if steady.sum() > steady.size / 2 and (all_fit or settings.blend):
         return "standard"
     return "window" if settings.blend else "adjusted"
 

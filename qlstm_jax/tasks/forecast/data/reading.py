@@ -49,6 +49,8 @@ def load_series(source: Source, settings: ForecastSettings, *, training: bool) -
     rows, window = int(np.diff(series.spans).max()), settings.window or USUAL_WINDOW
     if not settings.window and settings.scaling in ("auto", "adjusted") and not settings.blend:
         window = _LEAST_PADDED
+    elif settings.padded and window <= 2 * rows:  # a run may have chosen two seasons, and kept that
+        window = min(window, _LEAST_PADDED)
     if training and rows <= window + settings.reach:
         where = " in the longest series" if series.labels else ""
         raise InputError(

@@ -95,9 +95,7 @@ def window_starts(
         series.spans[:, 0],
         spans[:, 1],
     )
-    history: int | np.ndarray = settings.window
-    if settings.padded:  # the rows that a window reads at least: more where it is to be scored
-        history = np.clip((end - first) // (4 if training else 2), 2, settings.window)
+    history = _least_read(end - first, settings, training)
     earliest, latest = np.maximum(spans[:, 0], first + history + skipped), end - horizon
     if settings.padded:
         latest = end - 1 if training else np.minimum(np.maximum(latest, earliest), end - 1)
@@ -105,6 +103,21 @@ def window_starts(
     readings = np.concatenate([[0], np.cumsum(~series.filled)])
     lasts = np.minimum(firsts + horizon, end[series.owner[firsts]])
     return firsts[readings[lasts] > readings[firsts]] - skipped
+
+
+def _least_read(rows: int | np.ndarray, settings: ForecastSettings, training: bool) -> Any:
+    """Of so many rows, those that a window reads at least: more where it is to be scored."""
+    if not settings.padded:
+        return settings.window
+    return np.clip(rows // (4 if training else 2), 2, settings.window)
+
+
+def least_training_rows(settings: ForecastSettings) -> int:
+    """The fewest that hold a training window."""
+    rows = ahead = settings.lead if settings.padded else settings.reach
+    while rows < (needed := ahead + int(_least_read(rows, settings, training=True))):
+        rows = needed
+    return rows
 
 
 def rows_read(
@@ -132,10 +145,11 @@ def rows_ahead(
 
 
 def has_windows(
-    series: Series, settings: ForecastSettings, spans: Spans
+    series: Series, settings: ForecastSettings, spans: Spans, training: bool = False
 ) -> Bool[np.ndarray, " series"]:
     """Whether each series has a window in its span."""
-    return np.isin(np.arange(len(spans)), series.owner[window_starts(series, settings, spans)])
+    starts = window_starts(series, settings, spans, training)
+    return np.isin(np.arange(len(spans)), series.owner[starts])
 
 
 def check_lengths(series: Series, settings: ForecastSettings) -> None:
