@@ -64,7 +64,7 @@ def python(*arguments: object, under: Sequence[str] = ()) -> str:
 
 
 def pytest(file: str, chosen: str, under: Sequence[str] = ()) -> Row:
-    flags = "-q", "-m", "not slow", "-k", chosen, f"tests/engines/{file}"
+    flags = "-q", "-m", "not slow", "--whole-tables", "-k", chosen, f"tests/engines/{file}"
     return {"detail": python("-m", "pytest", *flags, under=under).splitlines()[-1]}
 
 

@@ -73,9 +73,9 @@ def outcome(rnn, **options):
     return jax.device_get(jax.jit(both, compiler_options=QUICKLY)(*given))
 
 
-def by_flax(cell, **options):
+def by_flax(cell, engine="polynomial", **options):
     """The specification: the cell under `nnx.RNN`, with no kernel around its circuits."""
-    return outcome(nnx.RNN(with_engine(cell, "polynomial")), **options)
+    return outcome(nnx.RNN(with_engine(cell, engine)), **options)
 
 
 # Each keeps values of about 1 near 1, and is smooth or has its kinks where no random number lands.

@@ -25,9 +25,15 @@ def pytest_configure(config):
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--whole-tables", action="store_true", help="ignore the marks one_in(n)")
+
+
 @pytest.hookimpl(tryfirst=True)  # before -m selects
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Of a table that is marked ``one_in(n)``, leave all but every n-th case to the slow tests."""
+    if config.getoption("--whole-tables"):
+        return
     seen = Counter()
     for item in items:
         if (mark := item.get_closest_marker("one_in")) and not item.get_closest_marker("slow"):

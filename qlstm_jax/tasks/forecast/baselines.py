@@ -39,7 +39,7 @@ def forecasts(train: Windows, test: Windows) -> dict[str, Steps]:
     if test.shaped:
         alone = (frame(test.rows(ids), settings, None).origin for ids in test.chunks())
         found["shape"] = np.concatenate(list(alone))
-    found["theta"] = _theta(test, season)
+    found["theta"] = _theta(test, seasons.readable(season))
     if test.residual is not None:
         return found | {"linear": test.frames.origin}
     linear = fit_linear(_blank(train), train)

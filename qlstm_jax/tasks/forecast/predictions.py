@@ -134,7 +134,8 @@ class Predictor(NamedTuple):
             rows = Rows(past, block[..., known:], n)
             if self.settings.padded:
                 zero, unit = scale.zero_and_unit()
-                history = History(real, zero, unit * series.varies, bool(bridges), self.shaped)
+                usual = unit * series.varied[read[:, -1:]]
+                history = History(real, zero, usual, bool(bridges), self.shaped)
                 rows = rows._replace(history=history)
             block[..., :n], size = self._levels(rows, batch)
             if not np.isfinite(block[..., :n]).all():

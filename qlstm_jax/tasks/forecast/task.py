@@ -61,7 +61,7 @@ class Forecast(Task[ForecastSettings, Series]):
             "bridges_gaps": True,
             **_of_each_series(data, train, scale),
         }
-        if settings.padded and (settings.season or 1) > 1:
+        if settings.padded and 1 < (settings.season or 1) <= settings.window // 2:
             task = cls(settings, fitted | {"shaped": True})
             fitted["shaped"] = baselines.shape_helps(task._windows(data, task.scale, train))
         if settings.residual == "linear":

@@ -157,7 +157,7 @@ class Windows:
             past += self.bridges.at(read)
         if self.settings.padded:
             real = begun[..., None] & ~self.series.gaps.take(read, 0)
-            usual = self.unit[ids] * self.series.varies[self.owner[ids]]
+            usual = self.unit[ids] * self.series.varied[read[..., -1:]]
             history = History(real, self.zero[ids], usual, bool(self.bridges), self.shaped)
         ahead = self.levels[:, self.levels.shape[1] - self.known :][self.forecast_rows(ids)[0]]
         return Rows(past, ahead, self.series.targets, history)
@@ -260,6 +260,7 @@ class Windows:
             "levels": rounded,
             "remainders": (self.levels - rounded).astype(precision),
             "gaps": self.series.gaps,
+            "varied": self.series.varied,
             "starts": self.starts.astype(np.int32),
             "owner": self.owner.astype(np.int32),
             "first": self.series.spans[:, 0].astype(np.int32),
@@ -297,7 +298,8 @@ class Windows:
             past += Bridges(arrays["rise"], arrays["next"]).at(read)
         if settings.padded:
             real = begun[..., None] & ~arrays["gaps"][read]
-            history = History(real, zero, unit, bool(self.bridges), self.shaped)
+            usual = unit * arrays["varied"][read[..., -1:]]
+            history = History(real, zero, usual, bool(self.bridges), self.shaped)
         rows = Rows(past, future[..., unknown:], n, history)
         scored = inside[..., None] & ~arrays["gaps"][coming] & (ids >= 0)[..., None, None]
         framed = frame(rows, settings, residual=None)

@@ -86,7 +86,8 @@ class TwoCircuits(nnx.RNNCellBase):
 @pytest.mark.parametrize("qubits", [pytest.param(n, marks=[slow] * (n != 6)) for n in range(2, 11)])
 def test_a_users_cell_with_both_kinds_of_circuit(qubits, monkeypatch):
     cell = TwoCircuits(qubits, nnx.Rngs(0))
-    expected, rnn = by_flax(cell), qj.RNN(with_engine(cell, "gpu_kernel"))
+    reference = "polynomial" if qubits == 6 else "qnode"  # PennyLane compiles too slowly for CI
+    expected, rnn = by_flax(cell, reference), qj.RNN(with_engine(cell, "gpu_kernel"))
     assert "scan" not in rnn.explain(11, 4, features=3).reason
     for _ in in_each_order(monkeypatch):
         assert_close(outcome(rnn), expected, "float32")
@@ -223,12 +224,12 @@ def test_an_angle_that_only_jax_computes_leaves_the_loop_to_a_scan():
 def test_training_at_nine_qubits_matches_the_cpu(together, tmp_path):
     data = pd.DataFrame({"wave": np.sin(np.arange(24) / 2)})
     settings = {"qubits": 9, "circuit": "strong", "epochs": 1, "window": 2, "hidden_size": 4}
+    settings["scaling"] = "changes"  # whose first outputs already depend on the cell
 
     def losses(engine):
         if together:
-            runs = qj.study(
-                "forecast", data, out=tmp_path / engine, seeds=2, engine=engine, **settings
-            ).runs
+            qj.study("forecast", data, out=tmp_path / engine, seeds=2, engine=engine, **settings)
+            runs = [qj.load(tmp_path / engine / f"seed-{seed}") for seed in range(2)]
         else:
             runs = [qj.train("forecast", data, out=tmp_path / engine, engine=engine, **settings)]
         assert {run.summary["engine"] for run in runs} == {engine}

@@ -105,3 +105,15 @@ def test_the_shape_is_tried_on_a_few_windows_at_a_time(monkeypatch):
     helps, (_, peak) = baselines.shape_helps(train), tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert helps and peak < 8 * len(train) * train.settings.window
+
+
+def test_a_steady_series_too_short_for_whole_windows_is_padded():
+    noise = np.random.default_rng(0).normal(size=100)
+    assert prepared(pd.DataFrame({"y": noise}))[0].settings.scaling == "standard"
+    assert prepared(pd.DataFrame({"y": noise}), horizon=18)[0].settings.scaling == "adjusted"
+
+
+def test_a_season_of_thousands_of_rows_is_left_to_its_baseline():
+    task, splits = prepared(pd.DataFrame({"y": walk(9000)}), season=2000)
+    assert task.settings.window == 24
+    assert list(task.baselines(splits)) == ["persistence", "seasonal", "theta", "linear"]

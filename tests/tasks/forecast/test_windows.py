@@ -44,7 +44,7 @@ def test_the_device_holds_the_series_and_not_its_windows():
         _, splits = prepared(dated(walk(2000)), window=window)
         return sum(array.nbytes for array in splits.train.on_device().arrays.values())
 
-    assert held(400) <= held(4) < 20 * 2000
+    assert held(400) <= held(4) < 24 * 2000
 
 
 def test_a_window_bridges_the_gaps_that_end_in_it_and_knows_nothing_of_the_others():

@@ -41,7 +41,7 @@ class SeriesWithDefaults(Series):
 def _suited(series: Series, settings: ForecastSettings) -> ForecastSettings:
     """The settings, with a value for each that was left to be chosen."""
     least = settings.window or max(USUAL_WINDOW, settings.patch)
-    train = split.parts(series, replace(settings, window=least)).train
+    train, *held_out = split.parts(series, replace(settings, window=least))
     season, rows = seasons.season(series, settings, train), series.rows_in(train)
     targets = pd.DataFrame(series.values[rows, : series.targets], index=series.owner[rows])
     wider = _wider(settings, len(train), len(targets))
@@ -49,7 +49,9 @@ def _suited(series: Series, settings: ForecastSettings) -> ForecastSettings:
     window = settings.window or max(_window(train, season or 1, settings.reach), settings.patch)
     scaling: str = settings.scaling
     if scaling == "auto":
-        all_fit = np.diff(train).min() >= window + settings.reach
+        lengths = np.diff(held_out)
+        all_fit = np.diff(train).min() > window + settings.reach
+        all_fit &= (lengths[lengths > 0] >= settings.horizon).all()
         scaling = _scaling(targets, season, settings, all_fit) if window > 1 else "standard"
     if scaling == "adjusted":
         window = settings.window or max(_padded_window(train, season, settings), settings.patch)
@@ -93,7 +95,7 @@ def _wider(settings: ForecastSettings, series: int, rows: int) -> dict[str, Any]
 
 def _padded_window(train: split.Spans, season: int | None, settings: ForecastSettings) -> int:
     """`_SEASONS` seasons and two horizons, as far as the longest training part holds them."""
-    longest, season = int(np.diff(train).max()), season or 1
+    longest, season = int(np.diff(train).max()), seasons.readable(season)
     wanted = max(_SEASONS * season, USUAL_WINDOW, 2 * settings.reach)
     most = min(longest, _LONGEST_WINDOW) // season
     return season * max(min(-(-wanted // season), most), 2)
@@ -113,7 +115,7 @@ def _scaling(
     targets: pd.DataFrame, season: int | None, settings: ForecastSettings, all_fit: bool
 ) -> str:
     """``standard`` if most targets and series are so steady that their mean is by a wide margin the
-    best naive guess, and each holds a whole window. Otherwise one that follows a trend."""
+    best naive guess, and their parts hold whole windows. Otherwise one that follows a trend."""
     each, reach = targets.groupby(level=0), settings.reach
 
     def error(lag: int) -> pd.DataFrame:

@@ -12,6 +12,8 @@ from qlstm_jax.tasks.forecast.settings import ForecastSettings
 
 _YEAR = 365.25
 """Days, as is every length of time here."""
+_LONGEST_READ = 1500
+"""The rows of a season. A day of minutes is shorter."""
 
 
 def _step(series: Series, train: Spans) -> float | None:
@@ -46,6 +48,11 @@ def season(series: Series, settings: ForecastSettings, train: Spans) -> int | No
     else:
         found = round(_YEAR / step)
     return found if 1 < found <= longest else None
+
+
+def readable(season: int | None) -> int:
+    """The season as a window holds it twice: 1 if there is none, or if that would be too long."""
+    return season if season and season <= _LONGEST_READ else 1
 
 
 def cycles(series: Series, train: Spans) -> list[str]:

@@ -73,10 +73,11 @@ class Series(Dataset):
         return np.arange(len(self.owner)) - self.spans[self.owner, 0]
 
     @cached_property
-    def varies(self) -> Bool[np.ndarray, "series 1 targets"]:
-        """Whether each target ever changes. One that does not is forecast to stay where it is."""
-        targets, firsts = self.values[:, : self.targets], self.spans[:, 0]
-        return np.logical_or.reduceat(targets != targets[firsts[self.owner]], firsts)[:, None]
+    def varied(self) -> Bool[np.ndarray, "rows targets"]:
+        """Whether a target has changed up to each row. Until then, it is forecast to stay."""
+        targets, first = self.values[:, : self.targets], self.spans[self.owner, 0]
+        differing = np.cumsum(targets != targets[first], axis=0)
+        return differing > differing[first]
 
     def rows_in(self, spans: Int[np.ndarray, "series 2"]) -> Bool[np.ndarray, " rows"]:
         """The rows that lie in their own series' span."""
