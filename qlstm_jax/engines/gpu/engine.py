@@ -21,7 +21,7 @@ from qlstm_jax.engines.statevector import Tapes
 from qlstm_jax.engines.twins import twinned
 
 _MOST_TERMS = 128
-"""A larger polynomial is no longer unrolled. No card has measured where the two cross."""
+"""A larger polynomial is not unrolled. No card has measured where the two cross."""
 _MOST_QUBITS = 13
 _MOST_WORDS = 512
 """Of Pauli words in all the outputs, since each is written out."""

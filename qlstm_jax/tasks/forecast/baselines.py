@@ -36,9 +36,9 @@ def forecasts(train: Windows, test: Windows) -> dict[str, Steps]:
         rows = last + 1 - season + split.steps(settings) % season
         begun = rows >= series.spans[test.owner, :1]  # else the series is younger than a season
         found["seasonal"] = test.levels[np.where(begun, rows, last), :n]
-    if test.shaped:
-        alone = (frame(test.rows(ids), settings, None).origin for ids in test.chunks())
-        found["shape"] = np.concatenate(list(alone))
+    if test.shaped:  # the cell's own origin, unless that is a linear model's forecast
+        alone = test if test.residual is None else replace(test, residual=None)
+        found["shape"] = alone.frames.origin
     found["theta"] = _theta(test, seasons.readable(season))
     if test.residual is not None:
         return found | {"linear": test.frames.origin}

@@ -89,12 +89,8 @@ def window_starts(
     Padded windows may be cut short. Training takes all those, and another part takes one if it is
     too short for a whole horizon.
     """
-    skipped, horizon, first, end = (
-        settings.lead - 1,
-        settings.horizon,
-        series.spans[:, 0],
-        spans[:, 1],
-    )
+    skipped, horizon = settings.lead - 1, settings.horizon
+    first, end = series.spans[:, 0], spans[:, 1]
     history = _least_read(end - first, settings, training)
     earliest, latest = np.maximum(spans[:, 0], first + history + skipped), end - horizon
     if settings.padded:
