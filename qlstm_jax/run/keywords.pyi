@@ -58,6 +58,12 @@ class _Shared(TypedDict, total=False):
     """wires in each of the cell's circuits (default: 2)"""
     circuit_layers: int
     """trainable layers in each circuit (default: 1)"""
+    heads: int
+    """circuits side by side in each gate, each with its own weights (default: 1)"""
+    memory_qubits: int
+    """the qrnn cell's further wires, which carry its state (default: 2)"""
+    reset: bool
+    """set the qrnn cell's other wires to |0⟩ after each step (default: True)"""
     rnn_layers: int
     """recurrent layers, stacked (default: 1)"""
     share: Literal["none", "input", "both"]
@@ -72,6 +78,8 @@ class _Shared(TypedDict, total=False):
     """probability of amplitude damping (default: 0.0)"""
     readout_error: float
     """probability that a measured bit flips (default: 0.0)"""
+    noise: str | None
+    """a PennyLane NoiseModel, as file.py:name (default: None)"""
     shots: int | None
     """measurements of each circuit at each time step; with none, its values are exact (default: None)"""
     gradient: Literal["exact", "parameter-shift"]
@@ -330,23 +338,23 @@ def train(task: Literal["sequences"], data: _Data, **settings: Unpack[_Sequences
 def train(task: Never, data: _Data, *, out=..., preset=..., config=..., callback=..., epochs=...,
     batch_size=..., learning_rate=..., optimizer=..., schedule=..., clip_norm=..., weight_decay=...,
     patience=..., plateau=..., averaging=..., seed=..., hidden_size=..., cell=..., circuit=...,
-    qubits=..., circuit_layers=..., rnn_layers=..., share=..., freeze_circuits=..., entangle=...,
-    depolarizing=..., amplitude_damping=..., readout_error=..., shots=..., gradient=...,
-    dropout=..., engine=..., precision=..., device=..., checkpoint_every=..., accumulate=...,
-    nprocs=..., coordinator=..., processes=..., process_id=..., profile=..., tensorboard=...,
-    val_fraction=..., test_fraction=..., encoding=..., separator=..., sheet=..., header=...,
-    header_line=..., split_seed=..., min_batches=..., text_column=..., label_column=...,
-    keep_na=..., missing=..., exact_labels=..., widen=..., limit=..., max_length=...,
-    embeddings=..., embedding_size=..., word_pairs=..., weigh_words=..., word_dropout=...,
-    tune_embeddings=..., vocab_size=..., min_count=..., pooling=..., attention_qubits=...,
-    bidirectional=..., date_column=..., date_format=..., date_order=..., decimal=..., target=...,
-    features=..., known=..., calendar=..., series_column=..., series=..., series_in_rows=...,
-    repeated=..., window=..., patch=..., season=..., horizon=..., lead=..., split_by=..., split=...,
-    loss=..., refit=..., intervals=..., residual=..., independent=..., blend=..., init=...,
-    scaling=..., shuffle=..., chunk_length=..., source_column=..., target_column=...,
-    source_tokens=..., target_tokens=..., teacher_forcing=..., matching=..., test_data=...,
-    id_column=..., group_column=..., labels=..., min_validation=..., jitter=..., stretch=...,
-    label_smoothing=...) -> Run:
+    qubits=..., circuit_layers=..., heads=..., memory_qubits=..., reset=..., rnn_layers=...,
+    share=..., freeze_circuits=..., entangle=..., depolarizing=..., amplitude_damping=...,
+    readout_error=..., noise=..., shots=..., gradient=..., dropout=..., engine=..., precision=...,
+    device=..., checkpoint_every=..., accumulate=..., nprocs=..., coordinator=..., processes=...,
+    process_id=..., profile=..., tensorboard=..., val_fraction=..., test_fraction=..., encoding=...,
+    separator=..., sheet=..., header=..., header_line=..., split_seed=..., min_batches=...,
+    text_column=..., label_column=..., keep_na=..., missing=..., exact_labels=..., widen=...,
+    limit=..., max_length=..., embeddings=..., embedding_size=..., word_pairs=..., weigh_words=...,
+    word_dropout=..., tune_embeddings=..., vocab_size=..., min_count=..., pooling=...,
+    attention_qubits=..., bidirectional=..., date_column=..., date_format=..., date_order=...,
+    decimal=..., target=..., features=..., known=..., calendar=..., series_column=..., series=...,
+    series_in_rows=..., repeated=..., window=..., patch=..., season=..., horizon=..., lead=...,
+    split_by=..., split=..., loss=..., refit=..., intervals=..., residual=..., independent=...,
+    blend=..., init=..., scaling=..., shuffle=..., chunk_length=..., source_column=...,
+    target_column=..., source_tokens=..., target_tokens=..., teacher_forcing=..., matching=...,
+    test_data=..., id_column=..., group_column=..., labels=..., min_validation=..., jitter=...,
+    stretch=..., label_smoothing=...) -> Run:
     """No call matches this. It lists the names for Jedi, which does not read ``Unpack``."""
 
 @overload

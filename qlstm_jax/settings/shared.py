@@ -30,7 +30,7 @@ OPTIMIZER = Check(lambda x: x in ("adam", "rmsprop", CUSTOM), "adam or rmsprop")
 CIRCUIT = Check(
     lambda x: x in (*CIRCUITS, CUSTOM) or ":" in x, f"{', '.join(CIRCUITS)} or file.py:name"
 )
-OWN_CELL = Check(lambda x: x == CUSTOM or ":" in x, "FILE.py:NAME")
+OWN_OBJECT = Check(lambda x: x == CUSTOM or ":" in x, "FILE.py:NAME")
 _RULE = Role.UPDATE | Role.VALUE
 _NOISE = Role.EVALUATE | Role.CIRCUIT | Role.TIMED
 
@@ -89,7 +89,7 @@ class Settings:
         "the recurrent cell, or your own as file.py:name; lstm and bottleneck are classical",
         roles=Role.TIMED,
         choices=CELLS,
-        others=OWN_CELL,
+        others=OWN_OBJECT,
     )
     circuit: str = setting(
         "chain",
@@ -100,6 +100,15 @@ class Settings:
     qubits: int = setting(2, "wires in each of the cell's circuits", POSITIVE, Role.TIMED)
     circuit_layers: int = setting(
         1, "trainable layers in each circuit", POSITIVE, Role.CIRCUIT | Role.TIMED
+    )
+    heads: int = setting(
+        1, "circuits side by side in each gate, each with its own weights", POSITIVE, Role.TIMED
+    )
+    memory_qubits: int = setting(
+        2, "the qrnn cell's further wires, which carry its state", NOT_NEGATIVE, Role.TIMED
+    )
+    reset: bool = setting(
+        True, "set the qrnn cell's other wires to |0⟩ after each step", roles=Role.TIMED
     )
     rnn_layers: int = setting(1, "recurrent layers, stacked", POSITIVE, Role.TIMED)
     share: Share = setting(  # noqa: RUF009
@@ -118,6 +127,9 @@ class Settings:
     depolarizing: float = setting(0.0, "probability of depolarising noise", PROBABILITY, _NOISE)
     amplitude_damping: float = setting(0.0, "probability of amplitude damping", PROBABILITY, _NOISE)
     readout_error: float = setting(0.0, "probability that a measured bit flips", HALF, _NOISE)
+    noise: str | None = setting(
+        None, "a PennyLane NoiseModel, as file.py:name", OWN_OBJECT, _NOISE
+    )
     shots: int | None = setting(
         None,
         "measurements of each circuit at each time step; with none, its values are exact",

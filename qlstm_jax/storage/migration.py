@@ -17,6 +17,10 @@ FORMAT = 2
 # the one under which the run trained, which need not be today's default.
 _SHARED_IN_1 = {
     "plateau": 0,
+    "heads": 1,
+    "memory_qubits": 2,
+    "reset": True,
+    "noise": None,
     "share": "none",
     "entangle": True,
     "shots": None,
