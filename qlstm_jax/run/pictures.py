@@ -34,7 +34,7 @@ class Views(Subject):
     def __init__(self, opened: Opened, data: Source | None = None) -> None:
         self.opened, self.saved, self._data = opened, SavedRun.read(opened.folder), data
         self.settings, self._found = self.saved.record.settings, dict[object, Any]()
-        named = TASKS[self.saved.record.task].pictures
+        named = TASKS[self.saved.record.task].under(self.settings).pictures
         of_task = pkgutil.resolve_name(named) if named else {}
         self.kinds: dict[str, View] = {"curves": _CURVES, **of_task, **_OF_CIRCUITS}
         if self.saved.record.classical:

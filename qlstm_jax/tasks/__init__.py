@@ -33,9 +33,9 @@ if TYPE_CHECKING:
 TASKS = {folder.KIND.name: folder.KIND for folder in (classify, forecast, lm, seq2seq, sequences)}
 
 
-def get(task: str) -> "type[Task[Any, Any]]":
-    """The class of this task, which imports JAX."""
-    return pkgutil.resolve_name(TASKS[task].task)
+def get(task: str, settings: Settings | None = None) -> "type[Task[Any, Any]]":
+    """The class of this task under these settings, or under its defaults. It imports JAX."""
+    return pkgutil.resolve_name(TASKS[task].under(settings).task)
 
 
 def load(task: str, source: "Source", settings: Settings, *, training: bool = True) -> "Dataset":
@@ -43,7 +43,8 @@ def load(task: str, source: "Source", settings: Settings, *, training: bool = Tr
 
     With ``training=False`` nothing is split, and data too small to train on is accepted.
     """
-    return pkgutil.resolve_name(TASKS[task].reader)(source, settings, training=training)
+    reader = pkgutil.resolve_name(TASKS[task].under(settings).reader)
+    return reader(source, settings, training=training)
 
 
 def locate(task: str, source: "Source") -> str | None:

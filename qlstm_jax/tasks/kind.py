@@ -19,8 +19,8 @@ class TaskKind:
     """The data, and any flags that it needs, in the help's example."""
     headline: tuple[str, int]
     """The figure that results are compared by, and +1 if more is better or -1 if less is."""
-    second_headline: tuple[str, int] | None = None
-    """It replaces ``headline`` in a run that has this figure, if the task has two sorts of run."""
+    other_headlines: tuple[tuple[str, int], ...] = ()
+    """The first of these that a run has replaces ``headline``."""
     pooled_headline: tuple[str, int] | None = None
     """It replaces ``headline`` where the test has several parts, such as series, in own units."""
     reader: str
@@ -37,6 +37,14 @@ class TaskKind:
     """The keywords, and so the flags, that ``predict`` takes."""
     without_input: Literal["refuse", "training data", "nothing"] = "refuse"
     """What ``predict`` starts from when it is given neither data nor text."""
+    variant: "tuple[str, TaskKind] | None" = None
+    """A setting, and the ``reader``, ``task`` and ``pictures`` of a run that has it on."""
+
+    def under(self, settings: Settings | None) -> "TaskKind":
+        """This declaration, or the `variant` that the settings choose."""
+        if settings and self.variant and getattr(settings, self.variant[0]):
+            return self.variant[1]
+        return self
 
     def headline_among(
         self, figures: Container[str], summary: Mapping[str, Any] | None = None
@@ -45,8 +53,7 @@ class TaskKind:
         parts = (len(x) for name, x in (summary or {}).items() if name.startswith("by_"))
         if (pooled := self.pooled_headline) and pooled[0] in figures and max(parts, default=1) > 1:
             return pooled
-        second = self.second_headline
-        return second if second and second[0] in figures else self.headline
+        return next((one for one in self.other_headlines if one[0] in figures), self.headline)
 
     def options(self, given: dict[str, Any]) -> dict[str, Any]:
         """Every option of ``predict``, checked, or at its default."""
