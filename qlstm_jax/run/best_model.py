@@ -56,7 +56,7 @@ class BestModel:
                 f"{folder.path} has no checkpoint yet; train it with {command('resume')}"
             )
         self.settings, self._folder, self._own, self._backend = settings, folder, own, backend
-        self.task = tasks.get(name)(settings, folder.read_fitted())
+        self.task = tasks.get(name, settings)(settings, folder.read_fitted())
         self.task.concluded = folder.read_summary() or {}
         self.model = self._filled(self.task, checkpoint)
 

@@ -68,7 +68,7 @@ class Job:
     ) -> None:
         """With ``any_size``, the compiled step is to serve data with any number of examples."""
         self.name, self.own = name, own
-        kind = tasks.get(name)
+        kind = tasks.get(name, settings)
         checkpoint = _checkpoint(resumed, settings) if resumed else None
         with computing(settings):
             fitted = resumed.read_fitted() if resumed else kind.fit(settings, dataset)

@@ -70,7 +70,7 @@ def _controls(model: Member) -> Iterator[Member | str]:
     settings = dataset.suit(model.settings)
     # Only shapes are wanted, and an executor's workers may have a device that this machine lacks.
     here = replace(settings, device="auto", engine="auto")
-    kind = tasks.get(model.task)
+    kind = tasks.get(model.task, model.settings)
     with computing(here):
         fitted = json.loads(json.dumps(kind.fit(here, dataset)))
 
