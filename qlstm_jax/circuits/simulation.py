@@ -11,10 +11,14 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from qlstm_jax.circuits.circuit import Circuit, outline, with_copied_constants
+from qlstm_jax.circuits.groups import replay, separate
 from qlstm_jax.circuits.late_pennylane import Device, QuantumScript, qml
 from qlstm_jax.circuits.tapes import as_trained, is_mixed, simulator_for
 from qlstm_jax.circuits.values import in_numpy
 from qlstm_jax.errors import InputError
+
+_MOST_AT_ONCE = 2**12
+"""Of amplitudes. A larger tape is evaluated in groups, if it has any."""
 
 
 def state_size(circuit: Circuit) -> int:
@@ -24,13 +28,7 @@ def state_size(circuit: Circuit) -> int:
 
 def as_qnode(tape: QuantumScript, simulator: Device | None = None, **options: Any) -> Any:
     """A QNode that replays the tape on ``default.qubit``, or under noise on ``default.mixed``."""
-
-    def replay() -> list[Any]:
-        for operation in tape.operations:
-            qml.apply(operation)
-        return [qml.apply(measurement) for measurement in tape.measurements]
-
-    return qml.QNode(replay, simulator or simulator_for(tape), **options)
+    return qml.QNode(lambda: replay(tape), simulator or simulator_for(tape), **options)
 
 
 @contextlib.contextmanager
@@ -60,6 +58,9 @@ def simulate(tape: QuantumScript) -> Float[Array, " outputs"]:
 
 def evaluate_eagerly(tape: QuantumScript, simulator: Device | None = None) -> list[float]:
     """The expectation values of a tape whose parameters are known, in NumPy: nothing compiles."""
+    amplitudes = (4 if is_mixed(tape) else 2) ** len(tape.wires)
+    if amplitudes > _MOST_AT_ONCE and (apart := separate(tape)):
+        return apart.joined([evaluate_eagerly(group.of(tape), simulator) for group in apart.groups])
     with qml.QueuingManager.stop_recording():
         gates = [part for gate in tape.operations for part in as_trained(gate)]
     tape = in_numpy(qml.tape.QuantumScript(gates, tape.measurements))

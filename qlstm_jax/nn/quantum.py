@@ -14,6 +14,8 @@ from jaxtyping import Array, Float, Int, UInt32
 
 from qlstm_jax.circuits import Circuit
 from qlstm_jax.circuits.checks.domain import check_inputs, require_any_inputs
+from qlstm_jax.circuits.groups.splitting import Split, split
+from qlstm_jax.data.wording import count
 from qlstm_jax.engines import features
 from qlstm_jax.engines.base import Bound, Work
 from qlstm_jax.engines.choice import Choice, check_exact, choose, choose_classical
@@ -29,6 +31,9 @@ from qlstm_jax.nn.layout import Layout
 from qlstm_jax.settings import SHOTS, Gradient
 from qlstm_jax.settings.declaring import checked
 
+_MOST_DEVICE_QUBITS = 20
+"""Up to this size a device gets a circuit on the wires that it names, which may differ there."""
+
 
 class Frozen(nnx.Variable):
     """A weight that is saved with the model but not trained."""
@@ -43,7 +48,10 @@ class _Request:
 
 
 class Bank(nnx.Module):
-    """Named copies of one circuit, each with its own weights, that run side by side."""
+    """Named copies of one circuit, each with its own weights, that run side by side.
+
+    `run` takes any circuit. If it falls into groups, the methods for engines belong to the `parts`.
+    """
 
     shots: int | None = None
     gradient: Gradient = "exact"
@@ -56,7 +64,10 @@ class Bank(nnx.Module):
     meter: Callable[["Bank", Array, int], None] | None = None
     """At each call that has shots, it is told each example's steps, and the circuits in a step."""
     recorded: int | None = None
-    """In the copy of a cell that is being traced, the number of this bank in the step."""
+    """In the copy of a cell that is being traced, the number of its first part in the step."""
+    part_number: int = 0
+    groups: int = 0
+    """In one of a bank's `parts`, how many groups of wires run its circuit."""
 
     def __init__(
         self,
@@ -90,8 +101,29 @@ class Bank(nnx.Module):
     def use(self, engine: str | Backend) -> None:
         """Ask for this engine, or for a PennyLane device."""
         if isinstance(self.circuit, Circuit) and not isinstance(engine, Backend):
-            check_exact(self.circuit, engine)
+            found = split(self.circuit, bool(self.shots))
+            for circuit in [part.circuit for part in found.parts] if found else [self.circuit]:
+                check_exact(circuit, engine)
         self.request = _Request(engine)
+
+    def _split(self) -> Split | None:
+        circuit, engine = self.circuit, self.request.engine
+        if isinstance(circuit, Tanh):
+            return None
+        if isinstance(engine, Backend):
+            return split(circuit, bool(engine.shots), circuit.n_qubits > _MOST_DEVICE_QUBITS)
+        return split(circuit, bool(self.shots))
+
+    @property
+    def parts(self) -> list["Bank"]:
+        """Itself, or a view of it for each kind of group that its circuit's wires fall into."""
+        if (found := self._split()) is None:
+            return [self]
+        views = [object.__new__(Bank) for _ in found.parts]
+        for number, (view, part) in enumerate(zip(views, found.parts, strict=True)):
+            own = {"circuit": part.circuit, "part_number": number, "groups": len(part.groups)}
+            vars(view).update(vars(self) | own)
+        return views
 
     def measure(self, shots: int | None, gradient: Gradient) -> None:
         """Set the number of shots, or None for exact values, and the gradient under them."""
@@ -99,8 +131,9 @@ class Bank(nnx.Module):
             raise InputError(f"gradient cannot be {gradient!r}; {suggest(str(gradient), known)}")
         self.shots = None if shots is None else checked("shots", shots, int, SHOTS)
         self.gradient = gradient
-        if self.sampler:
-            self.sampler.check()
+        for part in self.parts:
+            if part.sampler:
+                part.sampler.check()
 
     @property
     def sampler(self) -> Sampler | None:
@@ -126,6 +159,7 @@ class Bank(nnx.Module):
             )
         keys = [self.stream()] if rngs is None else [self.stream.key[...], key_of(rngs)]
         words = functools.reduce(jnp.add, (jax.random.bits(key, (2,), jnp.uint32) for key in keys))
+        words += np.uint32(self.part_number)
         examples = jnp.zeros(1, jnp.int32) if self.examples is None else self.examples
         owners, parts = np.divmod(np.arange(len(lengths)), -(-len(lengths) // len(examples)) or 1)
         if self.meter:
@@ -143,7 +177,11 @@ class Bank(nnx.Module):
             return choose_classical(circuit, str(engine), work)
         if isinstance(engine, Backend):
             return Choice("device", str(engine))
-        return self.sampler.choose(engine, work) if self.sampler else choose(circuit, engine, work)
+        sampler = self.sampler
+        name, reason = sampler.choose(engine, work) if sampler else choose(circuit, engine, work)
+        if self.groups:
+            reason += f"; {count(self.groups, 'group')} of {count(circuit.n_qubits, 'wire')} apart"
+        return Choice(name, reason)
 
     def stacked(self, dtype: Any) -> Float[Array, "copies ..."] | None:
         """The weights, with an axis for the copies. A classical stand-in has none."""
@@ -191,15 +229,22 @@ class Bank(nnx.Module):
         """The outputs of some of the copies. The samples may be a layout's tokens."""
         if (weights := self.stacked(inputs.dtype)) is None:
             return jnp.tanh(inputs)
+        if (found := self._split()) is None:
+            return self._run(weights[which], inputs, layout, rngs)
+        runs = (functools.partial(view._run, layout=layout, rngs=rngs) for view in self.parts)
+        each = zip(found.parts, runs, strict=True)
+        return found.joined([part.evaluate(run, weights[which], inputs) for part, run in each])
+
+    def _run(self, weights: Array, inputs: Array, layout: Layout | None, rngs: Any) -> Array:
         outputs = self.circuit.n_outputs
         if self.recorded is not None:
-            given = vary_alike(weights[which], inputs)
-            return circuit_p.bind(*given, bank=self.recorded, outputs=outputs)
+            number = self.recorded + self.part_number
+            return circuit_p.bind(*vary_alike(weights, inputs), bank=number, outputs=outputs)
         copies, *leading, width = inputs.shape
         samples = math.prod(leading)
         choice = self.choose(Work(samples, 1, inputs.dtype, copies))
         lengths = np.ones(samples, np.int32) if layout is None else layout.lengths
-        bound = self.bind(choice, weights[which]).drawing(self.keys(lengths, copies, rngs), copies)
+        bound = self.bind(choice, weights).drawing(self.keys(lengths, copies, rngs), copies)
         bound = bound if layout is None else bound.at(layout.places, layout.owners)
         return bound(inputs.reshape(copies, samples, width)).reshape(copies, *leading, outputs)
 
@@ -288,6 +333,11 @@ def banks(model: nnx.Module) -> dict[str, Bank]:
         for path, module in nnx.iter_modules(model)
         if isinstance(module, Bank) and isinstance(module.circuit, Circuit)
     }
+
+
+def parts(model: nnx.Module) -> list[Bank]:
+    """The `Bank.parts` of all its banks."""
+    return [part for bank in banks(model).values() for part in bank.parts]
 
 
 def circuits_of(model: nnx.Module) -> set[Circuit]:

@@ -13,6 +13,7 @@ from typing import Any
 
 from qlstm_jax.circuits.circuit import Circuit, outline, with_function
 from qlstm_jax.circuits.dependence import parameter_forms
+from qlstm_jax.circuits.groups.heads import Heads, side_by_side
 from qlstm_jax.circuits.late_pennylane import Operator, qml
 from qlstm_jax.data.wording import some
 from qlstm_jax.errors import InputError
@@ -21,6 +22,8 @@ from qlstm_jax.errors import InputError
 @functools.lru_cache(maxsize=256)  # one function for each circuit, so that it compiles once
 def unentangled(circuit: Circuit) -> Circuit:
     """The circuit with the gates that act on one wire each."""
+    if isinstance(heads := circuit.fn, Heads):
+        return side_by_side(unentangled(heads.head), heads.count).with_noise(circuit.noise)
 
     def fn(inputs: Any, weights: Any) -> Any:
         with qml.queuing.AnnotatedQueue() as queue:

@@ -11,6 +11,7 @@ from pennylane.tape import QuantumScript
 
 from qlstm_jax.circuits import Circuit
 from qlstm_jax.circuits.circuit import record_known, trial_point
+from qlstm_jax.circuits.groups.heads import head_of
 from qlstm_jax.drawing.canvas import Picture, literal
 
 _COLUMNS = 12
@@ -34,12 +35,14 @@ def diagram(circuits: dict[str, Circuit]) -> Picture:
     with matplotlib.rc_context(_STYLE):
         figure, strips = Picture(1, 1, layout="none"), []
         shared = _Uncleared(figure)
-        for user, circuit in circuits.items():
+        for user, whole in circuits.items():
+            circuit, heads = head_of(whole)
             tape = symbolic(circuit.with_noise(None))
             options = {"show_all_wires": True, "style": "rcParams", "max_length": _COLUMNS}
             rows = qml.drawer.tape_mpl(tape, range(circuit.n_qubits), fig=shared, **options)
             measured = ", ".join(f"⟨{observable}⟩" for observable in tape.observables)
             name = literal(circuit.name) + (" (its noise is not drawn)" if circuit.noise else "")
+            name = f"{heads} heads, each {name}" if heads > 1 else name
             heading = f"{name}, in {user}\nmeasures {literal(measured, 70)}"
             rows[0][1].set_title(heading, loc="left", x=0.04, fontsize=14)
             strips += [(axes, 0 if row else _HEADING) for row, (_, axes) in enumerate(rows)]

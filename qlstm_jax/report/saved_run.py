@@ -53,6 +53,8 @@ class SavedRun:
         """The model in a few words."""
         settings = self.record.settings
         qubits = count(settings.qubits, "qubit")
+        if settings.heads > 1:
+            qubits = f"{settings.heads} heads of {qubits}"
         name = f"the {settings.circuit}" if settings.circuit in CIRCUITS else "your own"
         quantum, own = f"{name} circuit on {qubits}", self.record.cell
         if own and "circuit" in own["ignores"]:

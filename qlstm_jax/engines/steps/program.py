@@ -29,7 +29,7 @@ from qlstm_jax.engines.steps.lowering import MOST_ROWS, Lowering
 from qlstm_jax.engines.steps.tracing import Reads, Step, Unfusable, Value
 from qlstm_jax.engines.twins import vary_alike
 
-MOST_CALLS = 64
+MOST_CALLS = 128
 """Of circuits, in one step."""
 
 

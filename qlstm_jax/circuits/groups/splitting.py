@@ -1,0 +1,183 @@
+"""A circuit as smaller ones, one for each kind of group that its wires fall into."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from qlstm_jax.circuits.checks.changes import structure
+from qlstm_jax.circuits.checks.domain import domain
+from qlstm_jax.circuits.checks.reference import agree
+from qlstm_jax.circuits.circuit import Circuit, is_preset, outline, record, record_known
+from qlstm_jax.circuits.dependence import Form, follow, forms_of, is_constant
+from qlstm_jax.circuits.groups import Group, Separation, on_wires, replay, separate
+from qlstm_jax.circuits.groups.heads import head_of
+from qlstm_jax.circuits.simulation import evaluate_eagerly
+
+_LEAST_QUBITS = 6
+"""A smaller circuit costs too little to gain from being split."""
+
+
+class Part(NamedTuple):
+    """Groups that run one circuit. Each has a row of the whole's inputs and flattened weights."""
+
+    circuit: Circuit
+    groups: list[int]
+    inputs: Int[np.ndarray, "groups inputs"]
+    weights: Int[np.ndarray, "groups ..."]
+
+    def evaluate(
+        self, run: Callable[[Array, Array], Array], weights: Array, inputs: Array
+    ) -> Array:
+        """As [copies, *batch, groups, outputs]. ``run`` takes each group for a further copy."""
+        copies, count = len(weights), len(self.groups)
+        weights = _picked(weights.reshape(copies, -1), self.weights)
+        inputs = jnp.moveaxis(_picked(inputs, self.inputs), -2, 1)
+        outputs = run(jax.lax.collapse(weights, 0, 2), jax.lax.collapse(inputs, 0, 2))
+        return jnp.moveaxis(outputs.reshape(copies, count, *outputs.shape[1:]), 1, -2)
+
+
+def _picked(array: Array, places: np.ndarray) -> Array:
+    """``array[..., places]``, in the operations that a fused step has."""
+    if not places.size:
+        array = array[..., :0]
+    elif not np.array_equal(places.ravel(), np.arange(array.shape[-1])):
+        columns = jnp.unstack(array, axis=-1)
+        array = jnp.stack([columns[place] for place in places.flat], axis=-1)
+    return array.reshape(*array.shape[:-1], *places.shape)
+
+
+class Split(NamedTuple):
+    """Without a ``separation``, the outputs are those of the one part's groups, in order."""
+
+    parts: list[Part]
+    separation: Separation | None = None
+
+    def joined(
+        self, results: Sequence[Float[Array, "... groups outputs"]]
+    ) -> Float[Array, "... outputs"]:
+        """The whole's outputs, from what each part's `Part.evaluate` gave."""
+        if self.separation is None:
+            return jax.lax.collapse(results[0], results[0].ndim - 2)
+        values = {
+            group: jnp.unstack(own, axis=-1)
+            for part, result in zip(self.parts, results, strict=True)
+            for group, own in zip(part.groups, jnp.unstack(result, axis=-2), strict=True)
+        }
+        outputs = self.separation.joined([values[group] for group in sorted(values)])
+        return jnp.stack([jnp.broadcast_to(y, values[0][0].shape) for y in outputs], axis=-1)
+
+
+@functools.lru_cache(maxsize=256)
+def split(circuit: Circuit, sampled: bool, search: bool = True) -> Split | None:
+    """The circuit's heads, or with ``search`` any groups. None if it runs whole.
+
+    ``sampled`` is as for `separate`.
+    """
+    head, count = head_of(circuit)
+    if head != circuit and not split(head, sampled, search):
+        inputs = np.arange(circuit.n_inputs).reshape(count, -1)
+        weights = np.arange(math.prod(circuit.weight_shape)).reshape(count, *head.weight_shape)
+        return Split([Part(head, list(range(count)), inputs, weights)])
+    if not search or is_preset(circuit) or circuit.n_qubits < _LEAST_QUBITS:
+        return None
+    if (separation := separate(outline(circuit), sampled)) is None:
+        return None
+    found = Split(_parts(circuit, separation.groups), separation)
+    return found if _is_faithful(circuit, found.parts, separation) else None
+
+
+def _parts(circuit: Circuit, groups: list[Group]) -> list[Part]:
+    """Groups share a part if they differ only in which wires, inputs and weights they take."""
+    spellings: list[list[Any]] = []
+
+    def parameters(inputs: Any, weights: Any) -> list[list[Any]]:
+        whole, found = record(circuit, inputs, weights), []
+        for group in groups:
+            tape = on_wires(group.of(whole), group.wires)
+            operators = [*tape.operations, *tape.observables]
+            spellings.append([len(tape.operations), structure(operators)])
+            found.append(jax.tree.leaves(operators))
+        return found
+
+    followed = follow(parameters, circuit.n_inputs, circuit.weight_shape)
+    inputs, weights = [], []
+    for spelling, arrays in zip(spellings, followed, strict=True):
+        spelling += [array.tolist() if is_constant(array) else array.shape for array in arrays]
+        roots = [
+            form for array in arrays if not is_constant(array) for form in forms_of(array).flat
+        ]
+        forms, arithmetic = _arithmetic(roots)
+        spelling.append(arithmetic)
+        read, trained = ([f.index for f in forms if f.operation == n] for n in ("input", "weight"))
+        if unknown := [form for form in forms if form.operation is None]:
+            read = sorted(set(read).union(*(form.inputs for form in unknown)))
+            trained = list(range(math.prod(circuit.weight_shape)))
+        inputs.append(read or [0])  # every circuit takes an input
+        weights.append(trained)
+
+    alike: dict[int, list[int]] = {}
+    for number, spelling in enumerate(spellings):
+        alike.setdefault(spellings.index(spelling), []).append(number)
+    return [
+        Part(
+            _circuit_of(circuit, groups[first], inputs[first], weights[first]),
+            numbers,
+            np.array([inputs[number] for number in numbers], int),
+            np.array([weights[number] for number in numbers], int),
+        )
+        for first, numbers in alike.items()
+    ]
+
+
+def _arithmetic(roots: list[Form]) -> tuple[list[Form], list[Any]]:
+    """The forms that make these, and how. An unknown one is spelt like no other."""
+    numbers: dict[Form, int] = {}
+    waiting, spelling = list(roots), list[Any]()
+    for form in waiting:
+        if form.operation == "constant":
+            spelling.append(("constant", form.value))
+        elif form in numbers:
+            spelling.append(numbers[form])
+        else:
+            numbers[form] = len(numbers)
+            spelling.append(form.operation or object())
+            waiting += form.operands
+    return list(numbers), spelling
+
+
+def _circuit_of(whole: Circuit, group: Group, read: list[int], trained: list[int]) -> Circuit:
+    """The group's gates, with any noise among them, as a function of what they read."""
+    point = domain(whole)
+
+    def filled(own: Any, places: list[int], others: np.ndarray) -> Array:
+        order = len(places) + np.arange(others.size)
+        order[places] = np.arange(len(places))
+        both = jnp.concatenate([own, jnp.asarray(others.ravel(), own.dtype)])
+        return both[order].reshape(others.shape)
+
+    def fn(inputs: Any, weights: Any) -> list[Any]:
+        given = filled(inputs, read, point.inputs), filled(weights, trained, point.weights)
+        return replay(on_wires(group.of(record(whole, *given)), group.wires))
+
+    fn.__name__ = whole.name
+    return Circuit(
+        fn, len(group.wires), (len(trained),), len(read), weight_range=whole.weight_range
+    )
+
+
+def _is_faithful(circuit: Circuit, parts: list[Part], separation: Separation) -> bool:
+    """Whether the parts give the whole's values at a trial point."""
+    inputs, weights = domain(circuit)[:2]
+    values = {
+        group: evaluate_eagerly(record_known(part.circuit, inputs[read], weights.flat[trained]))
+        for part in parts
+        for group, read, trained in zip(part.groups, part.inputs, part.weights, strict=True)
+    }
+    actual = separation.joined([values[group] for group in sorted(values)])
+    return agree(actual, evaluate_eagerly(record_known(circuit, inputs, weights)))
