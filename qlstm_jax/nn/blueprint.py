@@ -72,6 +72,8 @@ class Blueprint:
         if circuit is None:
             circuit = getattr(circuits, settings.circuit)(settings.qubits, settings.circuit_layers)
         circuit = circuit if cell else as_set(circuit, settings)
+        if settings.heads > 1:
+            circuit = circuits.side_by_side(circuit, settings.heads)
         return cls(settings, circuit, backend or settings.engine, cell)
 
     def direction(self, in_features: int, reverse: bool, rngs: nnx.Rngs) -> Direction:

@@ -20,7 +20,7 @@ CELLS = {
     "qgru": CellKind("qlstm_jax.nn.cells.qgru:QGRUCell"),
     "chen": CellKind("qlstm_jax.nn.cells.chen:ChenCell"),
     "lstm": CellKind(
-        "qlstm_jax.nn.cells.lstm:LSTMCell", classical=True, ignores=("qubits", "share")
+        "qlstm_jax.nn.cells.lstm:LSTMCell", classical=True, ignores=("qubits", "heads", "share")
     ),
     "bottleneck": CellKind("qlstm_jax.nn.cells.qlstm:QLSTMCell", classical=True),
 }
@@ -32,7 +32,8 @@ def cell_kind(name: str, fingerprint: dict[str, Any] | None = None) -> CellKind:
         return CELLS[name]
     if fingerprint is None:
         return CellKind(name, ignores=("share",))
-    return CellKind(name, not fingerprint["circuits"], ("share", *fingerprint["ignores"]))
+    ignores = "share", *fingerprint["ignores"], *["heads"] * ("qubits" in fingerprint["ignores"])
+    return CellKind(name, not fingerprint["circuits"], ignores)
 
 
 POOLINGS = {

@@ -18,7 +18,7 @@ from qlstm_jax.nn.layout import Layout
 from qlstm_jax.nn.loop import fused, scan
 from qlstm_jax.nn.loop.scan import Inputs
 from qlstm_jax.nn.loop.step import call, choose, trace
-from qlstm_jax.nn.quantum import banks, floats
+from qlstm_jax.nn.quantum import banks, floats, parts
 
 
 class Reading(NamedTuple):
@@ -113,7 +113,7 @@ def run_cells(
         for cell, first, way in zip(cells, firsts, ways, strict=True):
             with scan.drawing_from(rngs, cell) as drawing:
                 results.append(scan.over_cell(drawing, inputs, first, layout, way))
-        for bank, choice in zip(banks(cells[0]).values(), choices, strict=False):
+        for bank, choice in zip(parts(cells[0]), choices, strict=False):
             bank.request.latest = choice
         return _together(results)
 

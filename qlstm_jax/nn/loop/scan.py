@@ -16,7 +16,7 @@ from qlstm_jax.engines.base import Bound
 from qlstm_jax.engines.steps.tracing import Reads, Round, Value, for_each_sample
 from qlstm_jax.nn.layout import Layout
 from qlstm_jax.nn.loop.step import Traced, call, changes
-from qlstm_jax.nn.quantum import banks, key_of
+from qlstm_jax.nn.quantum import Bank, banks, key_of
 
 Advance = Callable[..., tuple[Any, Any]]
 """From the carry, the input, and what `Bound.at` takes, so that each step has its own shots."""
@@ -120,10 +120,10 @@ def over_cell(
     x, first = inputs.laid_out(inputs.rows), way.for_each(first, len(layout.owners))
     graph, state = nnx.split(cell)
     weights, structure = jax.tree.flatten(state)
-    moving, runs = list[int](), Counter[str]()
+    moving, runs = list[int](), Counter[tuple[str, int]]()
 
-    def count(path: str, _: object, lengths: Array, calls: int) -> None:
-        runs[path] += len(lengths) * calls
+    def count(path: str, part: Bank, lengths: Array, calls: int) -> None:
+        runs[path, part.part_number] += len(lengths) * calls
 
     def merged(own: Sequence[Array]) -> list[Array]:
         return [dict(zip(moving, own, strict=False)).get(k, w) for k, w in enumerate(weights)]
@@ -144,8 +144,8 @@ def over_cell(
     if moving:
         nnx.update(cell, jax.tree.unflatten(structure, merged(own)))
     for path, bank in banks(cell).items():
-        if bank.meter:
-            bank.keys(layout.lengths, runs[path] // len(x))
+        for part in bank.parts if bank.meter else ():
+            part.keys(layout.lengths, runs[path, part.part_number] // len(x))
     return last, y
 
 

@@ -18,7 +18,7 @@ from qlstm_jax.engines.steps import samples
 from qlstm_jax.engines.steps.program import compile_step
 from qlstm_jax.engines.steps.tracing import Known, Step, Unfusable
 from qlstm_jax.errors import InputError
-from qlstm_jax.nn.quantum import Bank, banks
+from qlstm_jax.nn.quantum import Bank, banks, parts
 
 _SIGNATURES = {"__call__": ("carry", "x"), "initialize_carry": ("input_shape", "rngs")}
 
@@ -86,12 +86,12 @@ class Traced:
     step: Step
     results: Any
     """The structure of the carry and the output."""
-    paths: tuple[str, ...]
-    """Where the cell has the first of each of the step's banks."""
+    paths: tuple[tuple[str, int], ...]
+    """Where the cell has the first of each of the step's banks, and which of its parts that is."""
 
     def banks(self, cell: nnx.Module) -> list[Bank]:
         found = banks(cell)
-        return [found[path] for path in self.paths]
+        return [found[path].parts[part] for path, part in self.paths]
 
     def known(self, weights: Sequence[Any]) -> Known:
         return dict(zip(self.step.weights, weights, strict=True))
@@ -121,13 +121,15 @@ class Traced:
 def trace(cell: nnx.Module, weights: Sequence[Any], carry: Any, x: Array) -> Traced | str:
     """The step for carries and inputs like these, or why only the cell itself can run it."""
     graph, state = nnx.split(cell)
-    kinds: dict[tuple[Any, ...], str] = {}
-    numbers = {}
+    kinds: dict[tuple[Any, ...], int] = {}
+    numbers, paths, circuits = {}, list[tuple[str, int]](), []
     for path, bank in banks(cell).items():
         kind = bank.circuit, bank.request.engine, bank.sampler
-        kinds.setdefault(kind, path)
-        numbers[path] = [*kinds].index(kind)
-    circuits = [circuit for circuit, *_ in kinds]
+        if kind not in kinds:
+            kinds[kind] = len(paths)
+            paths += [(path, part.part_number) for part in bank.parts]
+            circuits += [part.circuit for part in bank.parts]
+        numbers[path] = kinds[kind]
 
     def step(weights: list[Array], carry: Any, x: Array) -> Any:
         copy = nnx.merge(graph, jax.tree.unflatten(jax.tree.structure(state), weights))
@@ -158,7 +160,6 @@ def trace(cell: nnx.Module, weights: Sequence[Any], carry: Any, x: Array) -> Tra
         # If the fault is the cell's, this raises it again, in the caller's own shapes.
         nnx.eval_shape(call, nnx.clone(cell), carry, x)
         return f"the step cannot be traced for one sample ({type(error).__name__})"
-    paths = [*kinds.values()]
     return Traced(one, structure, tuple(paths[bank] for bank in one.banks))
 
 
@@ -179,7 +180,7 @@ def choose(
 
     A step without circuits has one choice, for which ``engine`` is the request.
     """
-    own = [*banks(cell).values()] if isinstance(traced, str) else traced.banks(cell)
+    own = parts(cell) if isinstance(traced, str) else traced.banks(cell)
     calls = [1] * len(own) if isinstance(traced, str) else map(traced.step.calls, traced.step.banks)
     each = [(bank, work._replace(copies=count)) for bank, count in zip(own, calls, strict=True)]
     why = traced if isinstance(traced, str) else _unfusable(traced.step) if fuse else None
