@@ -9,6 +9,7 @@ from qlstm_jax.circuits import Circuit
 from qlstm_jax.circuits.checks.domain import require_any_inputs
 from qlstm_jax.circuits.checks.reference import check_gates
 from qlstm_jax.circuits.circuit import check_unchanged, outline
+from qlstm_jax.circuits.groups.heads import head_of
 from qlstm_jax.circuits.late_pennylane import qml
 from qlstm_jax.circuits.simulation import state_size
 from qlstm_jax.circuits.spellings import WeightsByName
@@ -26,11 +27,12 @@ _MOST_WEIGHTS, _MOST_OUTPUTS, _MOST_WORK = 1000, 64, 1_000_000
 
 def examine(circuit: Circuit, seed: int) -> dict[str, Any]:
     """The fields of a ``Diagnosis``, as plain JSON. Call it on the CPU, with 64 bits on."""
+    circuit, heads = head_of(circuit)
     exact = circuit.with_noise(None)
     _check_size(exact)
     require_any_inputs(exact, "diagnose tries it on")
     check_gates(circuit)
-    notes: list[str] = []
+    notes = [f"The circuit's figures are those of each of its {heads} heads."] if heads > 1 else []
     if circuit.noise and (circuit.n_qubits > MOST_NOISY_QUBITS or _work(circuit) > _MOST_WORK):
         notes.append("Every figure leaves out the noise, which is slow to simulate at this size.")
         circuit = exact

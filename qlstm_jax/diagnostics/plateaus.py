@@ -3,6 +3,7 @@
 from qlstm_jax import circuits
 from qlstm_jax.circuits import Circuit
 from qlstm_jax.diagnostics.gradients import Gradients, haar_variance
+from qlstm_jax.settings import CIRCUITS
 
 _QUBITS, _NOISY_QUBITS, _LAYERS = (2, 4, 6, 8), (2, 3, 4, 5), (1, 4, 16)
 # A random circuit's variance halves with each qubit. Over these sizes, 1/n² falls by about 1.4.
@@ -14,7 +15,7 @@ _FAINT = 1e-3
 def preset_layers(circuit: Circuit) -> int | None:
     """A preset's depth. The user's own circuit has none that can be varied."""
     layers = circuit.weight_shape[0] if circuit.weight_shape else 0
-    if not layers or circuit.name not in circuits.__all__:
+    if not layers or circuit.name not in CIRCUITS:
         return None
     return layers if _resized(circuit, circuit.n_qubits, layers) == circuit else None
 

@@ -136,11 +136,12 @@ def _of_run(opened: Opened, data: Source | None, seed: int) -> Diagnosis:
 
 def _test_figures(opened: Opened, seed: int, notes: list[str]) -> tuple[dict[str, Any], str | None]:
     """A diagnosis's ``test``, and the name of the best baseline."""
+    from qlstm_jax.circuits.groups.heads import head_of
     from qlstm_jax.diagnostics import MOST_NOISY_QUBITS
 
     settings, saved = opened.settings, SavedRun.read(opened.folder)
     circuits = _trained_circuits(opened).values()
-    widest = max(circuit.n_qubits for circuit, _ in circuits)
+    widest = max(head_of(circuit)[0].n_qubits for circuit, _ in circuits)
     run = Run(replace(opened, dataset=opened.training_data(settings)))
     figure, sign = saved.headline
     say(f"Scoring the test split of {short_path(saved.path)} under shots and noise.")
