@@ -10,7 +10,7 @@ from qlstm_jax.tasks.forecast.classical.linear import MOST_NUMBERS, Linear
 from qlstm_jax.tasks.forecast.classical.theta import theta
 from qlstm_jax.tasks.forecast.data import seasons, split
 from qlstm_jax.tasks.forecast.settings import USUAL_WINDOW
-from qlstm_jax.tasks.forecast.windows import Residual, Steps, Windows, frame
+from qlstm_jax.tasks.forecast.windows import Residual, Steps, Windows
 
 _MOST_KEPT = 1_000_000
 """Weights of a linear model that a run folder keeps."""
@@ -42,19 +42,20 @@ def forecasts(train: Windows, test: Windows) -> dict[str, Steps]:
     found["theta"] = _theta(test, seasons.readable(season))
     if test.residual is not None:
         return found | {"linear": test.frames.origin}
-    linear = fit_linear(_blank(train), train)
-    return found | {"linear": np.concatenate([linear(test.rows(ids)) for ids in test.chunks()])}
+    return found | {"linear": _forecast(fit_linear(_blank(train), train), test)}
+
+
+def _forecast(linear: Linear, windows: Windows) -> Steps:
+    return np.concatenate([linear(windows.rows(ids)) for ids in windows.chunks()])
 
 
 def shape_helps(train: Windows) -> bool:
     """Whether the seasonal shape alone errs less than persistence, on a sample of these windows."""
     chosen = np.random.default_rng(0).permutation(len(train))[:_SHAPE_TRIALS]
-    sample, errors = replace(train, starts=train.starts[chosen]), np.zeros(2)
-    for ids in sample.chunks():
-        rows, (future, scored) = sample.rows(ids), sample.future(ids)
-        guesses = frame(rows, sample.settings, None).origin, rows.past[:, -1:, : rows.targets]
-        errors += [np.abs((guess - future) * scored / sample.unit[ids]).sum() for guess in guesses]
-    shape, last = errors
+    sample = replace(train, starts=train.starts[chosen])
+    future, scored = sample.future()
+    guesses = sample.frames.origin, sample.levels[sample.starts - 1, None, : future.shape[-1]]
+    shape, last = (np.abs((guess - future) * scored / sample.unit).sum() for guess in guesses)
     return bool(shape < _SHAPE_GAIN * last)
 
 
@@ -86,12 +87,11 @@ def residual(train: Windows) -> Residual:
     limits.check(
         f"the linear model of {option('residual')}", inputs * outputs, _MOST_KEPT, "weights", remedy
     )
-    linear, errors, sizes = fit_linear(blank, train), np.zeros(1), np.zeros(1)
-    for ids in train.chunks():
-        future, scored = train.future(ids)
-        weight = scored / train.unit[ids]
-        errors = errors + np.square(weight * (future - linear(train.rows(ids)))).sum(axis=(0, 1))
-        sizes = sizes + np.square(weight * train.framed(ids).size).sum(axis=(0, 1))
+    linear, (future, scored) = fit_linear(blank, train), train.future()
+    errors, sizes = (
+        np.square(x * scored / train.unit).sum(axis=(0, 1))
+        for x in (future - _forecast(linear, train), train.frames.size)
+    )
     return Residual(linear, np.sqrt(errors / np.where(sizes > 0, sizes, 1)))
 
 

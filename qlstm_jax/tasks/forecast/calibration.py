@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
 
 from qlstm_jax.console import option, say
 from qlstm_jax.errors import InputError
 from qlstm_jax.tasks.forecast.data.series import Series
 from qlstm_jax.tasks.forecast.data.split import steps
 from qlstm_jax.tasks.forecast.settings import ForecastSettings
-from qlstm_jax.tasks.forecast.windows import Residual, Steps, Windows
+from qlstm_jax.tasks.forecast.windows import Steps, Windows
 
 _LEAST_SIZE = 0.1
 """Added to a window's size, as a share of the usual one, so that a flat window has an interval."""
@@ -74,24 +73,15 @@ def _padded(gain: Steps, floor: np.ndarray) -> Steps:
 
 
 def gains(windows: Windows) -> Steps:
-    """What each window's intervals are in proportion to, in the loss's unit."""
-    unit, gain = windows.scale.unit[windows.owner, None], windows.frames.size / windows.unit
-    return past_gaps(gain, unit, windows.series, windows.starts, windows.settings, windows.residual)
+    """What each window's intervals are in proportion to, in the loss's unit: its size.
 
-
-def past_gaps(
-    gain: Float[np.ndarray, "examples 1_or_horizon targets"],
-    unit: Float[np.ndarray, "examples 1 targets"],
-    series: Series,
-    starts: np.ndarray,
-    settings: ForecastSettings,
-    residual: Residual | None,
-) -> Steps:
-    """The sizes of the windows before ``starts``, with no filled gap taken for a calm stretch.
-
-    A window with gaps takes its size from as many real readings, however far back they lie. If its
-    last rows are gaps, the forecast reaches that much further, and grows as a random walk's error.
+    No filled gap is taken for a calm stretch. A window with gaps takes its size from as many real
+    readings, however far back they lie. If its last rows are gaps, the forecast reaches that much
+    further, and grows as a random walk's error.
     """
+    series, starts, settings = windows.series, windows.starts, windows.settings
+    unit = np.where(windows.unit > 0, windows.unit, np.nan)  # a constant series has none
+    gain = windows.frames.size / unit
     if not series.gaps.any():
         return gain
     rows, last = np.arange(len(series.gaps))[:, None], starts - 1
@@ -101,7 +91,8 @@ def past_gaps(
     )
     if settings.scaling in ("changes", "window"):  # `adjusted` has left the gaps out already
         sizes = np.column_stack([_real_sizes(series, c, settings) for c in range(series.targets)])
-        real = sizes[last, None] * (1 if residual is None else residual.share) / unit
+        real = sizes[last, None] / windows.scale.of_targets()[1][windows.owner, None] / unit
+        real *= 1 if windows.residual is None else windows.residual.share
         gain = np.where(gap >= (starts - settings.window)[:, None, None], real, gain)
     return gain * np.sqrt(1 + (last[:, None, None] - reading) / (steps(settings)[:, None] + 1))
 

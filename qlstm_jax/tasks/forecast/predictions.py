@@ -5,22 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
 
 from qlstm_jax.console import option, say
 from qlstm_jax.data import limits
 from qlstm_jax.data.wording import count, excerpt
 from qlstm_jax.errors import InputError
 from qlstm_jax.tasks.base import filled_batches
-from qlstm_jax.tasks.forecast.calibration import Calibration, past_gaps
-from qlstm_jax.tasks.forecast.classical.adjusting import History
+from qlstm_jax.tasks.forecast.calibration import Calibration, gains
 from qlstm_jax.tasks.forecast.classical.linear import Rows
-from qlstm_jax.tasks.forecast.columns import Encoding, Scale
+from qlstm_jax.tasks.forecast.columns import Encoding
 from qlstm_jax.tasks.forecast.data import split
 from qlstm_jax.tasks.forecast.data.dates import continue_dates
 from qlstm_jax.tasks.forecast.data.series import Series
-from qlstm_jax.tasks.forecast.settings import ForecastSettings
-from qlstm_jax.tasks.forecast.windows import Bridges, Residual, Steps, Windows, frame
+from qlstm_jax.tasks.forecast.windows import Steps, Windows, frame
 
 _BATCH = 256
 _MOST_ROWS = 20_000_000
@@ -32,59 +29,39 @@ class Forecasts(NamedTuple):
     centre: Steps
     bounds: dict[str, tuple[Steps, Steps]]
 
-    @classmethod
-    def around(cls, centre: Steps, halves: dict[str, Steps], lowest: np.ndarray) -> "Forecasts":
-        centre = np.maximum(centre, lowest)
-        return cls(
-            centre, {n: (np.maximum(centre - x, lowest), centre + x) for n, x in halves.items()}
-        )
-
-    def columns(self) -> dict[str, np.ndarray]:
-        found = {"forecast": self.centre}
-        for level, (lower, upper) in self.bounds.items():
-            found |= {f"lower_{level}": lower, f"upper_{level}": upper}
-        return found
-
 
 class Predictor(NamedTuple):
     """A compiled model, and what turns its outputs into forecasts."""
 
     run: Callable[..., Any]
-    settings: ForecastSettings
     encode: Encoding
-    residual: Residual | None
     calibration: Calibration
-    shaped: bool
 
-    def _levels(self, rows: Rows, batch: int) -> tuple[Steps, np.ndarray]:
-        """The forecasts from these rows, and each window's size."""
-        inputs, origin, size = frame(rows, self.settings, self.residual)
-        given = [x.astype(self.settings.precision) for x in (inputs, rows.ahead) if x.size]
-        batches = filled_batches(np.arange(len(inputs)), batch)
+    def _levels(self, windows: Windows, rows: Rows) -> Steps:
+        """The forecasts from some of the windows' rows."""
+        inputs, origin, size = frame(rows, windows.settings, windows.residual)
+        given = [x.astype(windows.settings.precision) for x in (inputs, rows.ahead) if x.size]
+        batches = filled_batches(np.arange(len(inputs)), min(len(windows), _BATCH))
         outputs = np.concatenate([self.run(*(x[ids] for x in given)) for ids in batches])
         outputs = outputs[: len(inputs)].reshape(len(inputs), -1, rows.targets)
-        return origin + self.calibration.cell_weight * size * outputs, size
+        return origin + self.calibration.cell_weight * size * outputs
 
-    def _in_units(
-        self, levels: Steps, size: np.ndarray, scale: Scale, series: Series, starts: np.ndarray
-    ) -> tuple[Steps, dict[str, Steps]]:
-        """The forecasts and their intervals' half-widths. ``scale`` has a row for each start."""
-        centre, spread, unit = (x[:, None] for x in (*scale.of_targets(), scale.unit))
-        divisor = np.where(unit > 0, unit, 1)
-        gain = size * spread / divisor
-        if self.calibration.widths:
-            gain = past_gaps(gain, divisor, series, starts, self.settings, self.residual)
-        halves = self.calibration.half_widths(gain)
-        return centre + spread * levels, {n: unit * half for n, half in halves.items()}
+    def _in_units(self, windows: Windows, levels: Steps) -> Forecasts:
+        """The forecasts in the data's units. Past the horizon, their bounds are NaN."""
+        lowest, steps = windows.lowest[windows.starts - 1, None], levels.shape[1]
+        centre, bounds = np.maximum(windows.values(levels), lowest), {}
+        halves = self.calibration.half_widths(gains(windows)) if self.calibration.widths else {}
+        for level, measured in halves.items():
+            half = np.full_like(centre, np.nan)
+            half[:, : measured.shape[1]] = measured[:, :steps]
+            half *= windows.scale.unit[windows.owner, None]
+            bounds[level] = np.maximum(centre - half, lowest), centre + half
+        return Forecasts(centre, bounds)
 
     def over(self, windows: Windows) -> Forecasts:
         """The forecasts from these windows, in the data's units."""
-        batch = min(len(windows), _BATCH)
-        found = [self._levels(windows.rows(ids), batch) for ids in windows.chunks()]
-        levels, size = map(np.concatenate, zip(*found, strict=True))
-        scale, starts = windows.scale.take(windows.owner), windows.starts
-        centre, halves = self._in_units(levels, size, scale, windows.series, starts)
-        return Forecasts.around(centre, halves, windows.lowest[starts - 1, None])
+        levels = [self._levels(windows, windows.rows(ids)) for ids in windows.chunks()]
+        return self._in_units(windows, np.concatenate(levels))
 
     def backtest(self, windows: Windows) -> pd.DataFrame:
         """A row for each window, step and target. ``cutoff`` is the last row that was read."""
@@ -94,50 +71,30 @@ class Predictor(NamedTuple):
         columns = {
             "series": np.array(names, object)[windows.owner, None, None],
             "cutoff": series.times[windows.starts - 1, None, None],
-            "step": split.steps(self.settings)[:, None] + 1,
+            "step": split.steps(windows.settings)[:, None] + 1,
             "date": series.times[rows, None],
             **({"target": np.array(series.names[:n], object)} if n > 1 else {}),
             "truth": np.where(series.gaps[rows], np.nan, series.values[rows, :n]),
         }
-        table = _table(columns, self.over(windows), windows.scale.take(windows.owner))
+        table = _table(columns, self.over(windows), windows)
         return table[inside.repeat(n)].reset_index(drop=True)
 
-    def continued(
-        self,
-        series: Series,
-        scale: Scale,
-        lowest: Float[np.ndarray, "rows targets"],
-        bridges: Bridges | None,
-        steps: int,
-    ) -> pd.DataFrame:
-        """Each series' next values. Past the horizon, forecasts are read as if they were data."""
-        horizon, skipped, n = self.settings.horizon, self.settings.lead - 1, series.targets
+    def continued(self, windows: Windows, steps: int) -> pd.DataFrame:
+        """What follows each series' last window. Past the horizon, forecasts are read as data."""
+        series, scale, n = windows.series, windows.scale, windows.series.targets
+        horizon, skipped = windows.settings.horizon, windows.settings.lead - 1
         total = len(series.spans) * n * (skipped + steps)
         limits.check("the forecast", total, _MOST_ROWS, "rows", f"ask for fewer {option('steps')}")
-        dates, coming = self._coming(series, skipped + steps + -steps % horizon)
-        read, begun = split.rows_read(series.spans[:, 1], series.spans[:, 0], self.settings)
-        real = begun[..., None] & ~series.gaps[read]
-        values = series.values[read] + (0 if bridges is None else bridges.at(read))
-        when = series.dates[read.ravel()] if dates and series.dates is not None else None
-        past = self.encode(series, np.concatenate(values), when)
-        past, coming = (
-            (x.reshape(len(series.spans), -1, x.shape[1]) - scale.centre[:, None])
-            / scale.spread[:, None]
-            for x in (past, coming)
-        )
-        known, batch = past.shape[2] - self.encode.known(series), min(len(past), _BATCH)
-        coming, sizes, ends = coming[:, skipped:], [], series.spans[:, 1]
-        lowest = lowest[ends - 1, None]
-        floor = (lowest - scale.centre[:, None, :n]) / scale.spread[:, None, :n]
+        dates, coming = self._coming(series, skipped + steps + -steps % horizon, skipped)
+        coming = coming.reshape(len(windows), -1, coming.shape[1])[:, skipped:]
+        coming = (coming - scale.centre[:, None]) / scale.spread[:, None]
+        centre, spread = scale.of_targets()
+        floor = ((windows.lowest[windows.starts - 1] - centre) / spread)[:, None]
+        past, _, _, history = windows.rows()
         for first in range(0, steps, horizon):
             block = coming[:, first : first + horizon]
-            rows = Rows(past, block[..., known:], n)
-            if self.settings.padded:
-                zero, unit = scale.zero_and_unit()
-                usual = unit * series.varied[read[:, -1:]]
-                history = History(real, zero, usual, bool(bridges), self.shaped)
-                rows = rows._replace(history=history)
-            block[..., :n], size = self._levels(rows, batch)
+            ahead = block[..., block.shape[2] - windows.known :]
+            block[..., :n] = self._levels(windows, Rows(past, ahead, n, history))
             if not np.isfinite(block[..., :n]).all():
                 raise InputError(
                     f"the forecast is not finite at step {first + 1:,}; ask for fewer "
@@ -145,19 +102,17 @@ class Predictor(NamedTuple):
                 )
             past = np.concatenate([past, block], axis=1)[:, -past.shape[1] :]
             past[..., :n] = np.maximum(past[..., :n], floor)
-            real = np.pad(real, ((0, 0), (0, horizon), (0, 0)), constant_values=True)[:, horizon:]
-            sizes.append(size)
+            if history is not None:
+                real = np.concatenate([history.real, np.ones(block[..., :n].shape, bool)], axis=1)
+                history = history._replace(real=real[:, horizon:])
 
         # A series that has never changed has no scale for an output, and stays where it is.
         levels = np.where(scale.mean_change[:, None] > 0, coming[:, :steps, :n], 0)
-        centre, halves = self._in_units(levels, sizes[0], scale, series, ends)
-        if halves and steps > horizon:
+        if self.calibration.widths and steps > horizon:
             say(
                 f"Intervals were measured up to the run's horizon, so those after step {horizon} "
                 f"are empty; train with {option('horizon', steps)} to have them."
             )
-        room = (0, 0), (0, max(steps - horizon, 0)), (0, 0)
-        halves = {k: np.pad(x[:, :steps], room, constant_values=np.nan) for k, x in halves.items()}
         columns = {}
         if series.labels:
             columns["series"] = np.array(series.labels, object)[:, None, None]
@@ -166,15 +121,13 @@ class Predictor(NamedTuple):
             columns["date"] = np.array(dates)[:, skipped : skipped + steps, None]
         if n > 1:
             columns["target"] = np.array(series.names[:n], object)
-        return _table(columns, Forecasts.around(centre, halves, lowest), scale)
+        return _table(columns, self._in_units(windows, levels), windows)
 
-    def _coming(
-        self, series: Series, rows: int
-    ) -> tuple[list[np.ndarray], Float[np.ndarray, "series*rows columns"]]:
+    def _coming(self, series: Series, rows: int, skipped: int) -> tuple[list, np.ndarray]:
         """The dates and the columns of each series' next rows. Only the known columns count."""
         values, dates = np.zeros((len(series.spans) * rows, len(series.names))), []
         if series.coming is not None:
-            places = _known_rows(series, rows, self.settings.lead - 1)
+            places = _known_rows(series, rows, skipped)
             values = series.coming.values[places.ravel()]
             dates = [] if series.coming.dates is None else list(series.coming.dates.values[places])
         elif series.dates is not None and np.diff(series.spans).min() > 1:
@@ -214,11 +167,13 @@ def _known_rows(series: Series, rows: int, skipped: int) -> np.ndarray:
     return places
 
 
-def _table(columns: dict[str, np.ndarray], forecasts: Forecasts, scale: Scale) -> pd.DataFrame:
-    shape, columns = forecasts.centre.shape, columns | forecasts.columns()
+def _table(columns: dict[str, np.ndarray], forecasts: Forecasts, windows: Windows) -> pd.DataFrame:
+    shape, columns = forecasts.centre.shape, columns | {"forecast": forecasts.centre}
+    for name, (lower, upper) in forecasts.bounds.items():
+        columns |= {f"lower_{name}": lower, f"upper_{name}": upper}
     table = pd.DataFrame({name: np.broadcast_to(x, shape).flatten() for name, x in columns.items()})
-    unit = np.where(scale.unit > 0, scale.unit, np.inf)
-    level = np.abs(forecasts.centre / unit[:, None]).max()
+    unit = windows.scale.unit[windows.owner, None]
+    level = np.abs(forecasts.centre / np.where(unit > 0, unit, np.inf)).max()
     if level > 1000:
         table.attrs["digits"] = int(np.log10(level)) + 5  # so that a step still shows in print
     return table

@@ -125,19 +125,16 @@ class Forecast(Task[ForecastSettings, Series]):
         values = self.encode(data, data.values, data.dates)
         levels = (values - scale.centre[data.owner]) / scale.spread[data.owner]
         starts = split.window_starts(data, self.settings, part, training)
-        rest = self.settings, self.residual, self._lowest(data), self._bridges(data, levels)
+        # A run of format 1 was trained to read gaps as flat.
+        bridged = data.gaps.any() and self.fitted.get("bridges_gaps")
+        bridges = Bridges.across(data.gaps, levels) if bridged else None
+        rest = self.settings, self.residual, self._lowest(data), bridges
         known, shaped = self.shaping.known, self.shaping.shaped
         return Windows(data, levels, known, scale, starts, part, *rest, shaped)
 
     def _training(self, windows: Windows) -> Windows:
         blend = self.settings.blend
         return replace(windows, blends=Blends(len(windows), blend) if blend else None)
-
-    def _bridges(self, data: Series, values: np.ndarray) -> Bridges | None:
-        """None if there is no gap, or if the run was trained to read gaps as flat."""
-        if data.gaps.any() and self.fitted.get("bridges_gaps"):
-            return Bridges.across(data.gaps, values)
-        return None
 
     def _lowest(self, data: Series) -> np.ndarray:
         """For each row and target, 0 unless it has been negative up to there or in training."""
@@ -210,11 +207,7 @@ class Forecast(Task[ForecastSettings, Series]):
         names, n = self.fitted["columns"], self.shaping.targets
         known, words = self._known_in_file, self.encode.words
         if (len(data.names), data.targets, data.known) != (len(names), n, known):
-            flags = (
-                f"{option('target')}, {option('features')} and {option('known')}"
-                if known
-                else f"{option('target')} and {option('features')}"
-            )
+            flags = ", ".join(map(option, ["target", "features"] + ["known"] * bool(known)))
             raise InputError(
                 f"the run reads the columns {names} and forecasts {n}, but this data gives "
                 f"{data.names}, with {data.targets} to forecast; name the same columns with {flags}"
@@ -307,15 +300,13 @@ class Forecast(Task[ForecastSettings, Series]):
 
     def predictor(self, model: Forecaster) -> predictions.Predictor:
         """The model with all else that its forecasts need."""
-        settings = self.settings
-        if not self.concluded.get("calibration") and (settings.intervals or self.residual):
+        if not self.concluded.get("calibration") and (self.settings.intervals or self.residual):
             say(
                 "The run has not finished, so the validation errors have set neither intervals "
                 f"nor the weight of a residual cell; {command('resume')} finishes it."
             )
         run = self.compiled(_evaluated, model)
-        rest = self.residual, self.calibration, self.shaping.shaped
-        return predictions.Predictor(run, settings, self.encode, *rest)
+        return predictions.Predictor(run, self.encode, self.calibration)
 
     def predict(
         self, model: Forecaster, data: Source | None, text: list[str] | None, **options: Any
@@ -335,9 +326,9 @@ class Forecast(Task[ForecastSettings, Series]):
         self._check_columns(series)
         series = screening.continuable(series, self.settings)
         screening.warn_of_gaps(series, self.settings)
-        scale, steps = self._scale_of(series, series.spans), steps or self.settings.horizon
-        lowest, bridges = self._lowest(series), self._bridges(series, series.values)
-        return self.predictor(model).continued(series, scale, lowest, bridges, steps)
+        windows = self._windows(series, self._scale_of(series, series.spans), series.spans)
+        last = replace(windows, starts=series.spans[:, 1])
+        return self.predictor(model).continued(last, steps or self.settings.horizon)
 
     def _tested(self, data: Series) -> Windows:
         """The test part, without the series that were or would be too short to train on."""
@@ -355,17 +346,15 @@ class Forecast(Task[ForecastSettings, Series]):
     def _check_reach(self, steps: int) -> None:
         horizon, names = self.settings.horizon, self.fitted["columns"]
         features = names[self.shaping.targets : len(names) - self._known_in_file]
-        if steps > horizon and features:
+        needs = f"the steps before its {option('lead')}, which it does not forecast"
+        remedy = f"train with {option('horizon', steps)}"
+        if features:
+            needs = f"future values of {', '.join(map(repr, features))}, which are unknown"
+            remedy += f", or without {option('features')}"
+        if steps > horizon and (features or self.settings.lead > 1):
             raise InputError(
-                f"steps is {steps}, but going past the run's horizon ({horizon}) needs future "
-                f"values of {', '.join(map(repr, features))}, which are unknown; train with "
-                f"{option('horizon', steps)}, or without {option('features')}"
-            )
-        if steps > horizon and self.settings.lead > 1:
-            raise InputError(
-                f"steps is {steps}, but going past the run's horizon ({horizon}) needs the steps "
-                f"before its {option('lead')}, which it does not forecast; train with "
-                f"{option('horizon', steps)}"
+                f"steps is {steps}, but going past the run's horizon ({horizon}) needs {needs}; "
+                f"{remedy}"
             )
 
 

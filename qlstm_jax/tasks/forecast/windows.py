@@ -72,7 +72,7 @@ def frame(rows: Rows, settings: ForecastSettings, residual: Residual | None) -> 
 
     The rows may be NumPy's arrays or JAX's.
     """
-    past, n, scaling = rows.past, rows.targets, settings.scaling
+    past, n, scaling, season = rows.past, rows.targets, settings.scaling, settings.season or 1
     xp: Any = past.__array_namespace__()
     last = past[..., -1:, :]
     inputs, origin, size = past, xp.zeros_like(last[..., :n]), xp.ones_like(last[..., :n])
@@ -80,27 +80,25 @@ def frame(rows: Rows, settings: ForecastSettings, residual: Residual | None) -> 
         unknown = past.shape[-1] - rows.ahead.shape[-1]  # the columns without a known future
         read = past if scaling == "window" else past[..., 1:, :]
         # Taking the last row off first leaves a flat column at exactly zero.
-        inputs = read[..., :unknown] - last[..., :unknown]
-        mean = inputs.mean(axis=-2, keepdims=True)
-        inputs -= mean
-        if scaling == "changes":
-            inputs = xp.concatenate([xp.diff(past[..., :n], axis=-2), inputs[..., n:]], axis=-1)
-            origin = last[..., :n]
-        else:
-            origin = last[..., :n] + mean[..., :n]
-        sizes = xp.sqrt(xp.square(inputs).mean(axis=-2, keepdims=True))
-        inputs /= xp.where(sizes > 0, sizes, 1)
-        size = sizes[..., :n]
+        centred = read[..., :unknown] - last[..., :unknown]
+        centred -= (mean := centred.mean(axis=-2, keepdims=True))
         if rows.history is not None:
-            own, origin, size = adjust(
-                past[..., :n], rows.history, settings.season or 1, steps(settings)
-            )
-            inputs = xp.concatenate([own, inputs[..., n:]], axis=-1)
-        if unknown < past.shape[-1]:  # a known feature's level counts
-            inputs = xp.concatenate([inputs, read[..., unknown:]], axis=-1)
+            own, origin, size = adjust(past[..., :n], rows.history, season, steps(settings))
+        elif scaling == "changes":
+            (own, size), origin = _sized(xp.diff(past[..., :n], axis=-2)), last[..., :n]
+        else:
+            (own, size), origin = _sized(centred[..., :n]), last[..., :n] + mean[..., :n]
+        # A known feature's level counts.
+        inputs = xp.concatenate([own, _sized(centred[..., n:])[0], read[..., unknown:]], axis=-1)
     if residual is not None:
         origin, size = residual.linear(rows), size * residual.share
     return Framed(inputs, origin, size)
+
+
+def _sized(rows: Any) -> tuple[Any, Any]:
+    """Each column over its root mean square, and that."""
+    size = rows.__array_namespace__().sqrt((rows * rows).mean(axis=-2, keepdims=True))
+    return rows / (size + (size == 0)), size
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,17 +128,12 @@ class Windows:
     @cached_property
     def owner(self) -> Int[np.ndarray, " examples"]:
         """Each example's series."""
-        return self.series.owner[self.starts]
+        return self.series.owner[self.starts - 1]
 
     @cached_property
     def unit(self) -> Float[np.ndarray, "examples 1 targets"]:
         """The loss's unit, as a level."""
         return self.scale.zero_and_unit()[1][self.owner]
-
-    @cached_property
-    def zero(self) -> Float[np.ndarray, "examples 1 targets"]:
-        """The level of the data's own 0."""
-        return self.scale.zero_and_unit()[0][self.owner]
 
     def forecast_rows(
         self, ids: Ids = slice(None)
@@ -150,26 +143,13 @@ class Windows:
 
     def rows(self, ids: Ids = slice(None)) -> Rows:
         """All that these examples may read."""
-        first = self.series.spans[self.owner[ids], 0]
-        read, begun = rows_read(self.starts[ids], first, self.settings)
-        past, history = self.levels.take(read, 0), None
-        if self.bridges is not None:
-            past += self.bridges.at(read)
-        if self.settings.padded:
-            real = begun[..., None] & ~self.series.gaps.take(read, 0)
-            usual = self.unit[ids] * self.series.varied[read[..., -1:]]
-            history = History(real, self.zero[ids], usual, bool(self.bridges), self.shaped)
-        ahead = self.levels[:, self.levels.shape[1] - self.known :][self.forecast_rows(ids)[0]]
-        return Rows(past, ahead, self.series.targets, history)
+        return self._read(self._arrays, ids)[0]
 
     def future(self, ids: Ids = slice(None)) -> tuple[Steps, Bool[np.ndarray, "..."]]:
         """The levels to forecast, and which are scored: those in the part that are no gaps."""
         rows, inside = self.forecast_rows(ids)
         levels = self.levels.take(rows, 0)[..., : self.series.targets]
         return levels, inside[..., None] & ~self.series.gaps.take(rows, 0)
-
-    def framed(self, ids: Ids = slice(None)) -> Framed:
-        return frame(self.rows(ids), self.settings, self.residual)
 
     def chunks(self) -> Iterator[slice]:
         """All the examples, a few megabytes at a time."""
@@ -179,7 +159,8 @@ class Windows:
     @cached_property
     def frames(self) -> Framed:
         """Every example's origin and size, without its inputs."""
-        origins, sizes = zip(*(self.framed(ids)[1:] for ids in self.chunks()), strict=True)
+        found = (frame(self.rows(ids), self.settings, self.residual)[1:] for ids in self.chunks())
+        origins, sizes = zip(*found, strict=True)
         return Framed(np.empty(0), np.concatenate(origins), np.concatenate(sizes))
 
     @cached_property
@@ -214,12 +195,59 @@ class Windows:
     def _mean(self) -> Float[np.ndarray, " columns"]:
         return self.levels[self.starts - 1].mean(axis=0)
 
-    def _example(self, ids: np.ndarray) -> tuple[Rows, Steps, np.ndarray, np.ndarray]:
-        """The rows, the future, what of it is scored, and the unit; of blends if there are any."""
+    @cached_property
+    def _arrays(self) -> Part:
+        """All that `_read` takes from the data."""
+        zero, unit = self.scale.zero_and_unit()
+        return {
+            "levels": self.levels,
+            "gaps": self.series.gaps,
+            "varied": self.series.varied,
+            "starts": self.starts.astype(np.int32),
+            "owner": self.owner.astype(np.int32),
+            "first": self.series.spans[:, 0].astype(np.int32),
+            "part_end": self.part[:, 1].astype(np.int32),
+            "zero": zero,
+            "unit": unit,
+            **(self.bridges._asdict() if self.bridges else {}),
+        }
+
+    def _read(self, arrays: Part, ids: Any) -> tuple[Rows, Steps, Any, Any]:
+        """The rows, the future, what of it is scored, and the level of the data's own 0.
+
+        The arrays are the host's or the device's. Float32 would lose the small changes of a series
+        that is far from its mean. So if there are ``remainders``, the levels and those rounding
+        errors are each taken from the window's last row.
+        """
+        start, owner, n = arrays["starts"][ids], arrays["owner"][ids], self.series.targets
+        read, begun = rows_read(start, arrays["first"][owner], self.settings)
+        coming, inside = rows_ahead(start, arrays["part_end"][owner], self.settings)
+
+        def at(name: str, rows: Any) -> Any:
+            return arrays[name].take(rows, axis=0, mode="clip")
+
+        past, future, zero = at("levels", read), at("levels", coming), arrays["zero"][owner]
+        unknown, history = past.shape[-1] - self.known, None
+        if "remainders" in arrays:
+            shifted = np.arange(past.shape[-1]) < unknown
+            last, rest = (at(name, read[..., -1:]) * shifted for name in ("levels", "remainders"))
+            past = past - last + (at("remainders", read) - rest)
+            future = future - last + (at("remainders", coming) - rest)
+            zero -= last[..., :n]
+        if self.bridges:
+            past += Bridges(arrays["rise"], arrays["end"]).at(read)
+        if self.settings.padded:
+            real = begun[..., None] & ~at("gaps", read)
+            usual = arrays["unit"][owner] * at("varied", read[..., -1:])
+            history = History(real, zero, usual, bool(self.bridges), self.shaped)
+        rows = Rows(past, future[..., unknown:], n, history)
+        return rows, future[..., :n], inside[..., None] & ~at("gaps", coming), zero
+
+    def collate(self, ids: np.ndarray) -> Part:
         if self.blends is None:
-            return self.rows(ids), *self.future(ids), self.unit[ids]
+            return self._cut(self._arrays, ids)
         windows, weights = self.blends.parts(ids)
-        (past, ahead, n, _), (future, scored) = self.rows(windows), self.future(windows)
+        (past, ahead, n, _), future, scored, _ = self._read(self._arrays, windows)
         # The weights act on departures from the mean, so a rule with a constant term holds too.
         rest = (1 - weights.sum(axis=-1))[..., None, None] * self._mean
         past, ahead, future = (
@@ -227,26 +255,25 @@ class Windows:
             for x, first in [(past, 0), (ahead, past.shape[-1] - self.known), (future, 0)]
         )
         scored = np.logical_and.reduce(scored, axis=-3)
-        return Rows(past, ahead, n), future, scored, self.unit[windows[..., 0]]
+        return self._part(ids, self.unit[windows[..., 0]], Rows(past, ahead, n), future, scored)
 
-    def collate(self, ids: np.ndarray) -> Part:
-        rows, future, scored, unit = self._example(ids)
-        framed = frame(rows, self.settings, self.residual)
-        scored = scored & (ids >= 0)[..., None, None]
-        zero = self.zero[ids] if self.blends is None else None
-        return self._part(framed, rows.ahead, future, scored, unit, zero)
+    def _cut(self, arrays: Part, ids: Any) -> Part:
+        part = self._part(ids, arrays["unit"][arrays["owner"][ids]], *self._read(arrays, ids))
+        return part | {name: arrays[name][ids] for name in ("gain", "targets") if name in arrays}
 
     def _part(
-        self, framed: Framed, ahead: Any, future: Any, scored: Any, unit: Any, zero: Any
+        self, ids: Any, unit: Any, rows: Rows, future: Any, scored: Any, zero: Any = None
     ) -> Part:
         """What the model reads, and what the loss holds ``gain * outputs`` to."""
+        on_host = isinstance(ids, np.ndarray)  # the device is given the linear model's results
+        framed = frame(rows, self.settings, self.residual if on_host else None)
         part = {
             "inputs": framed.inputs,
-            **({"ahead": ahead} if self.known else {}),
+            **({"ahead": rows.ahead} if self.known else {}),
             "gain": framed.size / unit,
             "targets": (future - framed.origin) / unit,
             **({"truth": (future - zero) / unit} if self.settings.loss == "smape" else {}),
-            "scored": scored,
+            "scored": scored & (ids >= 0)[..., None, None],
         }
         return {name: array.astype(self.settings.precision) for name, array in part.items()}
 
@@ -254,59 +281,13 @@ class Windows:
         """The series themselves, which are far smaller than their windows."""
         if self.blends is not None:
             return None
-        precision = self.settings.precision
-        rounded, (zero, unit) = self.levels.astype(precision), self.scale.zero_and_unit()
-        arrays = {
-            "levels": rounded,
-            "remainders": (self.levels - rounded).astype(precision),
-            "gaps": self.series.gaps,
-            "varied": self.series.varied,
-            "starts": self.starts.astype(np.int32),
-            "owner": self.owner.astype(np.int32),
-            "first": self.series.spans[:, 0].astype(np.int32),
-            "end": self.part[:, 1].astype(np.int32),
-            "zero": zero.astype(precision),
-            "unit": unit.astype(precision),
-        }
-        if self.bridges is not None:
-            arrays |= {"rise": self.bridges.rise.astype(precision), "next": self.bridges.end}
+        arrays, precision = dict(self._arrays), self.settings.precision
+        if self.settings.scaling in RELATIVE:
+            arrays["remainders"] = self.levels - self.levels.astype(precision)
         if self.residual is not None:  # the linear model's errors may be below float32's own
-            arrays["gain"] = (self.frames.size / self.unit).astype(precision)
-            arrays["targets"] = self.wanted[0].astype(precision)
-        return OnDevice(arrays, self._cut)
-
-    def _cut(self, arrays: Part, ids: Any) -> Part:
-        """`collate` on the device.
-
-        Float32 would lose the small changes of a series that is far from its mean. So under the
-        relative scalings, the rows and their rounding errors are taken from the last row apart.
-        """
-        settings, n, columns = self.settings, self.series.targets, self.levels.shape[1]
-        start, owner, unknown = arrays["starts"][ids], arrays["owner"][ids], columns - self.known
-        shifted = (np.arange(columns) < unknown) & (settings.scaling in RELATIVE)
-        pieces = [arrays["levels"], *([arrays["remainders"]] if shifted.any() else [])]
-        lasts = [piece[start[..., None] - 1] * shifted for piece in pieces]
-
-        def levels(rows: Any) -> Any:
-            return sum(piece[rows] - last for piece, last in zip(pieces, lasts, strict=True))
-
-        read, begun = rows_read(start, arrays["first"][owner], settings)
-        coming, inside = rows_ahead(start, arrays["end"][owner], settings)
-        past, future, history = levels(read), levels(coming), None
-        zero, unit = arrays["zero"][owner] - lasts[0][..., :n], arrays["unit"][owner]
-        if self.bridges is not None:
-            past += Bridges(arrays["rise"], arrays["next"]).at(read)
-        if settings.padded:
-            real = begun[..., None] & ~arrays["gaps"][read]
-            usual = unit * arrays["varied"][read[..., -1:]]
-            history = History(real, zero, usual, bool(self.bridges), self.shaped)
-        rows = Rows(past, future[..., unknown:], n, history)
-        scored = inside[..., None] & ~arrays["gaps"][coming] & (ids >= 0)[..., None, None]
-        framed = frame(rows, settings, residual=None)
-        part = self._part(framed, rows.ahead, future[..., :n], scored, unit, zero)
-        if self.residual is not None:
-            part |= {"gain": arrays["gain"][ids], "targets": arrays["targets"][ids]}
-        return part
+            arrays |= {"gain": self.frames.size / self.unit, "targets": self.wanted[0]}
+        rounded = {name: x.astype(precision) for name, x in arrays.items() if x.dtype.kind == "f"}
+        return OnDevice(arrays | rounded, self._cut)
 
     def tokens(self, ids: np.ndarray) -> int:
         return len(ids) * self.settings.window

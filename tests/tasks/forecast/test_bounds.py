@@ -21,9 +21,7 @@ def calibrated(data, output, **settings):
     def run(inputs):
         return np.full((len(inputs), task.settings.horizon * test.series.targets), output)
 
-    task.predictor = lambda _: Predictor(
-        run, task.settings, task.encode, task.residual, calibration, test.shaped
-    )
+    task.predictor = lambda _: Predictor(run, task.encode, calibration)
     return task, test
 
 

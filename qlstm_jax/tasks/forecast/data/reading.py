@@ -30,7 +30,7 @@ from qlstm_jax.errors import InputError
 from qlstm_jax.tasks.forecast.data import across, grid, order, panels, psl, tsf
 from qlstm_jax.tasks.forecast.data.defaults import SeriesWithDefaults
 from qlstm_jax.tasks.forecast.data.rows import Columns, trim
-from qlstm_jax.tasks.forecast.data.series import Coming, Series
+from qlstm_jax.tasks.forecast.data.series import Series
 from qlstm_jax.tasks.forecast.settings import USUAL_WINDOW, ForecastSettings
 
 _LEAST_PADDED = 8
@@ -126,44 +126,31 @@ def _from_table(table: Table, settings: ForecastSettings) -> Series:
         rows = order.chronological(
             table, times, cleaned, owner, settings.repeated, list(categories)
         )
-    present = ~np.isnan(cleaned[rows])
-    body, after = trim(table, chosen, rows, present, owner[rows], labels, dated=times is not None)
+    body, after = trim(table, chosen, rows, cleaned, owner, labels, dated=times is not None)
     # Gaps before a column's first value in a series have no past, so they take that value.
     filled = pd.DataFrame(cleaned[rows]).groupby(owner[rows]).ffill().bfill().to_numpy()
     used = body | after if known else body
     rows, body, filled = rows[used], body[used], filled[used]
-    cleaned, owner = cleaned[rows], owner[rows]
-    stamps = None if times is None else times.to_numpy()[rows]
-    if stamps is not None:
-        stamps = stamps.astype("datetime64[us]") if stamps.dtype.kind == "M" else stamps
-        places, added = grid.missing_steps(table, stamps, owner, rows)
-        cleaned, stamps = np.insert(cleaned, places, np.nan, 0), np.insert(stamps, places, added)
+    cleaned, (kept, owner) = cleaned[rows], np.unique(owner[rows], return_inverse=True)
+    if times is not None:
+        places, added = grid.missing_steps(table, times.to_numpy()[rows], owner, rows)
+        cleaned = np.insert(cleaned, places, np.nan, 0)
         filled = np.insert(filled, places, filled[places - 1], 0)
+        times = pd.Index(np.insert(times.to_numpy()[rows], places, added))
         owner, body = (np.insert(x, places, x[places]) for x in (owner, body))
-    values = np.array(filled[body], order="C")
-    kept, own = np.unique(owner[body], return_inverse=True)
-    gaps, labels = np.isnan(cleaned[body, :n]), [labels[i] for i in kept] if labels else []
-    every = pd.DatetimeIndex(stamps) if stamps is not None and stamps.dtype.kind == "M" else None
-    dates, later = (None if every is None else every[part] for part in (body, ~body))
-    coming = Coming(cleaned[~body], later, np.searchsorted(kept, owner[~body]))
-    named = [*labels, str(np.bincount(own).tolist())] if labels else []
-    ticks = np.empty(0) if dates is None else dates.to_numpy().astype("<i8")
-    arrays = values.astype("<f8"), gaps, ticks
-    return SeriesWithDefaults(
-        values,
-        list(map(table.title, columns)),
-        dates,
-        gaps,
-        own,
-        categories,
-        labels,
-        known,
-        coming if known else None,
-        stamps[body] if stamps is not None and dates is None else None,
-        digest=digest([*map(np.ndarray.tobytes, arrays), *chain(*categories.values()), *named]),
-        notes=table.notes,
-        columns=_recorded_columns(table, settings, chosen) | naming,
-    )
+    labels, names = [labels[i] for i in kept if labels], list(map(table.title, columns))
+    fields = names, times, np.isnan(cleaned[:, :n]), owner, categories, labels, known
+    recorded = _recorded_columns(table, settings, chosen) | naming
+    whole = SeriesWithDefaults(filled, *fields, digest="", notes=table.notes, columns=recorded)
+    series, coming = whole.take(body), replace(whole, values=cleaned).take(~body)
+    return replace(series, digest=_digest(series), coming=coming if known else None)
+
+
+def _digest(series: Series) -> str:
+    ticks = np.empty(0) if series.dates is None else series.times.astype("<i8")
+    arrays = map(np.ndarray.tobytes, [series.values.astype("<f8"), series.gaps, ticks])
+    named = [*series.labels, str(np.bincount(series.owner).tolist())] if series.labels else []
+    return digest([*arrays, *chain(*series.categories.values()), *named])
 
 
 def _recorded_columns(
@@ -255,7 +242,7 @@ def _times(
             f"{table.show(time['date'])} does not count steps; the rows keep their order"
         )
         return None
-    return times
+    return times.as_unit("us") if isinstance(times, pd.DatetimeIndex) else times
 
 
 def _categories(table: Table, column: int) -> list[str]:

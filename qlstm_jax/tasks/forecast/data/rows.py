@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Int
 
 from qlstm_jax.data.tables.table import Table
@@ -29,8 +30,8 @@ def trim(
     table: Table,
     chosen: Columns,
     rows: Int[np.ndarray, " rows"],
-    present: Bool[np.ndarray, "rows columns"],
-    owner: Int[np.ndarray, " rows"],
+    values: np.ndarray,
+    owner: np.ndarray,
     labels: list[str],
     *,
     dated: bool,
@@ -39,29 +40,25 @@ def trim(
 
     Rows after the last target are gaps only if there are neither dates nor known features.
     """
-    columns, targets = chosen.read, len(chosen.targets)
-    for column, has_value in zip(columns, present.T, strict=True):
-        if not has_value.any():
+    columns, targets, owner = chosen.read, len(chosen.targets), owner[rows]
+    present = pd.DataFrame(~np.isnan(values[rows]))
+    begun = present.groupby(owner).cummax().to_numpy()
+    counts = present.iloc[:, :targets].any(axis=1) | (not dated and not chosen.known)
+    ended = ~counts[::-1].groupby(owner[::-1]).cummax().to_numpy()[::-1]
+    body = begun[:, :targets].any(axis=1) & ~ended
+    kept = np.isin(owner, owner[body])
+    before, after = kept & ~body & ~ended, kept & ended
+    for column, has_begun in zip(columns, begun.T, strict=True):
+        if not has_begun.any():
             raise InputError(f"{table.name}: {table.show(column)} holds no number; name another")
-    place = np.arange(len(rows))
-    firsts = np.flatnonzero(np.diff(owner, prepend=-1))
-    series = np.searchsorted(firsts, place, "right") - 1
-    # For each series and column, the first row with a value.
-    begins = np.minimum.reduceat(np.where(present, place[:, None], len(rows)), firsts)
-    first = begins[:, :targets].min(axis=1)
-    counts = present[:, :targets].any(axis=1) if dated or chosen.known else True
-    last = np.maximum.reduceat(np.where(counts, place, -1), firsts)
-    kept = first <= last
-    for column, begin in zip(columns, begins.T, strict=True):
-        if len(lacking := owner[firsts[kept & (begin > last)]]):
+        if len(lacking := np.setdiff1d(owner[body], owner[body & has_begun])):
             whose = f" of the series {some(excerpt(labels[i]) for i in lacking)}" if labels else ""
             raise InputError(
                 f"{table.name}: {table.show(column)} has no value up to the last target{whose}; "
                 "fill it in, or leave the column out"
             )
-    if empty := [excerpt(labels[i]) for i in owner[firsts[~kept]]]:
+    if empty := [excerpt(labels[i]) for i in np.unique(owner[~kept])]:
         table.notes.append(f"left out {len(empty):,} series with no target ({some(empty)})")
-    before, after = kept[series] & (place < first[series]), kept[series] & (place > last[series])
     if after.any():
         what = f"the last {count(int(after.sum()), 'row')}, with no target"
         fate = f"kept {what}, for their known features" if chosen.known else f"dropped {what}"
@@ -71,10 +68,8 @@ def trim(
             f"dropped the first {count(int(before.sum()), 'row')}, with no target "
             f"({table.places(rows[before])})"
         )
-    body = kept[series] & ~before & ~after
-    for column, gaps, begin in zip(columns, ~present.T & body, begins.T, strict=True):
-        early = place < begin[series]
-        for filler, among in (("its first value", early), ("the value before", ~early)):
+    for column, gaps, has_begun in zip(columns, ~present.to_numpy().T & body, begun.T, strict=True):
+        for filler, among in (("its first value", ~has_begun), ("the value before", has_begun)):
             if len(found := rows[gaps & among]):
                 what = f"filled {count(len(found), 'gap')} with {filler}"
                 table.notes.append(f"{table.show(column)}: {what} ({table.places(found)})")

@@ -2,21 +2,14 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from itertools import compress
+from typing import Self
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 
 from qlstm_jax.data.datasets.base import Dataset
-
-
-class Coming(NamedTuple):
-    """The rows after a series' last target. Only their known features count, and none is filled."""
-
-    values: Float[np.ndarray, "rows columns"]
-    dates: pd.DatetimeIndex | None
-    owner: Int[np.ndarray, " rows"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,7 +23,8 @@ class Series(Dataset):
 
     values: np.ndarray
     names: list[str]
-    dates: pd.DatetimeIndex | None
+    stamps: pd.Index | None
+    """Each row's date, or its time as a plain number, if the file gives either."""
     gaps: np.ndarray
     owner: Int[np.ndarray, " rows"]
     """Each row's series, from 0."""
@@ -38,9 +32,12 @@ class Series(Dataset):
     labels: list[str] = field(default_factory=list)
     """The series' names. A file that is one series has none."""
     known: int = 0
-    coming: Coming | None = None
-    counter: np.ndarray | None = None
-    """Each row's time, where the file gives it as a plain number."""
+    coming: "Series | None" = None
+    """The rows after each series' last target, for their known features. No gap is filled."""
+
+    @property
+    def dates(self) -> pd.DatetimeIndex | None:
+        return self.stamps if isinstance(self.stamps, pd.DatetimeIndex) else None
 
     @property
     def targets(self) -> int:
@@ -66,11 +63,10 @@ class Series(Dataset):
     @cached_property
     def times(self) -> np.ndarray:
         """Each row's date; failing that, its time as a number, or its place in its series."""
-        if self.dates is not None:
-            return self.dates.to_numpy()
-        if self.counter is not None:
-            return self.counter if (self.counter % 1).any() else self.counter.astype(np.int64)
-        return np.arange(len(self.owner)) - self.spans[self.owner, 0]
+        if self.stamps is None:
+            return np.arange(len(self.owner)) - self.spans[self.owner, 0]
+        times = self.stamps.to_numpy()
+        return times.astype(np.int64) if self.dates is None and not (times % 1).any() else times
 
     @cached_property
     def varied(self) -> Bool[np.ndarray, "rows targets"]:
@@ -84,25 +80,19 @@ class Series(Dataset):
         rows = np.arange(len(self.owner))
         return (spans[self.owner, 0] <= rows) & (rows < spans[self.owner, 1])
 
-    def only(self, kept: Bool[np.ndarray, " series"]) -> "Series":
+    def take(self, rows: Bool[np.ndarray, " rows"]) -> Self:
+        """Some of the rows."""
+        stamps = None if self.stamps is None else self.stamps[rows]
+        arrays = {name: getattr(self, name)[rows] for name in ("values", "gaps", "owner")}
+        return replace(self, stamps=stamps, **arrays)
+
+    def only(self, kept: Bool[np.ndarray, " series"]) -> Self:
         """Some of the series."""
         if kept.all():
             return self
-        rows, number, coming = kept[self.owner], np.cumsum(kept) - 1, self.coming
-        if coming is not None:
-            later = kept[coming.owner]
-            dates = None if coming.dates is None else coming.dates[later]
-            coming = Coming(coming.values[later], dates, number[coming.owner[later]])
-        return replace(
-            self,
-            values=self.values[rows],
-            dates=None if self.dates is None else self.dates[rows],
-            gaps=self.gaps[rows],
-            owner=number[self.owner[rows]],
-            labels=[label for label, stays in zip(self.labels, kept, strict=True) if stays],
-            coming=coming,
-            counter=None if self.counter is None else self.counter[rows],
-        )
+        some, labels = self.take(kept[self.owner]), list(compress(self.labels, kept))
+        owner, coming = (np.cumsum(kept) - 1)[some.owner], self.coming and self.coming.only(kept)
+        return replace(some, owner=owner, labels=labels, coming=coming)
 
     def describe(self) -> dict[str, object]:
         categories = {self.names[column]: words for column, words in self.categories.items()}

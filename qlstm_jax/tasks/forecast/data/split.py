@@ -108,9 +108,9 @@ def _least_read(rows: int | np.ndarray, settings: ForecastSettings, training: bo
     return np.clip(rows // (4 if training else 2), 2, settings.window)
 
 
-def least_training_rows(settings: ForecastSettings) -> int:
-    """The fewest that hold a training window."""
-    rows = ahead = settings.lead if settings.padded else settings.reach
+def least_training_rows(settings: ForecastSettings, ahead: int = 0) -> int:
+    """The fewest that hold a training window, or else one with so many rows ``ahead`` of it."""
+    rows = ahead = ahead or (settings.lead if settings.padded else settings.reach)
     while rows < (needed := ahead + int(_least_read(rows, settings, training=True))):
         rows = needed
     return rows
@@ -163,20 +163,13 @@ def check_lengths(series: Series, settings: ForecastSettings) -> None:
     ends = train[series.owner[starts], 1]
     reached = (starts[starts + step < ends] + step for step in steps(settings))
     if any((~series.gaps[rows]).sum(axis=0).min() < 2 for rows in reached):
-        needed = settings.window + settings.reach + 1
-        if settings.padded:
-            needed = min(needed, max(4 * settings.reach // 3 + 1, settings.reach + 3))
-        rest = f"or {option('horizon')}, or move {option('split')}"
-        rest = (
-            rest
-            if settings.split
-            else f"{option('horizon')}, {option('val_fraction')} or {option('test_fraction')}"
-        )
+        shares = f"{option('val_fraction')} or {option('test_fraction')}"
+        rest = f"or move {option('split')}" if settings.split else shares
         raise InputError(
             f"the training part ({size(train)}) is too short for "
             f"{option('window', settings.window)} and {settings.span_text}, which need "
-            f"{needed}; add rows, or lower {option('window')}, "
-            f"{rest}"
+            f"{least_training_rows(settings, settings.reach + 1)}; add rows, or lower "
+            f"{option('window')}, {option('horizon')}, {rest}"
         )
     for name, share, spans in (
         ("validation", "val_fraction", val),
