@@ -51,7 +51,8 @@ def _forecast(linear: Linear, windows: Windows) -> Steps:
 
 def shape_helps(train: Windows) -> bool:
     """Whether the seasonal shape alone errs less than persistence, on a sample of these windows."""
-    chosen = np.random.default_rng(0).permutation(len(train))[:_SHAPE_TRIALS]
+    if not len(chosen := np.random.default_rng(0).permutation(len(train))[:_SHAPE_TRIALS]):
+        return False
     sample = replace(train, starts=train.starts[chosen])
     future, scored = sample.future()
     guesses = sample.frames.origin, sample.levels[sample.starts - 1, None, : future.shape[-1]]

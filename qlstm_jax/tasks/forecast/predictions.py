@@ -1,6 +1,6 @@
 """A trained model's forecasts as tidy tables: past the end of the data, or over its test part."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +36,8 @@ class Predictor(NamedTuple):
     run: Callable[..., Any]
     encode: Encoding
     calibration: Calibration
+    closed: Sequence[int] = ()
+    """The weekdays that training's longest series passed over."""
 
     def _levels(self, windows: Windows, rows: Rows) -> Steps:
         """The forecasts from some of the windows' rows."""
@@ -134,7 +136,7 @@ class Predictor(NamedTuple):
             notices, found = dict[str, None](), dict[bytes, np.ndarray]()
             for first, end in series.spans:
                 if (key := (own := series.dates[first:end]).values.tobytes()) not in found:
-                    found[key] = continue_dates(own, rows, notices.setdefault).to_numpy()
+                    found[key] = continue_dates(own, rows, notices.setdefault, self.closed).values
                 dates.append(found[key])
             say(*list(notices)[:3])
         stamps = pd.DatetimeIndex(np.concatenate(dates)) if dates else None

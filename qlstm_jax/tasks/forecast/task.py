@@ -21,6 +21,7 @@ from qlstm_jax.tasks.forecast.calibration import Calibration, check_enough
 from qlstm_jax.tasks.forecast.classical.linear import Linear
 from qlstm_jax.tasks.forecast.columns import Encoding, Scale
 from qlstm_jax.tasks.forecast.data import seasons, split
+from qlstm_jax.tasks.forecast.data.dates import closed_weekdays
 from qlstm_jax.tasks.forecast.data.reading import load_series
 from qlstm_jax.tasks.forecast.data.series import Series
 from qlstm_jax.tasks.forecast.figures import Errors, losses
@@ -61,6 +62,8 @@ class Forecast(Task[ForecastSettings, Series]):
             "bridges_gaps": True,
             **_of_each_series(data, train, scale),
         }
+        if data.dates is not None:
+            fitted["closed"] = closed_weekdays(data.dates[data.owner == np.diff(train).argmax()])
         if settings.padded and 1 < (settings.season or 1) <= settings.window // 2:
             task = cls(settings, fitted | {"shaped": True})
             fitted["shaped"] = baselines.shape_helps(task._windows(data, task.scale, train))
@@ -305,8 +308,8 @@ class Forecast(Task[ForecastSettings, Series]):
                 "The run has not finished, so the validation errors have set neither intervals "
                 f"nor the weight of a residual cell; {command('resume')} finishes it."
             )
-        run = self.compiled(_evaluated, model)
-        return predictions.Predictor(run, self.encode, self.calibration)
+        run, closed = self.compiled(_evaluated, model), self.fitted.get("closed", ())
+        return predictions.Predictor(run, self.encode, self.calibration, closed)
 
     def predict(
         self, model: Forecaster, data: Source | None, text: list[str] | None, **options: Any

@@ -1,8 +1,11 @@
 """Each row with a value is kept, at its own place in time."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
+from forecasting import dated, prepared, walk
 
 from qlstm_jax.errors import InputError
 from qlstm_jax.tasks.forecast.data.dates import continue_dates
@@ -73,6 +76,16 @@ def test_a_market_in_utc_goes_on_after_the_weekend(zone):
         assert (
             continue_dates(sessions(WEEKDAYS, zone), 18).tolist() == sessions(week, zone).tolist()
         )
+
+
+@pytest.mark.parametrize("every", ["B", "D"])
+def test_a_few_days_go_on_over_the_weekdays_that_training_had(every):
+    data = dated(walk(140), every)
+    task, _ = prepared(data)
+    task.compiled = lambda *_: lambda inputs: np.zeros((len(inputs), 1))
+    for first, rows in product(range(5), (2, 4, 5)):
+        coming = task.predict(None, data[first : first + rows], None, steps=6)["date"]
+        assert coming.tolist() == data["date"][first + rows :][:6].tolist()
 
 
 def test_a_repeated_date_needs_a_flag(read):
