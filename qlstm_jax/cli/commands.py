@@ -27,11 +27,12 @@ def train(task: str, data: str, out: str | None = None, **options: Any) -> Answe
 
 def study(
     task: str,
-    data: str,
+    data: list[str],
     out: str,
     seeds: int = 5,
     vary: Sequence[str] = (),
     controls: bool = False,
+    against: str | None = None,
     dask: str | None = None,
     preset: str | None = None,
     config: str | None = None,
@@ -44,7 +45,7 @@ def study(
     axes = varied(vary, declarations(TASKS[task].settings))
     members = grid.members(task, data, out, seeds, axes, preset, config, settings)
     with nullcontext() if dask is None else remote.dask_executor(dask) as executor:
-        comparison, members, failed = studies.conduct(members, controls, executor)
+        comparison, members, failed = studies.conduct(members, controls, executor, against)
     found = as_json(comparison)
     runs = [str(member.folder.path) for member in members]
     found |= {"runs": runs, "table": found.pop("rows"), "failed": failed}
@@ -101,11 +102,11 @@ def diagnose(
     return _saved(found, as_json(found), out, "For the picture, add --out diagnosis.png.")
 
 
-def _saved(result: Any, found: dict[str, Any], out: str | None, hint: str) -> Answer:
+def _saved(result: Any, found: dict[str, Any], out: str | None, hint: str, **how: str) -> Answer:
     """A diagnosis or a comparison, which is also written if ``out`` is given."""
     if out is None:
         return found, f"{result}\n{hint}"
-    result.save(out)
+    result.save(out, **how)
     return found | {"out": out}, f"{result}\nWrote {out}"
 
 
@@ -176,8 +177,13 @@ def report(run: str, out: str | None = None, data: str | None = None, **own: str
     return found, f"Wrote {path}"
 
 
-def compare(runs: list[str], out: str | None = None) -> Answer:
+def compare(
+    runs: list[str], out: str | None = None, against: str | None = None, **plot: str
+) -> Answer:
     from qlstm_jax.report.comparison import as_json
 
-    comparison = qlstm_jax.compare(runs)
-    return _saved(comparison, as_json(comparison), out, "For the curves, add --out compare.html.")
+    if plot and out is None:
+        raise InputError("--plot chooses the picture in a file; give --out seeds.png too")
+    comparison = qlstm_jax.compare(runs, against=against)
+    hint = "For the plots, add --out compare.html."
+    return _saved(comparison, as_json(comparison), out, hint, **plot)

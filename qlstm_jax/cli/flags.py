@@ -11,6 +11,7 @@ from qlstm_jax.storage.folder import versions
 from qlstm_jax.tasks import TASKS
 
 _CELL_AGAIN = "--cell", "FILE:NAME", "your own cell again, if the run used one"
+_AGAINST = "--against", "ROW", "also test every row against this row or baseline"
 
 
 def _having(roles: Role) -> list[Declaration]:
@@ -36,7 +37,11 @@ def _command(
 
 
 def _task_commands(
-    top: Parser, function: Callable[..., Answer], text: str, flags: str = ""
+    top: Parser,
+    function: Callable[..., Answer],
+    text: str,
+    flags: str = "",
+    nargs: str | None = None,
 ) -> list[Parser]:
     parent = top.add_command(function.__name__, text, f"classify reviews.csv{flags}")
     parent.add_commands("TASK")
@@ -44,8 +49,9 @@ def _task_commands(
         cls, example = kind.settings, kind.example + flags
         parser = _command(parent, function, (cls.__doc__ or "").splitlines()[0], example, task)
         parser.set_defaults(task=task)
-        parser.usage = "%(prog)s DATA [flags]"
-        parser.add_argument("data", metavar="DATA", help="a file, a folder or a built-in data set")
+        parser.usage = f"%(prog)s DATA {'[DATA ...] ' if nargs else ''}[flags]"
+        data = "a file, a folder or a built-in data set"
+        parser.add_argument("data", metavar="DATA", help=data, nargs=nargs)
         presets = ", ".join(cls.presets) or "this task has none"
         parser.flag("--preset", "NAME", f"named settings: {presets}")
         parser.flag("--config", "FILE", "a TOML file of settings")
@@ -89,12 +95,14 @@ def build_parser() -> Parser:
         train.flag("--out", "DIR", "the run folder", "runs/TASK-N")
 
     text = "Train every combination of some settings with many seeds, and compare them."
-    for study in _task_commands(top, commands.study, text, " --out runs/s --vary cell=qlstm,lstm"):
+    example = " --out runs/s --vary cell=qlstm,lstm"
+    for study in _task_commands(top, commands.study, text, example, nargs="+"):
         study.add_argument("--out", metavar="DIR", required=True, help="the study's folder")
         study.flag("--seeds", "N", "how many, counting from --seed", "5", type=int)
         study.flag("--vary", "NAME=A,B", "settings and their values", nargs="+", action="extend")
         text = "also train each circuit unentangled and frozen, bottleneck, and an LSTM of its size"
         study.add_argument("--controls", action="store_true", help=f"{text} (default: off)")
+        study.flag(*_AGAINST)
         study.flag("--dask", "ADDRESS", "a Dask scheduler to train on")
 
     text = "Train on from the latest checkpoint; --epochs is the new total."
@@ -132,8 +140,10 @@ def build_parser() -> Parser:
     text = "Set runs side by side; those that differ only in seed become a mean and a spread."
     compare = _command(top, commands.compare, text, "runs/quantum-* runs/lstm-* --out compare.html")
     compare.add_argument("runs", metavar="RUN", nargs="+", help="runs of one task, or their folder")
-    text = "write the table (.csv, .md, .tex), the curves (.png, .svg, .pdf) or both (.html)"
+    text = "write the table (.csv, .md, .tex), a plot (.png, .svg, .pdf) or all of them (.html)"
     compare.flag("--out", "FILE", text, "print the table only")
+    compare.flag("--plot", "curves|seeds", "the learning curves, or a dot a seed", "curves")
+    compare.flag(*_AGAINST)
 
     _task_commands(top, commands.inspect, "Show what is read, without training.")
 

@@ -1,6 +1,7 @@
 """Matplotlib figures that belong to no window, and their common look."""
 
 import io
+import textwrap
 import warnings
 from typing import Any
 
@@ -62,11 +63,17 @@ def render(figure: Figure, kind: str) -> bytes:
     return file.getvalue()
 
 
-def literal(text: str, longest: int = _LONGEST) -> str:
-    r"""A user's text as a label: on one line, not too long, and never taken for a formula.
+def literal(text: str, longest: int = _LONGEST, lines: int = 1) -> str:
+    r"""A user's text as a label: on so many lines, not too long, and never taken for a formula.
 
     >>> print(literal("$5 to $10\n"))
     \$5 to \$10
+    >>> print(literal("mean daily temperature of the oil", 12, lines=2))
+    mean daily
+    temperature…
     """
     text = "".join(c if c.isprintable() else " " for c in text).strip()
-    return (text if len(text) <= longest else f"{text[: longest - 1]}…").replace("$", r"\$")
+    *first, last = (textwrap.wrap(text, longest) if lines > 1 else None) or [text]
+    last = " ".join([*first[lines - 1 :], last])
+    last = last if len(last) <= longest else f"{last[: longest - 1]}…"
+    return "\n".join([*first[: lines - 1], last]).replace("$", r"\$")

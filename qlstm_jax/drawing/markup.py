@@ -28,6 +28,9 @@ _SCROLL_HINT = """.qlstm-wide{container-type:inline-size}
 left:0;width:max-content;max-width:100cqw;height:0;overflow:hidden;font-size:85%;opacity:.8;
 padding-bottom:clamp(0px,(100% - 100cqw - .5px)*999,1.7em)}"""
 """It needs no script: it has a height only where the content (100%) exceeds its box (100cqw)."""
+_FIRST_COLUMN = """.qlstm-wide tr>:first-child{position:sticky;left:0;background:var(
+--jp-layout-color0,var(--vscode-editor-background,var(--colab-primary-surface-color,Canvas)))}"""
+"""It stays in view, and covers what scrolls beneath it with the colour of the notebook's theme."""
 
 
 @dataclass(frozen=True)
@@ -73,13 +76,19 @@ def piece(*children: Html | str | None) -> Html:
 def table(rows: Sequence[Sequence[str]], align: str = "right") -> Html:
     """A table under its first row. The first column is to the left, and the others to ``align``."""
 
-    def cell(kind: str, text: str, side: str) -> Html:
-        whole = ";white-space:nowrap" if side == "right" or _ONE_WORD.fullmatch(text) else ""
-        prose = ";min-width:14em" if len(text) > _PROSE else ""
-        return tag(kind, text, style=f"text-align:{side};padding:.2em .6em{whole}{prose}")
+    def cell(kind: str, text: str, is_first: bool) -> Html:
+        side = "left" if is_first else align
+        style = f"text-align:{side};padding:.2em .6em"
+        if _ONE_WORD.fullmatch(text) or (side == "right" and kind == "td" and len(text) <= _PROSE):
+            style += ";white-space:nowrap"
+        elif is_first:  # it must leave room for the others on a phone
+            style += f";min-width:min({min(len(text), 24)}ch,36cqw);overflow-wrap:anywhere"
+        elif len(text) > _PROSE:
+            style += ";min-width:14em"
+        return tag(kind, text, style=style)
 
     def line(texts: Sequence[str], kind: str) -> Html:
-        return tag("tr", *(cell(kind, x, align if n else "left") for n, x in enumerate(texts)))
+        return tag("tr", *(cell(kind, text, n == 0) for n, text in enumerate(texts)))
 
     body = tag("tbody", *(line(row, "td") for row in rows[1:]))
     return _scrolling(tag("table", tag("thead", line(rows[0], "th")), body))
@@ -104,5 +113,5 @@ def _legible_width(svg: bytes) -> int:
 def _scrolling(content: Html) -> Html:
     """A box that scrolls sideways if its content is too wide, and then says so."""
     inner = tag("div", content, style="min-width:min-content")
-    hint = tag("style", Html(_SCROLL_HINT))
+    hint = tag("style", Html(_SCROLL_HINT + _FIRST_COLUMN))
     return tag("div", hint, inner, class_="qlstm-wide", style="overflow-x:auto")

@@ -25,7 +25,7 @@ from qlstm_jax.drawing.markup import (
     tag,
 )
 from qlstm_jax.errors import InputError, Interrupted
-from qlstm_jax.report.text import epoch_line
+from qlstm_jax.report.text import epoch_line, figures_line
 from qlstm_jax.storage.folder import RunFolder
 from qlstm_jax.training.interrupts import Interrupt
 from qlstm_jax.training.watching import Callback, Epoch, Watcher
@@ -36,7 +36,8 @@ _SECONDS_BETWEEN = 0.25
 _MOST_POINTS = 400
 _FEW_EPOCHS = 15
 """Until so many are done, a faint line gives the loss of the steps between redraws too."""
-_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 640, 220, 70, 620, 26, 192
+_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 640, 220, 70, 620, 30, 192
+_KEY_WIDTH = 192
 
 
 @contextmanager
@@ -120,7 +121,7 @@ class _Panel(Watcher):
         if time.monotonic() - self._drawn < _SECONDS_BETWEEN:
             return
         _, old_loss, old_weight = self._counted if self._counted[0] == epoch else (epoch, 0, 0)
-        if weight > old_weight:
+        if weight > old_weight and _finite(loss - old_loss):
             self._recent.append((self._position, (loss - old_loss) / (weight - old_weight)))
             if len(self._recent) > _MOST_POINTS:
                 self._recent = self._recent[::2]
@@ -175,10 +176,10 @@ class _Panel(Watcher):
         stride = 1 + len(self._history) // _MOST_POINTS
         shown = self._history[::-stride][::-1]  # counted from the newest, which is always shown
         lines = [
-            [(line["epoch"], line[name]) for line in shown if line[name] is not None]
+            [(line["epoch"], line[name]) for line in shown if _finite(line[name])]
             for name in ("train_loss", "val_loss")
         ]
-        last = epoch_line(self._history[-1], self._epochs) if self._history else ""
+        last = _figures(self._history[-1], self._epochs) if self._history else ""
         recent = self._recent if len(self._history) < _FEW_EPOCHS else []
         # The axis ends at 10, 20, 40, ... epochs, so that the curve seldom moves.
         reach = 10 * 2 ** math.ceil(math.log2(max(self._position / 10, 1)))
@@ -187,6 +188,19 @@ class _Panel(Watcher):
         hint = tag("div", self._how_to_check(), style=FAINT) if goes_on else None
         self._output.update(_bundle(state, bar, last, chart, hint), raw=True)
         self._drawn = time.monotonic()
+
+
+def _finite(value: float | None) -> bool:
+    return value is not None and math.isfinite(value)
+
+
+def _figures(record: Epoch, epochs: int) -> str:
+    """An epoch's line, which says which of its figures are the validation's."""
+    training = {name: record[name] for name in ("epoch", "seconds", "train_loss")}
+    rest = {name.removeprefix("val_"): x for name, x in record.items() if name not in training}
+    validation = figures_line(rest)
+    line = epoch_line(training, epochs)
+    return f"{line}\non the validation split:  {validation}" if validation else line
 
 
 def _bundle(
@@ -232,9 +246,17 @@ def _chart(recent: Points, training: Points, validation: Points, epochs: int) ->
         parts.append(line(points, colour, stroke_width=2))
         dots = (at(*point) for point in (points[-1:] if epochs > MOST_DOTS else points))
         parts += [tag("circle", cx=x, cy=y, r=3, fill=colour) for x, y in dots]
-    parts.append(label("training loss", _LEFT, 14, "start", BLUE))
-    if validation:
-        parts.append(label("validation loss", _LEFT + 100, 14, "start", ORANGE))
+    keys = [
+        (training, "training loss, each epoch", BLUE, {"stroke_width": 2}),
+        (validation, "validation loss, each epoch", ORANGE, {"stroke_width": 2}),
+        (recent, "training loss, latest steps", BLUE, {"opacity": 0.35}),
+    ]
+    for place, (_, text, colour, style) in enumerate(key for key in keys if key[0]):
+        x = _LEFT + place * _KEY_WIDTH
+        parts.append(tag("line", x1=x, x2=x + 14, y1=10, y2=10, stroke=colour, **style))
+        parts.append(label(text, x + 18, 14, "start", colour))
+    if logarithmic:
+        parts.append(label("log scale", _LEFT - 6, 14, "end"))
     frame = {"width": _WIDTH, "height": _HEIGHT, "viewBox": f"0 0 {_WIDTH} {_HEIGHT}"}
     font = {"font_family": "sans-serif", "font_size": "12px"}
     svg = tag("svg", *parts, xmlns="http://www.w3.org/2000/svg", **frame, **font)

@@ -1,18 +1,12 @@
-"""The plots of one run, and the curves of several."""
-
-import math
-from collections.abc import Sequence
+"""The plots of one run."""
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 
-from qlstm_jax.data.wording import count
-from qlstm_jax.drawing.canvas import Picture, literal
+from qlstm_jax.drawing.canvas import Picture
 from qlstm_jax.drawing.markup import BLUE, LOG_SPAN, MOST_DOTS, ORANGE
-from qlstm_jax.report.comparison.seed_groups import Group
 from qlstm_jax.report.saved_run import SavedRun
 
 
@@ -27,7 +21,7 @@ def curves(run: SavedRun) -> Picture:
         panels[0].plot(epochs, run.curve("val_loss"), color=ORANGE, label="validation", **style)
         panels[1].plot(epochs, run.curve(headline), color=ORANGE, **style)
     for axes, name in zip(panels, ("loss", f"validation {headline}"), strict=False):
-        _over_epochs(axes, name)
+        over_epochs(axes, name)
         if run.validated:
             so_far = epochs[np.argmin(run.curve("val_loss"))]
             best = run.summary["best_epoch"] if run.summary else so_far
@@ -36,39 +30,8 @@ def curves(run: SavedRun) -> Picture:
     return figure
 
 
-def overlaid(groups: Sequence[Group], headline: str) -> Picture:
-    """Each group's mean curves, in a band of one standard deviation over its seeds."""
-    columns = {"train_loss": "training loss"}
-    if any(run.validated for group in groups for run in group.runs):
-        columns |= {"val_loss": "validation loss", headline: f"validation {headline}"}
-    across = 1 if max(len(group.name) for group in groups) > 30 or len(columns) == 1 else 3
-    figure = Picture(1.5 + 3.1 * len(columns), 3.5 + 0.22 * math.ceil(len(groups) / across))
-    colours = colormaps["tab10" if len(groups) <= 10 else "tab20"]
-    for axes, (name, label) in zip(figure.grid(1, len(columns))[0], columns.items(), strict=True):
-        lines = []
-        for place, group in enumerate(groups):
-            colour = colours(place % colours.N)
-            style = {"color": colour, "linestyle": "--" if group.classical else "-"}
-            seeds = [run.curve(name) for run in group.runs]
-            # A mean over only the seeds that had not yet stopped would flatter the later epochs.
-            common = np.array([seed[: min(map(len, seeds))] for seed in seeds])
-            epochs, mean = np.arange(common.shape[1]) + 1, common.mean(axis=0)
-            lines += axes.plot(
-                epochs, mean, marker="." if len(epochs) <= MOST_DOTS else None, **style
-            )
-            if len(seeds) > 1:
-                spread = common.std(axis=0, ddof=1)
-                axes.fill_between(epochs, mean - spread, mean + spread, fc=colour, alpha=0.15)
-                for seed in (seed for seed in seeds if len(seed) > len(epochs)):
-                    later = np.arange(len(epochs), len(seed) + 1)
-                    axes.plot(later, seed[len(epochs) - 1 :], linewidth=0.6, alpha=0.6, **style)
-        _over_epochs(axes, label)
-    names = [literal(f"{g.name} ({count(len(g.runs), 'seed')})", 90) for g in groups]
-    figure.legend(lines, names, loc="outside lower center", ncols=across, frameon=False)
-    return figure
-
-
-def _over_epochs(axes: Axes, name: str) -> None:
+def over_epochs(axes: Axes, name: str) -> None:
+    """Label the axes of some curves, and make a wide range logarithmic."""
     axes.set(xlabel="epoch", ylabel=name)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     values = np.concatenate([line.get_ydata() for line in axes.lines])

@@ -15,13 +15,17 @@ from qlstm_jax.storage.folder import RunFolder
 Named = Run | str | os.PathLike
 
 
-def compare(*runs: Named | Iterable[Named]) -> Comparison:
+def compare(*runs: Named | Iterable[Named], against: str | None = None) -> Comparison:
     """Runs of one task side by side, with the classical baselines.
 
     Each argument is a ``Run``, a run folder, a folder that holds runs or studies, or a list of
-    these. Runs that differ only in their seed become one row, with a mean and a standard
-    deviation. The result displays itself, and has ``table`` (a DataFrame), ``notes`` (what the
-    figures do and do not show), ``plot()`` and ``save()``.
+    these. Runs that differ only in their seed become one row, with a mean, a standard
+    deviation and a median. The result displays itself, and has ``table`` and ``tests``
+    (DataFrames), ``notes`` (what the figures do and do not show), ``plot()`` and ``save()``.
+
+    Each quantum row is tested against its controls, and every row against the best baseline.
+    ``against`` names one more row or baseline to test every row against. Runs on several data sets
+    also give ``by_data``, a table of models by data sets with their mean ranks.
 
     >>> import qlstm_jax as qj
     >>> runs = [qj.train("forecast", "sine", epochs=1, seed=seed) for seed in (0, 1)]
@@ -41,7 +45,7 @@ def compare(*runs: Named | Iterable[Named]) -> Comparison:
     files = [path for path in paths if path.is_file()]
     paths = [path for path in paths if not path.is_file()] or files
     folders = dict.fromkeys(run for path in paths for run in RunFolder(path).runs() or [path])
-    comparison = Comparison([SavedRun.read(RunFolder(path)) for path in folders])
+    comparison = Comparison([SavedRun.read(RunFolder(path)) for path in folders], (), against)
     comparison.notes += [
         f"{short_path(path)} is left out: it is a file, and not a run's folder."
         for path in files

@@ -127,9 +127,7 @@ class Settings:
     depolarizing: float = setting(0.0, "probability of depolarising noise", PROBABILITY, _NOISE)
     amplitude_damping: float = setting(0.0, "probability of amplitude damping", PROBABILITY, _NOISE)
     readout_error: float = setting(0.0, "probability that a measured bit flips", HALF, _NOISE)
-    noise: str | None = setting(
-        None, "a PennyLane NoiseModel, as file.py:name", OWN_OBJECT, _NOISE
-    )
+    noise: str | None = setting(None, "a PennyLane NoiseModel, as file.py:name", OWN_OBJECT, _NOISE)
     shots: int | None = setting(
         None,
         "measurements of each circuit at each time step; with none, its values are exact",

@@ -1,19 +1,17 @@
 """Runs side by side."""
 
-import math
 import os
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from qlstm_jax.console import number, short_path
+from qlstm_jax.console import option, short_path
 from qlstm_jax.drawing.markup import FAINT, Html, piece, table, tag
-from qlstm_jax.errors import InputError
+from qlstm_jax.errors import InputError, suggest
 from qlstm_jax.report import page
-from qlstm_jax.report.comparison import conclusions, exports, significance
+from qlstm_jax.report.comparison import baselines, conclusions, exports, ranks, significance
 from qlstm_jax.report.comparison.seed_groups import Group, gather
 from qlstm_jax.report.saved_run import SavedRun
 from qlstm_jax.report.text import aligned, wrapped
@@ -23,24 +21,42 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _KEY = "Test figures are means over seeds, ± a standard deviation. Seconds are of training alone."
-_CURVES = (
-    "A band is one standard deviation over seeds, and classical cells are dashed. Once a seed has "
-    "stopped early, the others go on as thin lines."
-)
+_RANKS_KEY = "Ranks are in brackets, and 1 is the best. Seeds are the fewest on any data set."
+_PLOTS = {
+    "seeds": (
+        "Each seed",
+        "A dot is one seed's test figure, a black bar their mean, and a line a baseline.",
+    ),
+    "curves": (
+        "Learning curves",
+        "A line is the median over seeds, in the band of their middle half, and classical cells "
+        "are dashed. A tick marks where a seed stopped, and from there on its last value counts.",
+    ),
+}
+"""Each picture's title and caption."""
+_COSTS = ["val_loss", "parameters", "epochs", "seconds"]
 
 
 class Comparison:
     """What ``compare`` returns. It displays itself, in a notebook or with ``print``."""
 
     table: pd.DataFrame
-    """A row for each group of seeds and each baseline. ``NAME_std`` is NaN for a single seed."""
+    """A row for each group of seeds and each baseline. ``NAME`` is a figure's mean, and beside it
+    are ``NAME_std``, which is NaN for a single seed, and ``NAME_median``."""
+    tests: pd.DataFrame
+    """A row for each test of one ``model`` ``against`` another, with its ``difference``,
+    ``interval``, ``p_value``, ``p_adjusted`` and ``answer``."""
+    by_data: pd.DataFrame | None
+    """With several data sets, each model's figure and rank on each, and its ``mean rank``."""
     best: str | None
     """The row with the lowest mean validation loss. None if the rows' losses are not alike, or if
     that row lost seeds, or has unfinished ones."""
     notes: list[str]
     """What the figures do and do not show, and which runs were left out."""
 
-    def __init__(self, runs: Sequence[SavedRun], failed: Sequence[SavedRun] = ()) -> None:
+    def __init__(
+        self, runs: Sequence[SavedRun], failed: Sequence[SavedRun] = (), against: str | None = None
+    ) -> None:
         first, self._inputs = runs[0], {run.record.data_path for run in runs}
         if other := next((run for run in runs if run.record.task != first.record.task), None):
             raise InputError(
@@ -65,47 +81,64 @@ class Comparison:
         self._task, self._headline = first.record.task, shared[-1]
         tested = (name for group in self._groups for name in group.summary["test"])
         self._figures = list(dict.fromkeys([self._headline, *tested]))
-        self._contrasts = significance.contrasts(self._groups)
+        self._data = list(dict.fromkeys(group.data for group in groups))
         self._counts = ["seeds", "failed"] if failed else ["seeds"]
         self._rows = {group.name: self._row(group) for group in groups}
-        self._baselines = _baselines(self._groups, self._headline)
-        self.best, picking = conclusions.pick(self._groups)
-        self.notes = left_out + conclusions.notes(self._groups, self._contrasts) + picking
-        rows = self._rows | self._baselines
+        self._baselines = baselines.gather(self._groups)
+        rows = self._rows | {baseline.name: baseline.figures for baseline in self._baselines}
         self.table = pd.DataFrame(list(rows.values()), list(rows))
         self.table = self.table.astype(dict.fromkeys([*self._counts, "parameters"], "Int64"))
 
-    def plot(self) -> "Figure":
-        """Each row's learning curves, overlaid, in a band of one standard deviation."""
-        from qlstm_jax.report import plots
+        chosen, unmatched = significance.chosen(groups, self._baselines, against)
+        self._contrasts = significance.contrasts(self._groups, self._baselines, chosen)
+        self.tests = pd.DataFrame(self._contrasts, columns=significance.Contrast._fields)
+        self.best, picking = conclusions.pick(self._groups)
+        self.notes = left_out + unmatched + conclusions.notes(self._groups, self._contrasts)
+        self.notes += picking
+        self.by_data = None
+        if len(self._data) > 1:
+            self.by_data, ranking = ranks.by_data(groups, self._baselines)
+            self.notes += ranking
 
-        return plots.overlaid(self._groups, self._headline)
+    def plot(self, kind: str = "curves") -> "Figure":
+        """Each row's learning ``"curves"``, or its ``"seeds"`` as dots beside the baselines."""
+        from qlstm_jax.report.comparison import pictures
 
-    def save(self, out: str | os.PathLike) -> Path:
+        if not isinstance(kind, str) or kind not in _PLOTS:
+            raise InputError(f"a comparison has no plot {kind!r}; {suggest(str(kind), _PLOTS)}")
+        if kind == "seeds":
+            return pictures.seeds(self._groups, self._baselines)
+        return pictures.curves(self._groups)
+
+    def save(self, out: str | os.PathLike, plot: str | None = None) -> Path:
         """Write a file in the format that its ending names, and return its path.
 
-        ``.html`` is a page with the table, the notes and the curves. ``.png``, ``.svg`` and
-        ``.pdf`` are the curves, and ``.csv``, ``.md`` and ``.tex`` the table for a paper.
+        ``.html`` is a page with the tables, the notes and both plots. ``.png``, ``.svg`` and
+        ``.pdf`` are the curves or another ``plot``, and ``.csv``, ``.md`` and ``.tex`` the table
+        for a paper.
         """
         file = outputs.Output(out, outputs.PAGE | outputs.PICTURE | outputs.TABLE, *self._inputs)
-        if file.ending in outputs.TABLE:
-            file.write(self._exported(file.ending))
-        elif file.ending in outputs.PAGE:
-            file.write(self._page())
-        else:
+        if file.ending in outputs.PICTURE:
             from qlstm_jax.drawing.canvas import render
 
-            file.write(render(self.plot(), file.ending[1:]))
+            file.write(render(self.plot(plot or "curves"), file.ending[1:]))
+        elif plot is not None:
+            raise InputError(f"{option('plot')} is for a .png, .svg or .pdf file; leave it out")
+        else:
+            file.write(self._page() if file.ending in outputs.PAGE else self._exported(file.ending))
         return file.path
 
     def to_csv(self) -> str:
-        """The table for a paper, with a column for each mean and each standard deviation."""
+        """The table for a paper, with a column for each mean, standard deviation and median.
+
+        With several data sets, it is ``by_data``.
+        """
         return self._exported(".csv")
 
     def to_markdown(self) -> str:
         """The table for a paper: each figure's mean ± deviation, and the parameter counts.
 
-        A second table sets each model against its controls, if it has any.
+        The tests follow as a second table. With several data sets, ``by_data`` comes first.
         """
         return self._exported(".md")
 
@@ -115,31 +148,54 @@ class Comparison:
 
     def _exported(self, suffix: str) -> str:
         """The table without paths and timings, so that it is the same each time."""
-        columns = [f"{name}{std}" for name in self._figures for std in ("", "_std")]
-        table = self.table[[*self._counts, "parameters", "val_loss", *columns]]
-        best = self.best if len(self._groups) > 1 else None
-        return exports.WRITERS[suffix](table.rename_axis("model"), best, self._contrasts)
+        columns = [*self._counts, "parameters", "val_loss", *self._in_full(self._headline)]
+        for name in self._figures[1:] if self.by_data is None else ():
+            columns += self._in_full(name) if suffix == ".csv" else [name, f"{name}_std"]
+        rows = self.table[columns].rename_axis("model")
+        best = self.best if len(self._groups) > 1 and self.by_data is None else None
+        return exports.WRITERS[suffix](exports.Tables(rows, best, self._contrasts, self.by_data))
+
+    @staticmethod
+    def _in_full(figure: str) -> list[str]:
+        return [figure, f"{figure}_std", f"{figure}_median"]
+
+    def _parts(self) -> list[list[list[str]] | str]:
+        """The tables for a screen, each with its key. The lesser figures have their own."""
+        main = self.table[[*self._counts, *self._in_full(self._headline), *_COSTS]]
+        parts: list[list[list[str]] | str] = []
+        if self.by_data is not None:
+            parts += [exports.ranks(self.by_data), _RANKS_KEY]
+        parts += [exports.cells(main.round({"epochs": 1})), _KEY]
+        if self._figures[1:]:
+            parts.append(exports.cells(self.table[self._figures[1:]]))
+        return [*parts, exports.answers(self._contrasts)] if self._contrasts else parts
+
+    def _title(self) -> str:
+        return f"{self._task} on {', '.join(self._data)}"
 
     def __repr__(self) -> str:
-        answers = [*aligned(exports.answers(self._contrasts)), ""] if self._contrasts else []
-        return "\n".join([*aligned(self._cells()), _KEY, "", *answers, *map(wrapped, self.notes)])
+        lines = [wrapped(self._title())]
+        for part in self._parts():
+            lines += [part] if isinstance(part, str) else ["", *aligned(part)]
+        return "\n".join([*lines, "", *map(wrapped, self.notes)])
 
     def _repr_html_(self) -> str:
-        notes = tag("ul", *(tag("li", note) for note in self.notes))
-        answers = table(exports.answers(self._contrasts)) if self._contrasts else None
-        return str(piece(table(self._cells()), tag("p", _KEY, style=FAINT), answers, notes))
+        return str(piece(tag("b", self._title()), *self._html()))
+
+    def _html(self) -> list[Html]:
+        parts = [
+            tag("p", p, style=FAINT) if isinstance(p, str) else table(p) for p in self._parts()
+        ]
+        return [*parts, tag("ul", *(tag("li", note) for note in self.notes))]
 
     def _page(self) -> str:
+        parts = self._html()
+        for kind, (title, caption) in _PLOTS.items():
+            picture = page.embedded(self.plot(kind), title)
+            parts += [tag("h2", title), tag("p", caption, style=FAINT), picture]
         folders = [[g.name, ", ".join(run.path.name for run in g.runs)] for g in self._groups]
-        return page.document(
-            f"{self._task} runs compared",
-            Html(self._repr_html_()),
-            tag("h2", "Learning curves"),
-            tag("p", _CURVES, style=FAINT),
-            page.embedded(self.plot(), "Learning curves"),
-            tag("h2", "Runs"),
-            table([["row", "folders"], *folders], "left"),
-        )
+        parts += [tag("h2", "Runs"), table([["row", "folders"], *folders], "left")]
+        return page.document(f"{self._task} runs compared", tag("p", self._title()), *parts)
 
     def _row(self, group: Group) -> dict[str, Any]:
         row: dict[str, Any] = {"seeds": len(group.runs)}
@@ -148,9 +204,7 @@ class Comparison:
         if not group.runs:
             return row | {"runs": []}
         for name in self._figures:
-            values = group.values("test", name)
-            spread = values.std(ddof=1) if len(values) > 1 else math.nan
-            row |= {name: values.mean(), f"{name}_std": spread}
+            row |= group.statistics(name, name)
         return row | {
             "val_loss": group.val_loss,
             "parameters": group.parameters,
@@ -159,44 +213,22 @@ class Comparison:
             "runs": [str(run.path) for run in group.runs],
         }
 
-    def _cells(self) -> list[list[str]]:
-        """The table for a screen, which has room for the headline's deviation only."""
-        costs = ["val_loss", "parameters", "epochs", "seconds"]
-        shown = self.table[[*self._counts, *self._figures, f"{self._headline}_std", *costs]]
-        runs = {g.name: g.runs[0].path.name + (", …" if g.runs[1:] else "") for g in self._groups}
-        return exports.cells(shown.round({"epochs": 1}).assign(runs=pd.Series(runs)))
-
 
 def as_json(comparison: Comparison) -> dict[str, Any]:
-    """What ``qlstm compare --json`` prints."""
+    """What ``qlstm compare --json`` prints. ``contrasts`` are those tests that are of controls."""
+    by_data, tests = comparison.by_data, comparison._contrasts
     return {
         "task": comparison._task,
+        "data": comparison._data,
         "rows": [{"name": name, **row} for name, row in comparison._rows.items()],
-        "baselines": comparison._baselines,
+        "baselines": {baseline.name: baseline.figures for baseline in comparison._baselines},
+        "by_data": None if by_data is None else by_data.to_dict("index"),
         "best": comparison.best,
-        "contrasts": [contrast._asdict() for contrast in comparison._contrasts],
+        "tests": [test._asdict() for test in tests],
+        "contrasts": [
+            {"quantum": test.model, "classical": test.against, **test._asdict()}
+            for test in tests
+            if test.control
+        ],
         "notes": comparison.notes,
     }
-
-
-def _baselines(groups: Sequence[Group], headline: str) -> dict[str, dict[str, Any]]:
-    """Each baseline once, or once for each result if the rows' data or settings change it."""
-    found: dict[str, dict[str, Any]] = {}
-    for name in dict.fromkeys(name for group in groups for name in group.summary["baselines"]):
-        having = [group for group in groups if name in group.summary["baselines"]]
-        by_result = defaultdict(list)
-        for group in having:
-            by_result[number(group.summary["baselines"][name][headline])].append(group)
-        for alike in by_result.values():
-            others = [group for group in having if group not in alike]
-            row = f"{name} {_set_apart(alike, others)}" if others else name
-            found[row] = alike[0].summary["baselines"][name]
-    return found
-
-
-def _set_apart(alike: list[Group], others: list[Group]) -> str:
-    """The words that these rows' names share, if those tell them from the others."""
-    shared = [w for w in alike[0].words.values() if all(w in g.words.values() for g in alike)]
-    if any(set(shared) <= set(other.words.values()) for other in others):
-        return f"beside {alike[0].name}"
-    return " ".join(shared)

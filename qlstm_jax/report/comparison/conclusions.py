@@ -8,9 +8,9 @@ import numpy as np
 
 from qlstm_jax.console import number, option
 from qlstm_jax.data.wording import count
-from qlstm_jax.report.comparison.row_names import differing
+from qlstm_jax.report.comparison.row_names import differing, differing_within
 from qlstm_jax.report.comparison.seed_groups import Group
-from qlstm_jax.report.comparison.significance import LEVEL, Contrast
+from qlstm_jax.report.comparison.significance import LEVEL, Contrast, controls
 from qlstm_jax.settings import Role
 
 _CONTROLS = {
@@ -22,21 +22,21 @@ _CONTROLS = {
 
 def notes(groups: Sequence[Group], found: list[Contrast]) -> list[str]:
     """The answer in sentences: warnings, then ``found``, then the baselines, then the limits."""
-    said = []
-    if unlike := differing(group.tested_on for group in groups):
+    said, data = [], [group.data for group in groups]
+    if unlike := differing_within(data, (group.tested_on for group in groups)):
         said.append(
             f"Warning: the runs differ in {', '.join(unlike)}, so they were not all tested on the "
             "same thing. Only rows that agree there can be compared."
         )
-    run, varied = groups[0].runs[0], differing(group.recipe for group in groups)
+    run, varied = groups[0].runs[0], differing_within(data, (group.recipe for group in groups))
     said += [
         f"Warning: each {name} has its own unit of loss; compare {run.headline[0]} instead."
         for name in run.record.settings.having(Role.UNIT)
         if name in varied
     ]
-    rows = {group.name: group for group in groups}
-    said += [_sentence(one) + _cautions(one, rows) for one in found]
-    if not found:
+    rows, pairs = {group.name: group for group in groups}, controls(groups)
+    said += [_sentence(one) + _cautions(one, rows) for one in found if not one.baseline]
+    if not pairs:
         none = all(group.classical for group in groups)
         remedy = (
             f"add runs with {option('cell', 'qlstm')}"
@@ -47,38 +47,40 @@ def notes(groups: Sequence[Group], found: list[Contrast]) -> list[str]:
             "No quantum cell stands beside a classical one on the same test, so this cannot say "
             f"whether it helps; {remedy}."
         )
-    said += _beside_baselines(groups)
-    if kinds := [text for kind, text in _CONTROLS.items() if any(c.control == kind for c in found)]:
+    said += _beside_baselines([one for one in found if one.baseline], rows)
+    if kinds := [text for kind, text in _CONTROLS.items() if any(p.control == kind for p in pairs)]:
         said.append(f"Of the controls, {'; '.join(kinds)}.")
     return said + _limits([one for one in found if one.p_value is not None], rows)
 
 
 def _sentence(contrast: Contrast) -> str:
-    quantum, control, figure = contrast.quantum, contrast.classical, contrast.figure
+    model, other, figure = contrast.model, contrast.against, contrast.figure
     gap = f"test {figure} {contrast.difference:+.3g}"
     if contrast.interval and contrast.p_adjusted is not None:
         gap += ", 95% interval {:+.3g} to {:+.3g}".format(*contrast.interval)
         gap += f", adjusted p {contrast.p_adjusted:.2g}"
     parts = {"unentangled": "entangling", "frozen": "training the circuits"}
-    part = parts.get(contrast.control, "the quantum cell")
+    shown = "which is better"
+    if contrast.control is not None:
+        shown = f"that {parts.get(contrast.control, 'the quantum cell')} helps or hurts"
     counts_alone = (contrast.p_value or 1) < LEVEL
     alone = " once the number of comparisons is allowed for" if counts_alone else ""
     return {
-        "not finite": f"{quantum} against {control}: no answer, as a {figure} is not finite.",
-        "too few seeds": f"{quantum} against {control}: {gap}, but one seed or two are too few to "
+        "not finite": f"{model} against {other}: no answer, as a {figure} is not finite.",
+        "too few seeds": f"{model} against {other}: {gap}, but one seed or two are too few to "
         "tell a difference from chance; train each with five or more.",
-        "no spread": f"{quantum} against {control}: {gap}, but each one's seeds all tie, so "
+        "no spread": f"{model} against {other}: {gap}, but each one's seeds all tie, so "
         "there is no spread to judge by; test on more examples.",
-        "within the spread": f"{quantum} against {control}: the difference is within the spread"
-        f"{alone} ({gap}), so these runs do not show that {part} helps or hurts.",
-        "better": f"{quantum} is better than {control}, beyond the spread ({gap}).",
-        "worse": f"{quantum} is worse than {control}, beyond the spread ({gap}).",
+        "within the spread": f"{model} against {other}: the difference is within the spread"
+        f"{alone} ({gap}), so these runs do not show {shown}.",
+        "better": f"{model} is better than {other}, beyond the spread ({gap}).",
+        "worse": f"{model} is worse than {other}, beyond the spread ({gap}).",
     }[contrast.answer]
 
 
 def _cautions(contrast: Contrast, rows: dict[str, Group]) -> str:
     """What else may account for the difference."""
-    model, control = rows[contrast.quantum], rows[contrast.classical]
+    model, control = rows[contrast.model], rows[contrast.against]
     others, said = contrast.also_differ, ""
     if contrast.control == "lstm":  # whose hidden size says less than this does
         others = [name for name in others if name != "hidden_size"]
@@ -98,13 +100,15 @@ def _limits(tested: list[Contrast], rows: dict[str, Group]) -> list[str]:
     how = f"Holm's method allows for making {len(tested)} comparisons. " if len(tested) > 1 else ""
     said = [
         f"A difference counts if its adjusted p is under {LEVEL}. {how}The spread is over seeds, "
-        "on one split and with these settings. Another split, or tuning each model, can change "
-        "the order."
+        "on one split and with these settings, and a baseline has none. Another split, or tuning "
+        "each model, can change the order."
     ]
     # The chance that n seeds all favour one of two equal rows is 2 in this many.
-    ways = (lambda n: 2**n) if any(c.paired for c in tested) else (lambda n: math.comb(2 * n, n))
+    by_sign = any(one.paired or one.baseline for one in tested)
+    ways = (lambda n: 2**n) if by_sign else (lambda n: math.comb(2 * n, n))
     enough = next(n for n in itertools.count(2) if 2 * len(tested) / ways(n) < LEVEL)
-    seeds = min(len(rows[name].runs) for one in tested for name in (one.quantum, one.classical))
+    names = {name for one in tested for name in (one.model, one.against)}
+    seeds = min(len(rows[name].runs) for name in names & rows.keys())
     if seeds < enough:
         said.append(
             f"{seeds} seeds are few for {count(len(tested), 'comparison')}. All could favour one "
@@ -114,21 +118,20 @@ def _limits(tested: list[Contrast], rows: dict[str, Group]) -> list[str]:
     return said
 
 
-def _beside_baselines(groups: Sequence[Group]) -> list[str]:
-    behind: dict[tuple[str, str], list[str]] = {}
-    for group in groups:
-        figure, sign = group.runs[0].headline
-        mean = group.values("test", figure).mean()
-        scores = {name: b[figure] for name, b in group.summary["baselines"].items()}
-        ahead = {n: x for n, x in scores.items() if x is not None and not sign * mean > sign * x}
-        if ahead:
-            best = max(ahead, key=lambda name: sign * ahead[name])
-            behind.setdefault((f"{best} ({number(ahead[best])})", figure), []).append(group.name)
-    return [
-        f"The baseline {baseline} is not beaten on mean test {figure} by "
-        f"{'any row' if len(names) == len(groups) > 1 else '; '.join(names)}."
-        for (baseline, figure), names in behind.items()
-    ]
+def _beside_baselines(found: list[Contrast], rows: dict[str, Group]) -> list[str]:
+    """For each baseline, the rows that do not beat it, those that seem to, and those that do."""
+    verdicts: dict[str, list[str]] = {}
+    for one in found:
+        group = rows[one.model]
+        if not group.runs[0].headline[1] * one.difference > 0:
+            verdict = f"is not beaten on mean test {one.figure} by"
+        elif one.answer == "better":
+            verdict = f"is beaten on test {one.figure}, beyond the spread, by"
+        else:
+            verdict = f"is beaten on mean test {one.figure}, though perhaps by luck, by"
+        name = f"{group.name} ({group.caveat})" if group.caveat else group.name
+        verdicts.setdefault(f"The baseline {one.against} {verdict}", []).append(name)
+    return [f"{verdict} {'; '.join(names)}." for verdict, names in verdicts.items()]
 
 
 def pick(groups: Sequence[Group]) -> tuple[str | None, list[str]]:

@@ -1,14 +1,14 @@
 """What a comparison calls its rows: the cell, and the settings that tell them apart."""
 
-import itertools
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from qlstm_jax.report.saved_run import SavedRun
 from qlstm_jax.settings import Role
+from qlstm_jax.storage.folder import Record
 
 Words = dict[str, str]
 """For each setting that differs among the rows, how one row's name spells its value."""
@@ -29,24 +29,97 @@ def differing(recipes: Iterable[dict[str, Any]]) -> list[str]:
     return [name for name, found in values.items() if len(found) > 1]
 
 
-def words(runs: Sequence[SavedRun], recipes: Sequence[dict[str, Any]]) -> list[Words]:
-    """Each row's value of every setting in which the rows differ."""
-    plain = ["cell", *(name for name, _ in ABLATIONS.values())]
-    varied = [name for name in differing(recipes) if name not in plain]
-    if "circuit" not in varied and any(
-        run.record.circuit and not run.record.classical for run in runs
-    ):
+def differing_within(parts: Iterable[object], recipes: Iterable[dict[str, Any]]) -> list[str]:
+    """The names that differ among the recipes of some one part, such as a data set."""
+    by_part = defaultdict(list)
+    for part, recipe in zip(parts, recipes, strict=True):
+        by_part[part].append(recipe)
+    return list(dict.fromkeys(name for some in by_part.values() for name in differing(some)))
+
+
+def sources(runs: Sequence[SavedRun]) -> list[str]:
+    """Each run's data by its name, with a number where one name has held different data."""
+    digests = defaultdict(list)
+    for digest, record in _by_digest(runs).items():
+        names = record.settings.having(Role.READ | Role.SCORING)
+        how = repr([getattr(record.settings, name) for name in names])
+        digests[record.data_path or "in-memory", how].append(digest)
+    shown, named = _shown([path for path, _ in digests]), {}
+    for (path, _), alike in digests.items():
+        for number, digest in enumerate(alike, 1):
+            named[digest] = f"{shown[path]}#{number}" if alike[1:] else shown[path]
+    return [named[run.record.data_digest] for run in runs]
+
+
+def tested_on(runs: Sequence[SavedRun]) -> list[Words]:
+    """Each row's data, how it was read and what was asked of it, as far as the rows differ."""
+
+    def text(value: object) -> str:
+        return (",".join(value) or "none") if isinstance(value, tuple) else str(value)
+
+    named, firsts, tests = sources(runs), _by_digest(runs), []
+    for run in runs:
+        read, own = firsts[run.record.data_digest].settings, run.record.settings
+        reading = {name: getattr(read, name) for name in read.having(Role.READ)}
+        tests.append(reading | {name: getattr(own, name) for name in own.examined()})
+    varied, found = differing_within(named, tests), []
+    for source, test in zip(named, tests, strict=True):
+        data = {"data": f"data={source}"} if len(set(named)) > 1 else {}
+        found.append(data | {n: f"{n}={text(test[n])}" for n in varied if n in test})
+    return found
+
+
+def words(
+    runs: Sequence[SavedRun], recipes: Sequence[dict[str, Any]], tests: Sequence[Words]
+) -> list[Words]:
+    """Each row's value of every setting in which the rows differ, and then its ``tests``."""
+    varied = [name for name in differing(recipes) if name not in ("data", *_plain())]
+    own_circuit = any(run.record.circuit and not run.record.classical for run in runs)
+    if own_circuit and "circuit" not in varied:
         varied.insert(0, "circuit")
     shown = {name: _shown([r[name] for r in recipes if name in r]) for name in varied}
     found = [{n: f"{n}={shown[n][str(r[n])]}" for n in varied if n in r} for r in recipes]
-    if "data" in varied:
-        for row, data in zip(found, _readings(runs) or _sources(runs), strict=True):
-            row["data"] = data
     models = [place for place, recipe in enumerate(recipes) if recipe["cell"] != "lstm"]
-    if len({recipes[place]["hidden_size"] for place in models}) == 1:
+    if "data" in tests[0]:
+        for cell in {recipe["cell"] for recipe in recipes}:
+            places = [place for place, recipe in enumerate(recipes) if recipe["cell"] == cell]
+            rows = [(repr(tests[place]), recipes[place]) for place in places]
+            needed = _telling_apart(rows, varied, ["circuit"] if own_circuit else [])
+            for place in places:
+                found[place] = {n: word for n, word in found[place].items() if n in needed}
+    elif len({recipes[place]["hidden_size"] for place in models}) == 1:
         for place in models:  # only the LSTM was resized, to match them
             found[place].pop("hidden_size", None)
-    return found
+    return [row | test for row, test in zip(found, tests, strict=True)]
+
+
+def _plain() -> list[str]:
+    """The settings that `names` spells without an equals sign."""
+    return ["cell", *(name for name, _ in ABLATIONS.values())]
+
+
+def _telling_apart(
+    rows: list[tuple[str, dict[str, Any]]], varied: list[str], always: list[str]
+) -> list[str]:
+    """Just enough settings to tell apart the recipes of each test.
+
+    Each data set chooses defaults of its own, such as the window, and a model's name must not
+    depend on those. So the settings that take the same values on every test are tried first.
+    """
+
+    def told_apart(names: list[str]) -> int:
+        return len({(test, *(repr(recipe.get(n)) for n in names)) for test, recipe in rows})
+
+    def order(name: str) -> tuple[bool, int]:
+        values = {repr(recipe.get(name)) for _, recipe in rows}
+        is_everywhere = told_apart([name]) == told_apart([]) * len(values)
+        return not is_everywhere, -len(values)
+
+    needed = [*_plain(), *always]
+    for name in sorted(varied, key=order):
+        if told_apart([*needed, name]) > told_apart(needed):
+            needed.append(name)
+    return needed
 
 
 def names(recipes: Sequence[dict[str, Any]], spelled: Sequence[Words]) -> list[str]:
@@ -59,33 +132,12 @@ def names(recipes: Sequence[dict[str, Any]], spelled: Sequence[Words]) -> list[s
     return found
 
 
-def _readings(runs: Sequence[SavedRun]) -> list[str]:
-    """How each run read the data, if that accounts for every difference in the data."""
-
-    def text(value: object) -> str:
-        return (",".join(value) or "none") if isinstance(value, tuple) else str(value)
-
-    names = runs[0].record.settings.having(Role.READ)
-    read = [{name: getattr(run.record.settings, name) for name in names} for run in runs]
-    varied = differing(read)
-    spelled = [" ".join(f"{name}={text(one[name])}" for name in varied) for one in read]
-    data = {(words, run.record.data_digest) for words, run in zip(spelled, runs, strict=True)}
-    one_source = len({run.record.data_path for run in runs}) == 1
-    return spelled if one_source and len(data) == len(set(spelled)) else []
-
-
-def _sources(runs: Sequence[SavedRun]) -> list[str]:
-    """Each run's data by its name, with a number where one name has held different data."""
-    paths: dict[str, str] = {}
+def _by_digest(runs: Sequence[SavedRun]) -> dict[str, Record]:
+    """The first record of each data."""
+    firsts: dict[str, Record] = {}
     for run in runs:
-        paths.setdefault(run.record.data_digest, run.record.data_path or "in-memory")
-    shown, uses = _shown(list(paths.values())), Counter(paths.values())
-    numbers = {path: itertools.count(1) for path in uses}
-    named = {}
-    for digest, path in paths.items():
-        suffix = f"#{next(numbers[path])}" if uses[path] > 1 else ""
-        named[digest] = f"data={shown[path]}{suffix}"
-    return [named[run.record.data_digest] for run in runs]
+        firsts.setdefault(run.record.data_digest, run.record)
+    return firsts
 
 
 def _shown(values: Sequence[object]) -> dict[str, str]:

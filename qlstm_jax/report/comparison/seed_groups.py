@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from qlstm_jax.console import short_path
 from qlstm_jax.report.comparison import row_names
@@ -24,6 +25,12 @@ class Group:
     """Finished runs, each with another seed. ``recipe`` is all that they have in common."""
 
     name: str
+    model: str
+    """The name, without the words of ``test``."""
+    test: str
+    """What it was tested on, such as ``data=sine horizon=6``, as far as the rows differ in that."""
+    data: str
+    """The name of its data set."""
     words: row_names.Words
     recipe: dict[str, Any]
     runs: list[SavedRun]
@@ -79,6 +86,15 @@ class Group:
             found = [one.get(name) for one in found]
         return np.array(found, float)
 
+    def statistics(self, figure: str, name: str) -> dict[str, float]:
+        """A test figure's mean under this name, its deviation and its median, or NaN."""
+        seeds = pd.Series(self.values("test", figure))
+        return {
+            name: seeds.mean(skipna=False),
+            f"{name}_std": seeds.std(skipna=False),
+            f"{name}_median": seeds.median(skipna=False),
+        }
+
 
 def gather(
     runs: Sequence[SavedRun], failed: Sequence[SavedRun] = ()
@@ -112,13 +128,28 @@ def gather(
     for recipe, run, is_twin in zip(recipes, firsts.values(), twins, strict=True):
         if is_twin:
             recipe["optimizer"] += f"-{_tag(run.record.digests.get('optimizer'))}"
-    words = row_names.words(list(firsts.values()), recipes)
-    names = row_names.names(recipes, words)
+    samples = list(firsts.values())
+    tests, data = row_names.tested_on(samples), row_names.sources(samples)
+    words = row_names.words(samples, recipes, tests)
+    own_words = [
+        {name: word for name, word in row.items() if name not in test}
+        for row, test in zip(words, tests, strict=True)
+    ]
+    names, models = row_names.names(recipes, words), row_names.names(recipes, own_words)
     groups = []
-    for name, own_words, recipe, key in zip(names, words, recipes, firsts, strict=True):
+    for n, key in enumerate(firsts):
         done = list(seeds.get(key, {}).values())
-        groups.append(Group(name, own_words, recipe, done, lost[key], len(begun[key]) - len(done)))
+        called = names[n], models[n], " ".join(tests[n].values()), data[n], own_words[n]
+        groups.append(Group(*called, recipes[n], done, lost[key], len(begun[key]) - len(done)))
     return groups, notes
+
+
+def by_test(groups: Sequence[Group]) -> dict[str, list[Group]]:
+    """The groups of each ``test``."""
+    found = defaultdict(list)
+    for group in groups:
+        found[group.test].append(group)
+    return dict(found)
 
 
 def _key(run: SavedRun) -> str:

@@ -1,13 +1,20 @@
-"""Each model against its controls: t-tests over the seeds, with Holm's allowance for many."""
+"""Rows against one another: t-tests over the seeds, with Holm's allowance for many."""
 
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from qlstm_jax.console import option
+from qlstm_jax.data.wording import some
+from qlstm_jax.errors import InputError, suggest
+from qlstm_jax.report.comparison.baselines import Baseline, beside
 from qlstm_jax.report.comparison.row_names import ABLATIONS, differing
 from qlstm_jax.report.comparison.seed_groups import Group, width
+from qlstm_jax.settings import Role
+
+Row = TypeVar("Row", Group, Baseline)
 
 LEVEL = 0.05
 """The most that chance may have of making any one of a comparison's differences look real."""
@@ -15,22 +22,32 @@ FEWEST_SEEDS = 3
 _TIE = 1e-6
 
 
-class Contrast(NamedTuple):
-    """A quantum group's mean test figure less that of a control. The fields are JSON keys."""
+class Pair(NamedTuple):
+    """Two rows that were tested on the same thing."""
 
-    quantum: str
-    classical: str
-    """The control's row, which has circuits too if it is unentangled or frozen."""
+    model: Group
+    against: Group | Baseline
+    control: str | None = None
+    also_differ: Sequence[str] = ()
+
+
+class Contrast(NamedTuple):
+    """A row's mean test figure less that of another row. The fields are JSON keys."""
+
+    model: str
+    against: str
     figure: str
     difference: float
     interval: tuple[float, float] | None
     """At 95%, for this difference taken alone."""
     answer: str
     also_differ: list[str]
-    control: str
-    """``unentangled``, ``frozen``, or the name of a classical cell."""
+    control: str | None
+    """If ``against`` is a control of the model: its word of `ABLATIONS`, or its classical cell."""
+    baseline: bool
+    """Whether ``against`` is a baseline, so that the t-test is of one sample."""
     paired: bool
-    """Whether the t-test is of each seed's own difference. Otherwise it is Welch's."""
+    """Whether the t-test is of each seed's own difference. If it is neither, it is Welch's."""
     p_value: float | None
     p_adjusted: float | None
     """By Holm's method, over all the contrasts that have a ``p_value``. It decides the answer."""
@@ -53,19 +70,80 @@ def in_order(groups: Sequence[Group]) -> list[Group]:
     return sorted(groups, key=lambda g: (not g.runs, places.get(found.get(g, g.recipe["cell"]), 0)))
 
 
-def contrasts(groups: Sequence[Group]) -> list[Contrast]:
-    """Each quantum group that is no control itself against its controls, on the same test."""
-    models = (
-        group
-        for group in groups
-        if not (group.classical or any(ablation(other.recipe, group.recipe) for other in groups))
-    )
-    found = [_contrast(model, *control) for model in models for control in _controls(model, groups)]
+def named(against: object, rows: Iterable[Row]) -> list[Row]:
+    """The rows of the one model whose name has these words, on each test. There may be none.
+
+    If one name lies within all the others that have the words, it is that one.
+    """
+    if not isinstance(against, str) or not against.split():
+        raise InputError(f"{option('against')} is {against!r}, but it must be the name of a row")
+    matches = [row for row in rows if set(against.split()) <= set(row.name.split())]
+    models = {row.model: set(row.model.split()) for row in matches}
+    plainest = [name for name, words in models.items() if all(words <= w for w in models.values())]
+    if matches and not plainest:
+        raise InputError(
+            f"{option('against', against, quoted=True)} fits several rows; give one in full: "
+            f"{some(map(repr, models))}"
+        )
+    return [row for row in matches if row.model == plainest[0]]
+
+
+def no_such_row(against: str, names: Iterable[str]) -> InputError:
+    """For a name that is neither a row's nor a baseline's."""
+    remedy = suggest(against, dict.fromkeys(names))
+    return InputError(f"there is no row {against!r} to test against; {remedy}")
+
+
+def contrasts(
+    groups: Sequence[Group], baselines: Sequence[Baseline], chosen: Iterable[Pair]
+) -> list[Contrast]:
+    """Models against their controls, the ``chosen`` pairs, and rows against the best baseline.
+
+    No two rows are tested twice. The baselines do not depend on the seeds, so choosing the best of
+    them by its test figure gives the seeds' luck no further chance.
+    """
+    pairs = {(pair.model.name, pair.against.name): pair for pair in controls(groups)}
+    bests = [Pair(group, best) for group in groups for best in beside(group, baselines)[:1]]
+    for pair in (*chosen, *bests):
+        pairs.pop((pair.against.name, pair.model.name), None)
+        pairs.setdefault((pair.model.name, pair.against.name), pair)
+    found = [_contrast(*pair) for pair in pairs.values()]
     tested = {place: one.p_value for place, one in enumerate(found) if one.p_value is not None}
     for place, p in zip(tested, holm(list(tested.values())), strict=True):
         answer = found[place].answer if p < LEVEL else "within the spread"
         found[place] = found[place]._replace(answer=answer, p_adjusted=p)
     return found
+
+
+def chosen(
+    groups: Sequence[Group], baselines: Sequence[Baseline], against: str | None
+) -> tuple[list[Pair], list[str]]:
+    """Every other row with the named one of the same test, and a warning if some have none."""
+    if against is None:
+        return [], []
+    rows = named(against, groups)
+    methods = [] if rows else named(against, baselines)
+    if not rows and not methods:
+        raise no_such_row(against, [g.model for g in groups] + [b.model for b in baselines])
+    pairs, alone = [], []
+    for model in (group for group in groups if group.runs and group not in rows):
+        alike = [row for row in rows if row.runs and row.tested_on == model.tested_on]
+        if others := alike or beside(model, methods):
+            pairs.append(Pair(model, others[0]))
+        else:
+            alone.append(model.name)
+    warning = f"Warning: {against} has no result to set beside {'; '.join(alone)}."
+    return pairs, [warning] if alone else []
+
+
+def controls(groups: Sequence[Group]) -> list[Pair]:
+    """Each quantum group that is no control itself, with each of its controls."""
+    models = (
+        group
+        for group in groups
+        if not (group.classical or any(ablation(other.recipe, group.recipe) for other in groups))
+    )
+    return [Pair(model, *control) for model in models for control in _controls(model, groups)]
 
 
 def _controls(model: Group, groups: Sequence[Group]) -> Iterator[tuple[Group, str, list[str]]]:
@@ -90,12 +168,21 @@ def _controls(model: Group, groups: Sequence[Group]) -> Iterator[tuple[Group, st
         yield from ((group, cell.partition("#")[0], others[group]) for group in chosen)
 
 
-def _contrast(model: Group, control: Group, kind: str, confounds: list[str]) -> Contrast:
+def _contrast(
+    model: Group, other: Group | Baseline, control: str | None, also_differ: Sequence[str]
+) -> Contrast:
     """Its answer is the one to give if the difference proves real."""
     figure, sign = model.runs[0].headline
-    ours, theirs = (g.values("test", figure)[np.argsort(g.seeds)] for g in (model, control))
+    ours = model.values("test", figure)[np.argsort(model.seeds)]
+    if is_baseline := isinstance(other, Baseline):
+        theirs, paired = np.full_like(ours, other.figures[figure]), False
+    else:
+        theirs = other.values("test", figure)[np.argsort(other.seeds)]
+        # Differences that all tie, as accuracies on a small test split may, would give an interval
+        # of no width.
+        paired = _start_alike(model, other) and not _all_tie(ours - theirs, ours)
     difference, seeds = float(ours.mean() - theirs.mean()), min(len(ours), len(theirs))
-    interval, p, paired = None, None, False
+    interval, p = None, None
     if not np.isfinite(difference):
         answer = "not finite"
     elif seeds < 2:
@@ -103,16 +190,20 @@ def _contrast(model: Group, control: Group, kind: str, confounds: list[str]) -> 
     elif _all_tie(ours, ours) and _all_tie(theirs, theirs):
         answer = "no spread"
     else:
-        # With one seed these start from the same weights, so their luck is shared. Differences
-        # that all tie, as accuracies on a small test split may, would give an interval of no width.
-        paired = kind in ABLATIONS and sorted(model.seeds) == sorted(control.seeds)
-        paired = paired and not _all_tie(ours - theirs, ours)
-        interval, p = t_test(ours, theirs, paired)
+        interval, p = t_test(ours, theirs, paired or is_baseline)
         answer = "better" if sign * difference > 0 else "worse"
         if seeds < FEWEST_SEEDS:
             answer, p = "too few seeds", None
-    rows = model.name, control.name
-    return Contrast(*rows, figure, difference, interval, answer, confounds, kind, paired, p, None)
+    result = figure, difference, interval, answer, list(also_differ)
+    return Contrast(model.name, other.name, *result, control, is_baseline, paired, p, None)
+
+
+def _start_alike(a: Group, b: Group) -> bool:
+    """Whether each seed of one has the first weights of a seed of the other, and so its luck."""
+    afterwards = a.runs[0].record.settings.having(Role.VALUE | Role.PLAN | Role.EVALUATE)
+    afterwards += [name for name, _ in ABLATIONS.values()]
+    same_seeds = sorted(a.seeds) == sorted(b.seeds)
+    return same_seeds and set(differing([a.recipe, b.recipe])) <= set(afterwards)
 
 
 def _all_tie(values: np.ndarray, scale: np.ndarray) -> bool:

@@ -1,5 +1,6 @@
 """``study``: every combination of some settings, for every seed, and their comparison."""
 
+import json
 import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
@@ -7,11 +8,13 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from qlstm_jax import tasks
 from qlstm_jax.console import quietly, say
 from qlstm_jax.data.source import Source
 from qlstm_jax.data.wording import count
 from qlstm_jax.errors import InputError, TrainingError
-from qlstm_jax.report.comparison import Comparison, exports
+from qlstm_jax.report.comparison import Comparison, exports, significance
+from qlstm_jax.report.comparison.seed_groups import gather
 from qlstm_jax.report.saved_run import SavedRun
 from qlstm_jax.run.opened import importing
 from qlstm_jax.run.starting import left_to_do
@@ -30,6 +33,7 @@ def study(
     seeds: int | Iterable[int] = 5,
     vary: Mapping[str, Iterable[Any]] | None = None,
     controls: bool = False,
+    against: str | None = None,
     executor: Executor | None = None,
     preset: str | None = None,
     config: str | os.PathLike | None = None,
@@ -41,6 +45,10 @@ def study(
     arguments are those of `train`. Each member is an ordinary run folder in ``out``, beside the
     table as CSV, Markdown and LaTeX. The same call goes on where it stopped, and with more seeds
     or values trains only the new members. One that diverges is named in the ``notes``.
+
+    ``data`` may be a list of paths, built-in names or DataFrames. Every model then trains on each,
+    and the table is one of models by data sets, with their mean ranks. ``against`` names a row or
+    a baseline to test every row against, as in `compare`.
 
     ``controls`` adds four rows for each quantum one, with the same seeds: its circuits without
     their entangling gates, its circuits frozen, the ``bottleneck`` cell, and the LSTM that is
@@ -56,7 +64,7 @@ def study(
     ['qlstm learning_rate=0.01', 'qlstm learning_rate=0.03', 'persistence', 'theta', 'linear']
     """
     members = grid.members(task, data, out, seeds, vary, preset, config, settings)
-    return conduct(members, controls, executor).comparison
+    return conduct(members, controls, executor, against).comparison
 
 
 class Outcome(NamedTuple):
@@ -67,7 +75,9 @@ class Outcome(NamedTuple):
     failed: dict[str, str]
 
 
-def conduct(members: list[Member], controls: bool, executor: Executor | None) -> Outcome:
+def conduct(
+    members: list[Member], controls: bool, executor: Executor | None, against: str | None
+) -> Outcome:
     """Add the controls if they are wanted, and train what is left."""
     if not isinstance(controls, bool):
         raise InputError(f"controls is {controls!r}, but it must be True, for all four, or False")
@@ -76,7 +86,8 @@ def conduct(members: list[Member], controls: bool, executor: Executor | None) ->
             f"executor is a {type(executor).__name__}, but it must be a concurrent.futures.Executor"
         )
     paths = [members[0].folder.path.with_name(f"table{suffix}") for suffix in exports.WRITERS]
-    tables = [outputs.Output(path, outputs.TABLE, members[0].data) for path in paths]
+    inputs = [member.data for member in _one_a_data_set(members)]
+    tables = [outputs.Output(path, outputs.TABLE, *inputs) for path in paths]
     lacking: list[str] = []
     if controls:
         with importing():
@@ -84,6 +95,8 @@ def conduct(members: list[Member], controls: bool, executor: Executor | None) ->
 
         members, lacking = add(members)
     left = _unfinished(members)
+    if against is not None:
+        _check_against(members, against)
     done = len(members) - len(left)
     say(f"The study has {count(len(members), 'run')}, {done or 'none'} of them finished.", *lacking)
     with closing(StudyProgress(len(members), done)) as progress:
@@ -102,11 +115,40 @@ def conduct(members: list[Member], controls: bool, executor: Executor | None) ->
     runs = [SavedRun.read(m.folder) for m in members if m.name not in failed]
     rows = dict(zip((m.row for m in members if m.name not in failed), runs, strict=True))
     attempts = [_attempt(m, rows.get(m.row, runs[0])) for m in members if m.name in failed]
-    comparison = Comparison(runs, attempts)
+    comparison = Comparison(runs, attempts, against)
     comparison.notes[:0] = notes + lacking
     for table in tables:
         table.write(comparison._exported(table.ending))
     return Outcome(comparison, members, failed)
+
+
+def _one_a_data_set(members: list[Member]) -> list[Member]:
+    return list({member.labels.get("data"): member for member in members[::-1]}.values())
+
+
+def _check_against(members: list[Member], against: str) -> None:
+    """Refuse a name that no row will have, before anything is trained."""
+    planned = [
+        SavedRun(m.folder.path, m.intended_record(), [], None) for m in members if not m.place
+    ]
+    rows, _ = gather([], planned)
+    if not significance.named(against, rows):
+        methods = [name for member in _one_a_data_set(members) for name in _baselines(member)]
+        if against.split()[0] not in methods:
+            raise significance.no_such_row(against, [row.model for row in rows] + methods)
+
+
+def _baselines(member: Member) -> list[str]:
+    """The names of its baselines, which depend on the data."""
+    with importing():
+        from qlstm_jax.distributed.devices import computing
+
+    kind, dataset = tasks.get(member.task), member.dataset()
+    # An executor's workers may have a device that this machine lacks.
+    settings = replace(dataset.suit(member.settings), device="auto", engine="auto")
+    with quietly(), computing(settings):
+        task = kind(settings, json.loads(json.dumps(kind.fit(settings, dataset))))
+        return list(task.baselines(task.splits(dataset)))
 
 
 def _attempt(member: Member, finished: SavedRun) -> SavedRun:

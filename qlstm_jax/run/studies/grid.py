@@ -8,7 +8,7 @@ import numbers
 import os
 import re
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +22,7 @@ from qlstm_jax.report.comparison.seed_groups import own_name, unused
 from qlstm_jax.run import user_objects
 from qlstm_jax.run.plan import Plan
 from qlstm_jax.run.starting import left_to_do
+from qlstm_jax.run.studies import data_sets
 from qlstm_jax.run.user_objects import UserObjects, as_names
 from qlstm_jax.settings import CELLS, CIRCUITS, NOISES, POSITIVE, SEED, Role, Settings, read_toml
 from qlstm_jax.settings.declaring import checked
@@ -90,20 +91,42 @@ def members(
     config: str | os.PathLike | None,
     given: dict[str, Any],
 ) -> list[Member]:
-    """Every combination with every seed. A row whose cell ignores a varied setting comes once."""
-    home, axes = _home(out), _axes(vary, given)
+    """Every combination with every seed, on each data set."""
+    home, axes, sources = _home(out), _axes(vary, given), data_sets.listed(data)
     filed = {} if config is None else read_toml(config)
     usual = tasks.resolve(task).in_studies
     given = {name: x for name, x in usual.items() if name not in filed} | given
     firsts = {name: values[0] for name, values in axes.items()}
-    chosen = _seeds(seeds, tasks.resolve(task, preset, config, **as_names(given | firsts)).seed)
-    check_size(len(chosen) * math.prod(map(len, axes.values())))
+    settings = tasks.resolve(task, preset, config, **as_names(given | firsts))
+    chosen = _seeds(seeds, settings.seed)
+    check_size(len(sources) * len(chosen) * math.prod(map(len, axes.values())))
+    words = data_sets.words(task, sources, settings, _other_rows(home, {}))
+    return [
+        member
+        for source, word in zip(sources, words, strict=True)
+        for member in _on_one(task, source, word, home, chosen, axes, preset, config, given)
+    ]
+
+
+def _on_one(
+    task: str,
+    data: Source,
+    word: str,
+    home: Path,
+    seeds: Sequence[int],
+    axes: dict[str, list[Any]],
+    preset: str | None,
+    config: str | os.PathLike | None,
+    given: dict[str, Any],
+) -> list[Member]:
+    """One data set's members. A row whose cell ignores a varied setting comes once."""
     data, read = tasks.locate(task, data) or data, _reader(task, data)
     rows: dict[str, list[Member]] = {}
     combinations: dict[str, dict[str, Any]] = {}
     tried_cells: dict[tuple[int, int], dict[str, Any]] = {}
     notes: dict[str, None] = {}
-    earlier = [folder.read_record().settings for folder in _other_rows(home, {})][:1]
+    begun = [f for f in _other_rows(home, {}) if data_sets.word_in(f.path.name) == word]
+    earlier = [folder.read_record().settings for folder in begun[:1]]
     for values in itertools.product(*axes.values()):
         varied = dict(zip(axes, values, strict=True))
         asked = tasks.resolve(task, preset, config, **as_names(given | varied))
@@ -123,7 +146,7 @@ def members(
                     notes[note] = None
         _check_one_process(settings)
         settings = settings.continuing(*earlier) if earlier else settings
-        labels = _labels(varied, asked, settings, own)
+        labels = ({"data": word} if word else {}) | _labels(varied, asked, settings, own)
         row = row_of(labels)
         if (first := combinations.setdefault(row, varied)) != varied:
             name = next(n for n in varied if first[n] != varied[n])
@@ -132,12 +155,13 @@ def members(
                 "leave one out, or give each function or class its own name"
             )
         one = Member(
-            task, data, None, settings, own, row=row, labels=labels, seeds=len(chosen), read=read
+            task, data, None, settings, own, row=row, labels=labels, seeds=len(seeds), read=read
         )
-        rows[row] = seeded(one, home, chosen)
+        rows[row] = seeded(one, home, seeds)
     say(*notes)
     for folder in _other_rows(home, rows):
-        _check_related(replace(one, out=folder.path), [*axes], preset, config, given)
+        if data_sets.word_in(folder.path.name) == word:
+            _check_related(replace(one, out=folder.path), [*axes], preset, config, given)
     return [member for row in rows.values() for member in row]
 
 

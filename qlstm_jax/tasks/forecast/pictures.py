@@ -125,7 +125,7 @@ def _forecast(
     if len(shown) < len(rows):
         title += f": the last {len(shown)} of {len(rows):,} rows, with the RMSE of all"
     near.set_title(title, loc="left", size=11)
-    near.set_ylabel(literal(data.names[column], 40))
+    near.set_ylabel(literal(data.names[column], 20, lines=3))
     near.tick_params(labelbottom=False)
     errors.set_ylabel("forecast − truth")
     for axes in (whole, errors):
