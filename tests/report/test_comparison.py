@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from dataclasses import replace
+import re
 
 import numpy as np
 import pytest
@@ -12,36 +12,7 @@ import qlstm_jax as qj
 from qlstm_jax import cli
 from qlstm_jax.report.comparison import as_json
 from qlstm_jax.report.comparison.significance import holm, t_test
-from qlstm_jax.storage.folder import Record, RunFolder
-from qlstm_jax.tasks import TASKS, resolve
-
-
-@pytest.fixture
-def make(tmp_path):
-    def one(score, task, record, done, simple, settings):
-        folder = RunFolder(tmp_path / f"run-{len(list(tmp_path.iterdir()))}")
-        chosen, figure = resolve(task, **settings), TASKS[task].headline[0]
-        with folder.created(replace(Record(task, chosen, None, "a" * 64), **record), {}):
-            line = {"seconds": 1.0, "train_loss": 1.0, "val_loss": 2.0, figure: score}
-            folder.write_metrics([{"epoch": e + 1} | line for e in range(2 + chosen.seed)])
-            summary = {
-                "test": {"loss": 0.5, figure: score} if np.isfinite(score) else {"loss": None},
-                "baselines": {"simple": {"loss": 0.4, figure: simple}},
-                "parameters": {"trained": 100 * chosen.hidden_size},
-                "epochs": 2 + chosen.seed,
-                "train_seconds": 10.0 + chosen.seed,
-            }
-            if done:
-                folder.write_summary(summary)
-        return folder.path
-
-    def seeds(*scores, task="classify", record=None, done=True, simple=0.85, **settings):
-        return [
-            one(score, task, record or {}, done, simple, {"seed": seed} | settings)
-            for seed, score in enumerate(scores)
-        ]
-
-    return seeds
+from qlstm_jax.storage.folder import RunFolder
 
 
 def answers(comparison):
@@ -57,6 +28,7 @@ def test_seeds_become_a_mean_and_a_spread_beside_the_baselines(make):
     assert np.isnan(table["accuracy_std"].iloc[1])
     assert table.loc["simple", "accuracy"] == 0.85
     assert "0.8200 ± 0.02" in str(comparison)
+    assert qj.compare(make(0.1, 0.2, 0.9)).table.loc["qlstm", "accuracy_median"] == 0.2
     assert "They train 3,200 and 800 parameters." in comparison.notes[0]
     assert comparison.notes[1].endswith("mean test accuracy by qlstm.")
 
@@ -76,7 +48,7 @@ def test_several_series_or_targets_are_compared_as_their_runs_are_judged(make, p
     comparison = qj.compare(quantum, classical)
     (contrast,) = as_json(comparison)["contrasts"]
     assert (contrast["figure"], contrast["answer"]) == ("scaled_mse", "better")
-    assert comparison.notes[1].endswith("not beaten on mean test scaled_mse by lstm.")
+    assert comparison.notes[2].endswith("not beaten on mean test scaled_mse by lstm.")
     assert len(qj.compare(quantum, make(0.5, task="forecast", horizon=2)).table) > 2
 
 
@@ -180,10 +152,45 @@ def test_what_cannot_be_compared_is_refused(make):
             qj.compare(*runs)
 
 
-def test_the_mean_curve_stops_where_a_seed_does(make):
-    mean, later = qj.compare(make(0.6, 0.8)).plot().axes[2].lines
-    assert mean.get_xydata().tolist() == [[1, 0.7], [2, 0.7]]
-    assert later.get_xydata().tolist() == [[2, 0.8], [3, 0.8]]
+def test_a_row_is_one_median_curve_in_which_a_stopped_seed_keeps_its_last_value(make):
+    runs = make(0.5, 0.5, 0.5)
+    for path, losses in zip(runs, ([9, 4], [8, 6, 5], [7, 3, 2, 1]), strict=True):
+        line = {"seconds": 1.0, "val_loss": None}
+        epochs = [line | {"epoch": n + 1, "train_loss": x} for n, x in enumerate(losses)]
+        RunFolder(path).write_metrics(epochs)
+    ((median, stops),) = (axes.lines for axes in qj.compare(runs).plot().axes)
+    assert median.get_xydata().tolist() == [[1, 8], [2, 4], [3, 4], [4, 4]]
+    assert stops.get_xydata().tolist() == [[2, 4], [3, 4], [4, 4]]
+
+
+def test_each_seed_is_a_dot_and_each_baseline_a_line(make, tmp_path):
+    baselines = {"simple": {"persistence": 5.0, "linear": 0.15}, "task": "forecast"}
+    runs = make(0.1, 0.3, 0.2, **baselines) + make(0.4, 0.4, cell="lstm", **baselines)
+    (axes,) = qj.compare(runs).plot("seeds").axes
+    drawn = [list(line.get_xdata()) for line in axes.lines]
+    assert drawn == [[0.1, 0.3, 0.2], [0.4, 0.4], [0.15, 0.15], [5, 5]]
+    assert [round(line.get_ydata().mean()) for line in axes.lines[:2]] == list(axes.get_yticks())
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["qlstm", "lstm"]
+    assert axes.get_legend_handles_labels()[1] == ["linear: 0.1500", "persistence: 5.000"]
+    assert axes.get_xlabel() == "test rmse, on a logarithmic axis (less is better)"
+    assert axes.get_xlim()[0] < 0.1 < 5 < axes.get_xlim()[1]
+
+    words = ["compare", *map(str, runs), "--plot"]
+    assert cli.execute([*words, "seeds", "--out", str(tmp_path / "dots.svg")]) == 0
+    assert "persistence: 5.000" in (tmp_path / "dots.svg").read_text()
+    for wrong in (["seeds"], ["seeds", "--out", "t.md"], ["dots", "--out", "t.svg"]):
+        assert cli.execute([*words, *wrong]) == 2
+
+
+def test_a_page_names_its_data_and_a_missing_figure_is_a_dash(make, tmp_path):
+    book = {"task": "lm", "record": {"data_path": "/books/emma.txt"}}
+    comparison = qj.compare(make(3.0, np.inf, 3.1, **book), make(4.0, 4.1, cell="lstm", **book))
+    page = comparison.save(tmp_path / "c.html").read_text()
+    for text in (str(comparison), comparison._repr_html_(), page):
+        assert "lm on emma.txt" in text
+    assert "| qlstm | lstm | - | - | not finite |" in comparison.to_markdown()
+    texts = str(comparison), comparison.to_csv(), comparison.to_latex(), page
+    assert not re.search(r"\b(nan|NA)\b", re.sub('base64,[^"]*', "", " ".join(texts)), re.I)
 
 
 def test_the_command_prints_json_and_writes_escaped_pages_and_images(make, tmp_path, capsys):
@@ -231,23 +238,26 @@ def test_the_table_for_a_paper_has_no_path_and_keeps_text_as_text(make, tmp_path
     comparison = qj.compare(runs)
     assert comparison.to_markdown().splitlines()[2:] == [
         r"| **qlstm circuit=my_ring embeddings=a\|b\&c%.txt** | 2 | 3,200 | 0.5000 "
-        "| 0.8500 ± 0.071 | 0.5000 ± 0 |",
-        "| lstm embeddings=learned | 1 | 3,200 | 2.000 | 0.7000 | 0.5000 |",
-        "| simple |  |  |  | 0.8500 | 0.4000 |",
+        "| 0.8500 ± 0.071 | 0.8500 | 0.5000 ± 0 |",
+        "| lstm embeddings=learned | 1 | 3,200 | 2.000 | 0.7000 | 0.7000 | 0.5000 |",
+        "| simple | - | - | - | 0.8500 | - | 0.4000 |",
         "",
         "| model | against | accuracy difference | adjusted p | answer |",
         "| --- | ---: | ---: | ---: | ---: |",
         r"| qlstm circuit=my_ring embeddings=a\|b\&c%.txt | lstm embeddings=learned "
-        "| +0.15 |  | too few seeds |",
+        "| +0.15 | - | too few seeds |",
+        r"| qlstm circuit=my_ring embeddings=a\|b\&c%.txt | simple | +0 | - | too few seeds |",
+        "| lstm embeddings=learned | simple | -0.15 | - | too few seeds |",
     ]
     assert comparison.to_latex().splitlines()[4] == (
         r"\textbf{qlstm circuit=my\_ring embeddings=a\textbar{}b\&c\%.txt} & 2 & 3,200 & 0.5000 "
-        r"& 0.8500 $\pm$ 0.071 & 0.5000 $\pm$ 0 \\"
+        r"& 0.8500 $\pm$ 0.071 & 0.8500 & 0.5000 $\pm$ 0 \\"
     )
     assert cli.execute(["compare", *map(str, runs), "--out", str(tmp_path / "t.csv")]) == 0
     head, row, *_ = (tmp_path / "t.csv").read_text().splitlines()
-    assert (
-        head == "model,seeds,parameters,val_loss,accuracy,accuracy_std,loss,loss_std,best,answers"
+    assert head == (
+        "model,seeds,parameters,val_loss,accuracy,accuracy_std,accuracy_median,"
+        "loss,loss_std,loss_median,best,answers"
     )
     assert "/" not in row
 
@@ -274,7 +284,7 @@ def test_rows_that_read_one_file_differently_are_named_by_how(make):
         return make(0.8, task="forecast", record=record, **settings)
 
     def names(*runs):
-        return list(qj.compare(*runs).table.index[:-1])
+        return list(qj.compare(*runs).table.index[: len(runs)])
 
     first = run("a", target="km/h")
     assert names(first, run("b", target="y", features=["u", "v"])) == [
@@ -338,12 +348,13 @@ def test_the_controls_are_named_and_judged_together(controlled):
     alone = [stats.ttest_1samp(SCORES[0] - x, 0).pvalue for x in SCORES[1:3]]
     alone += [stats.ttest_ind(SCORES[0], x, equal_var=False).pvalue for x in SCORES[3:]]
     assert [c["p_value"] for c in found] == pytest.approx(alone)
-    assert [c["p_adjusted"] for c in found] == pytest.approx(np.multiply(alone, [1, 4, 2, 3]))
+    alone += [stats.ttest_1samp(x, 0.85).pvalue for x in SCORES]
+    assert list(comparison.tests["p_adjusted"]) == pytest.approx(holm(alone))
     assert found[2]["interval"][0] > 0
     assert answers(comparison) == ["within the spread", "better"] * 2
     assert "once the number of comparisons is allowed for" in comparison.notes[2]
-    assert comparison.notes[-2].startswith("5 seeds are few for 4 comparisons")
-    assert comparison.notes[-2].endswith("Train 8 or more.")  # 4 × 2 / 2⁸ < 0.05 < 4 × 2 / 2⁷
+    assert comparison.notes[-2].startswith("5 seeds are few for 9 comparisons")
+    assert comparison.notes[-2].endswith("Train 9 or more.")  # 9 × 2 / 2⁹ < 0.05 < 9 × 2 / 2⁸
     for text in (str(comparison), comparison._repr_html_(), comparison.to_latex()):
         assert "adjusted p" in text
     assert "qlstm: better (adjusted p " in comparison.to_csv().splitlines()[5]

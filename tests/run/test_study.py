@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -14,6 +15,7 @@ import time
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from unittest.mock import Mock
 
+import numpy as np
 import optuna
 import pandas as pd
 import pennylane as qml
@@ -25,7 +27,7 @@ import qlstm_jax as qj
 from qlstm_jax import cli
 from qlstm_jax.errors import ModelFailed
 from qlstm_jax.run.fitting import Job
-from qlstm_jax.run.studies import grid, local, remote
+from qlstm_jax.run.studies import controls, grid, local, remote
 from qlstm_jax.storage.folder import RunFolder
 from qlstm_jax.tasks.forecast.task import Forecast
 
@@ -147,6 +149,10 @@ def test_any_task_and_your_own_circuit_with_one_row_for_a_cell_that_ignores_it(
         ("--seeds 1000000000", "the most is 100,000"),
         ("--nprocs 2", "one process"),
         ("--profile", "cannot be profiled"),
+        ("--vary qubits=2,4 --against qlstm", "fits several rows"),
+        ("--against liner", "no row 'liner' to test against; did you mean 'linear'?"),
+        ("sine", "sine and sine hold the same data"),
+        ("absent.csv", "absent.csv"),
         ("--dask nonsense://", "no Dask scheduler answers"),
         ("--vary cell=lstm,chen --window 4 --hidden-size 2", "cell-chen_seed-0: the chen cell"),
     ],
@@ -155,6 +161,56 @@ def test_a_mistake_is_refused_before_anything_is_trained(tmp_path, capsys, flags
     assert cli.execute(command(tmp_path, {}, *flags.split())) == 2
     assert message in capsys.readouterr().err
     assert not any(tmp_path.iterdir())
+
+
+def series(path, period):
+    path.parent.mkdir()
+    pd.DataFrame({"y": np.sin(np.arange(120) / period)}).to_csv(path, index=False)
+    return path
+
+
+@heavy
+def test_it_gains_data_sets_and_knows_each_again_in_any_order_or_place(tmp_path, capsys):
+    def on(*data, **more):
+        return qj.study("forecast", list(data), out=out, seeds=2, **SMALL | more)
+
+    out, a, b = tmp_path / "s", *(series(tmp_path / f"{n}" / "y.csv", n) for n in (3, 4))
+    assert on("sine").by_data is None
+    first = on("sine", a, b, against="linear")
+    names = {path.parent.name for path in out.glob("*seed-1/summary.json")}
+    assert names == {"seed-1", "data-y_seed-1", "data-y-2_seed-1"}
+    columns = ["sine rmse", "3/y.csv rmse", "4/y.csv rmse"]
+    alone = qj.load(out / "data-y-2_seed-1"), qj.load(out / "data-y-2_seed-0")
+    assert first.by_data.loc["lstm", columns[2]] == np.mean(
+        [r.summary["test"]["rmse"] for r in alone]
+    )
+    assert table(out) == first.to_csv()
+    assert qj.compare(out).by_data[columns].loc["lstm"].equals(first.by_data[columns].loc["lstm"])
+
+    before = {run: contents(run) for run in out.glob("*seed-*")}
+    capsys.readouterr()
+    on(pd.read_csv(b, dtype=str), a.rename(tmp_path / "moved.csv"))
+    on(b)
+    assert re.findall(r"(\d) runs, (\d) of", capsys.readouterr().err) == [("4", "4"), ("2", "2")]
+    with pytest.raises(qj.InputError, match="with window=4, where this call has window=5"):
+        on(b, "damped", window=5)
+    b.write_text(b.read_text() + "0.5\n")
+    with pytest.raises(qj.InputError, match="data-y-2_seed-0 already holds a run on other data"):
+        on("sine", b)
+    assert {run: contents(run) for run in out.glob("*seed-*")} == before
+
+
+@heavy
+def test_each_data_set_has_its_own_controls(tmp_path):
+    planned = grid.members("forecast", ["sine", "damped"], tmp_path, 1, None, None, None, {})
+    members, _ = controls.add(planned)
+    assert len({member.name for member in members}) == len(members)
+    assert len([m for m in members if m.data == "damped"]) == len(members) / 2 >= 5
+
+
+def test_one_test_file_cannot_serve_several_data_sets(tmp_path):
+    with pytest.raises(qj.InputError, match="is the test of one data set"):
+        qj.study("sequences", ["a.ts", "b.ts"], out=tmp_path, test_data="a_test.ts")
 
 
 def test_an_executor_trains_nothing_either_if_a_combination_is_refused(tmp_path):

@@ -152,6 +152,8 @@ class Comparison:
         for name in self._figures[1:] if self.by_data is None else ():
             columns += self._in_full(name) if suffix == ".csv" else [name, f"{name}_std"]
         rows = self.table[columns].rename_axis("model")
+        if self.by_data is not None:  # which has the baselines
+            rows = rows.loc[list(self._rows)]
         best = self.best if len(self._groups) > 1 and self.by_data is None else None
         return exports.WRITERS[suffix](exports.Tables(rows, best, self._contrasts, self.by_data))
 
@@ -159,14 +161,15 @@ class Comparison:
     def _in_full(figure: str) -> list[str]:
         return [figure, f"{figure}_std", f"{figure}_median"]
 
-    def _parts(self) -> list[list[list[str]] | str]:
-        """The tables for a screen, each with its key. The lesser figures have their own."""
+    def _parts(self, lesser: bool) -> list[list[list[str]] | str]:
+        """The tables for a screen, each with its key. The ``lesser`` figures have their own."""
         main = self.table[[*self._counts, *self._in_full(self._headline), *_COSTS]]
         parts: list[list[list[str]] | str] = []
         if self.by_data is not None:
             parts += [exports.ranks(self.by_data), _RANKS_KEY]
+            main = main.loc[list(self._rows)]
         parts += [exports.cells(main.round({"epochs": 1})), _KEY]
-        if self._figures[1:]:
+        if lesser and self._figures[1:]:
             parts.append(exports.cells(self.table[self._figures[1:]]))
         return [*parts, exports.answers(self._contrasts)] if self._contrasts else parts
 
@@ -175,21 +178,22 @@ class Comparison:
 
     def __repr__(self) -> str:
         lines = [wrapped(self._title())]
-        for part in self._parts():
+        for part in self._parts(lesser=self.by_data is None):
             lines += [part] if isinstance(part, str) else ["", *aligned(part)]
         return "\n".join([*lines, "", *map(wrapped, self.notes)])
 
     def _repr_html_(self) -> str:
-        return str(piece(tag("b", self._title()), *self._html()))
+        return str(piece(tag("b", self._title()), *self._html(lesser=self.by_data is None)))
 
-    def _html(self) -> list[Html]:
+    def _html(self, lesser: bool) -> list[Html]:
         parts = [
-            tag("p", p, style=FAINT) if isinstance(p, str) else table(p) for p in self._parts()
+            tag("p", p, style=FAINT) if isinstance(p, str) else table(p)
+            for p in self._parts(lesser)
         ]
         return [*parts, tag("ul", *(tag("li", note) for note in self.notes))]
 
     def _page(self) -> str:
-        parts = self._html()
+        parts = self._html(lesser=True)
         for kind, (title, caption) in _PLOTS.items():
             picture = page.embedded(self.plot(kind), title)
             parts += [tag("h2", title), tag("p", caption, style=FAINT), picture]

@@ -22,7 +22,8 @@ _CONTROLS = {
 
 def notes(groups: Sequence[Group], found: list[Contrast]) -> list[str]:
     """The answer in sentences: warnings, then ``found``, then the baselines, then the limits."""
-    said, data = [], [group.data for group in groups]
+    said, is_repeated = [], len({group.model for group in groups}) < len(groups)
+    data = [group.data if is_repeated else "" for group in groups]  # else it may be an oversight
     if unlike := differing_within(data, (group.tested_on for group in groups)):
         said.append(
             f"Warning: the runs differ in {', '.join(unlike)}, so they were not all tested on the "
@@ -54,7 +55,8 @@ def notes(groups: Sequence[Group], found: list[Contrast]) -> list[str]:
 
 
 def _sentence(contrast: Contrast) -> str:
-    model, other, figure = contrast.model, contrast.against, contrast.figure
+    (test, model, other), figure = contrast.short_names(), contrast.figure
+    model = f"On {test}, {model}" if test else model
     gap = f"test {figure} {contrast.difference:+.3g}"
     if contrast.interval and contrast.p_adjusted is not None:
         gap += ", 95% interval {:+.3g} to {:+.3g}".format(*contrast.interval)
@@ -129,8 +131,10 @@ def _beside_baselines(found: list[Contrast], rows: dict[str, Group]) -> list[str
             verdict = f"is beaten on test {one.figure}, beyond the spread, by"
         else:
             verdict = f"is beaten on mean test {one.figure}, though perhaps by luck, by"
-        name = f"{group.name} ({group.caveat})" if group.caveat else group.name
-        verdicts.setdefault(f"The baseline {one.against} {verdict}", []).append(name)
+        test, name, baseline = one.short_names()
+        start = f"On {test}, the" if test else "The"
+        name += f" ({group.caveat})" if group.caveat else ""
+        verdicts.setdefault(f"{start} baseline {baseline} {verdict}", []).append(name)
     return [f"{verdict} {'; '.join(names)}." for verdict, names in verdicts.items()]
 
 

@@ -65,13 +65,13 @@ def ranks(by_data: pd.DataFrame) -> list[list[str]]:
 def answers(contrasts: Sequence[Contrast]) -> list[list[str]]:
     """The headings, then a line for each contrast."""
     figures = " or ".join(dict.fromkeys(one.figure for one in contrasts))
-    lines = [["model", "against", f"{figures} difference", "adjusted p", "answer"]]
+    lines = [["tested on", "model", "against", f"{figures} difference", "adjusted p", "answer"]]
     for one in contrasts:
-        rows = (" ".join(name.split()) for name in (one.model, one.against))
+        rows = (" ".join(name.split()) for name in one.short_names())
         gap = _short(one.difference, 3, "+") if math.isfinite(one.difference) else _MISSING
         p = _MISSING if one.p_adjusted is None else f"{one.p_adjusted:.2g}"
         lines.append([*rows, gap, p, one.answer])
-    return lines
+    return lines if contrasts[0].tested_on else [line[1:] for line in lines]
 
 
 def _csv(tables: Tables) -> str:

@@ -77,9 +77,7 @@ def _notes(groups: Sequence[Group], unranked: list[str], tests: int) -> list[str
         "evidence that one model is better on other data."
     ]
     if unranked:
-        said.append(
-            f"Not every data set has a figure for {'; '.join(unranked)}, so no rank is given."
-        )
+        said.append(f"These are not ranked, as some column lacks them: {'; '.join(unranked)}.")
     models, recipes = [group.model for group in groups], [group.recipe for group in groups]
     if unlike := [name for name in differing_within(models, recipes) if name != "data"]:
         said.append(f"From column to column, a model's runs differ in {', '.join(unlike)}.")

@@ -36,6 +36,8 @@ class Contrast(NamedTuple):
 
     model: str
     against: str
+    tested_on: str
+    """The words of both names that tell their test from others, such as ``data=sine``, if any."""
     figure: str
     difference: float
     interval: tuple[float, float] | None
@@ -51,6 +53,13 @@ class Contrast(NamedTuple):
     p_value: float | None
     p_adjusted: float | None
     """By Holm's method, over all the contrasts that have a ``p_value``. It decides the answer."""
+
+    def short_names(self) -> tuple[str, str, str]:
+        """What was tested on, and the two names without that."""
+        if not self.tested_on:
+            return "", self.model, self.against
+        model, against = (n.replace(f" {self.tested_on}", "") for n in (self.model, self.against))
+        return self.tested_on.removeprefix("data="), model, against
 
 
 def ablation(model: dict[str, object], other: dict[str, object]) -> str | None:
@@ -194,7 +203,9 @@ def _contrast(
         answer = "better" if sign * difference > 0 else "worse"
         if seeds < FEWEST_SEEDS:
             answer, p = "too few seeds", None
-    result = figure, difference, interval, answer, list(also_differ)
+    if _all_tie(np.array([difference, 0]), ours):
+        difference = 0.0
+    result = model.test, figure, difference, interval, answer, list(also_differ)
     return Contrast(model.name, other.name, *result, control, is_baseline, paired, p, None)
 
 
