@@ -2,13 +2,14 @@
 
 import hashlib
 from collections import deque
-from collections.abc import Callable
 
 import jax
 import numpy as np
 
 from qlstm_jax.errors import InputError
-from qlstm_jax.training.mesh import DeviceMesh
+from qlstm_jax.training.interrupts import Interrupt
+from qlstm_jax.training.mesh import STEPS_AHEAD, DeviceMesh
+from qlstm_jax.training.watching import Watcher
 
 _NOTE_BYTES = 8192
 
@@ -18,18 +19,21 @@ def _exchange(mesh: DeviceMesh, row: np.ndarray) -> jax.Array:
     return mesh.gather(mesh.divide(np.tile(row, (mesh.count, 1))))
 
 
-def ballot(mesh: DeviceMesh, delay: int) -> Callable[[bool], bool]:
-    """A function that takes this process's vote, and says whether any has voted yes.
+def stopping_together(mesh: DeviceMesh, watcher: Watcher) -> Interrupt:
+    """An `Interrupt` on which all stop, once any has had a signal or been told to by its watcher.
 
-    All learn it at the same call: ``delay`` calls late, so that none waits for its device.
+    All learn it at the same call: `STEPS_AHEAD` calls late, so that none waits for its device.
     """
     rounds = deque[jax.Array]()
 
-    def vote(yes: bool) -> bool:
+    def vote(signalled: bool) -> bool:
+        yes = signalled or watcher.interrupts()
+        if mesh.processes == 1:
+            return yes
         rounds.append(_exchange(mesh, np.array([yes], np.uint8)))
-        return len(rounds) > delay and bool(np.asarray(rounds.popleft()).any())
+        return len(rounds) > STEPS_AHEAD and bool(np.asarray(rounds.popleft()).any())
 
-    return bool if mesh.processes == 1 else vote
+    return Interrupt(vote)
 
 
 def share(mesh: DeviceMesh, note: str) -> list[str]:

@@ -9,7 +9,6 @@ import numpy as np
 from jaxtyping import UInt32
 
 from qlstm_jax.engines.machine import hardware
-from qlstm_jax.tasks.protocol import Part
 
 
 @jax.tree_util.register_dataclass
@@ -27,21 +26,21 @@ def _carrier(dtype: np.dtype) -> np.dtype:
     return dtype if dtype.itemsize >= 4 else np.dtype(np.float32 if dtype.kind == "f" else np.int32)
 
 
-def bundled(parts: Part) -> Bundle:
+def bundled(batch: Any) -> Bundle:
     """The arrays, in the types that JAX would give them."""
-    arrays, structure = jax.tree.flatten(parts)
+    arrays, structure = jax.tree.flatten(batch)
     contents = tuple((jax.dtypes.canonicalize_dtype(a.dtype), a.shape[1:]) for a in arrays)
     rows = map(np.ascontiguousarray, arrays, (_carrier(dtype) for dtype, _ in contents))
     words = np.concatenate([row.reshape(len(row), -1).view(np.uint32) for row in rows], axis=1)
     return Bundle(words, contents, structure)
 
 
-def for_transfer(parts: Part) -> Part | Bundle:
+def for_transfer(batch: Any) -> Any:
     """What to hand to the default device. A CPU reads the arrays where they are."""
-    return parts if hardware.platform() == "cpu" else bundled(parts)
+    return batch if hardware.platform() == "cpu" else bundled(batch)
 
 
-def unbundled(given: Part | Bundle) -> Part:
+def unbundled(given: Any) -> Any:
     """The inverse of `for_transfer`, inside a compiled program."""
     if not isinstance(given, Bundle):
         return given

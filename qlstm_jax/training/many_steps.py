@@ -107,7 +107,7 @@ class ManySteps:
         self._work_a_call = 1
         """The steps and validation batches that fit in `CALL_SECONDS`, as far as is known."""
         self._epoch_seconds = 0.0
-        self._ahead = deque[tuple[StepsTaken, Scores | None]]()
+        self.ahead = deque[tuple[StepsTaken, Scores | None]]()
         """Whole epochs that a call has trained and validated, and the trainer has yet to take."""
         self._validated: Scores | None = None
         """Those of the epoch that it took last, if the same call validated it."""
@@ -130,18 +130,13 @@ class ManySteps:
         self._most_val_batches = min(len(self._val_ids), _MOST_LOGGED_BYTES // val_batch_bytes + 1)
 
     @property
-    def epochs_ahead(self) -> int:
-        """How many epochs `take` can give without a call."""
-        return len(self._ahead)
-
-    @property
     def seconds_ahead(self) -> float:
-        """The time that has gone into those."""
-        return len(self._ahead) * self._epoch_seconds
+        """The time that has gone into the epochs `ahead`."""
+        return len(self.ahead) * self._epoch_seconds
 
     def forget(self) -> None:
         """Drop what was worked out ahead, since the trainer goes another way."""
-        self._ahead.clear()
+        self.ahead.clear()
         self._validated = None
 
     def join(self, lockstep: Lockstep, place: int) -> None:
@@ -163,16 +158,16 @@ class ManySteps:
         """The next steps of the current epoch: at least one, and at most ``most``."""
         if most < len(orders(progress).batches):  # so a whole epoch would be too many
             self.forget()
-        if not self._ahead:
+        if not self.ahead:
             start = time.perf_counter()
             plan = self._plan_steps(progress, orders, most)
             waited = time.perf_counter() - start
             logs = self._call(state, fixed, plan)
             for log, ids in zip(logs, plan.ids, strict=False):
                 taken = StepsTaken(log.state, ids[: plan.steps], log.totals[: plan.steps], waited)
-                self._ahead.append((taken, log.scores if plan.val_batches else None))
+                self.ahead.append((taken, log.scores if plan.val_batches else None))
                 waited = 0.0
-        taken, self._validated = self._ahead.popleft()
+        taken, self._validated = self.ahead.popleft()
         return taken
 
     def validate(
@@ -265,8 +260,8 @@ def _program(step: Program, evaluate: Evaluator, cuts: list[Callable[..., Part]]
         def one_step(index: Array, so_far: tuple[State, Array]) -> tuple[State, Array]:
             state, totals = so_far
             ids, number = plan.ids[epoch, index], plan.first_step + epoch * plan.steps + index
-            seed_and_step: Any = jnp.array([plan.seed, number], jnp.uint32)
-            batch = Batch(cuts[0](data, ids), ids, seed_and_step, plan.schedule[epoch, index])
+            seed_and_step = jnp.array([[plan.seed, number]], jnp.uint32)
+            batch = Batch(cuts[0](data, ids), ids, seed_and_step, plan.schedule[epoch, index][None])
             state, step_totals = step.function(state, fixed, batch)
             engines.append(step.note())  # now, since validation may choose another
             return state, totals.at[index].set(step_totals)
@@ -276,8 +271,8 @@ def _program(step: Program, evaluate: Evaluator, cuts: list[Callable[..., Part]]
     def many_steps(state: State, fixed: Arrays, data: list[Part], plan: Call) -> Log:
         @jax.jit  # so that finding its shapes and calling it trace it once
         def score(params: Arrays, ids: Array, step_number: Array) -> Scores:
-            parts = evaluate.with_shot_seeds(cuts[1](data[1], ids), ids, plan.seed, step_number)
-            scores, _ = evaluate.program.function(params, fixed, None, parts)
+            batch = Batch(cuts[1](data[1], ids), ids, jnp.array([[plan.seed, step_number]]))
+            scores, _ = evaluate.program.function(params, fixed, None, batch)
             return scores
 
         no_scores = None

@@ -16,6 +16,8 @@ Tree = TypeVar("Tree")
 _AXIS = "batch"
 WHOLE, DIVIDED = PartitionSpec(), PartitionSpec(_AXIS)
 """Each device has all of an array, or its own share of the first axis."""
+STEPS_AHEAD = 4
+"""How far the host may run ahead of the devices: enough to keep them busy, yet quick to stop."""
 
 
 class DeviceMesh:

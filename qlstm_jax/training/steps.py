@@ -19,9 +19,6 @@ from qlstm_jax.training.bundle import Bundle, for_transfer, unbundled
 from qlstm_jax.training.mesh import DIVIDED, WHOLE, DeviceMesh, Tree
 from qlstm_jax.training.weights import Arrays, Skeleton
 
-_SHOT_SEEDS = "shot_seeds"
-"""Where a part holds the seed, the step and the ids, on which its shots depend."""
-
 
 class State(NamedTuple):
     """What a step changes. ``carry`` is laid out in parts, as a batch is."""
@@ -39,13 +36,16 @@ class State(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """What differs from step to step. Nothing here is baked into the program."""
+    """What differs from step to step. Nothing here is baked into the program.
 
-    parts: Part | Bundle
-    ids: Int[np.ndarray, "parts size"]
-    seed_and_step: UInt32[np.ndarray, "2"]
-    schedule: Float[np.ndarray, " schedule"]
-    """An `optimizers.Schedule` in one array, since each transfer to a GPU is slow."""
+    The last two are the same in every row, so that a batch is bundled and divided as a whole.
+    """
+
+    parts: Part
+    ids: Int[Array | np.ndarray, "parts size"]
+    seed_and_step: UInt32[Array | np.ndarray, "rows 2"]
+    schedule: Float[Array | np.ndarray, "rows schedule"] | None = None
+    """An `optimizers.Schedule`, in training."""
 
 
 class StepsTaken(NamedTuple):
@@ -91,6 +91,14 @@ class Slots(NamedTuple):
         padded[: len(ids)] = ids
         return padded.reshape(-1, devices).T.reshape(devices * passes, size)
 
+    def collate(
+        self, examples: Examples, ids: np.ndarray, seed: int, step: int, schedule: Any = None
+    ) -> Batch | Bundle:
+        """The batch of these padded ids. Every process collates all of it, so the shapes agree."""
+        alike = np.array([seed, step], np.uint32), schedule
+        rows = jax.tree.map(lambda row: row[None].repeat(len(ids), axis=0), alike)
+        return self.mesh.divide(for_transfer(Batch(examples.collate(ids), ids, *rows)))
+
     def divide(self, tree: Tree) -> Tree:
         """Arrays with a row for each example of a batch, laid out in parts on the devices."""
         ids = self.pad(np.arange(self.rows))
@@ -118,11 +126,11 @@ def training_step(
 ) -> Callable[[State, Arrays, Batch], tuple[State, Float[Array, "2"]]]:
     """``step(state, fixed, batch) -> (state, [summed loss, summed weight])``, on every device."""
 
-    def step(state: State, fixed: Arrays, batch: Batch) -> tuple[State, Float[Array, "2"]]:
-        seed, number = batch.seed_and_step
-        schedule, optimizer = optimizers.Schedule(*batch.schedule), own_optimizer
-        if optimizer is None:
-            optimizer = optimizers.build(settings, schedule)
+    def step(state: State, fixed: Arrays, given: Batch | Bundle) -> tuple[State, Array]:
+        batch = unbundled(given)
+        seed, number = batch.seed_and_step[0]
+        schedule = optimizers.Schedule(*batch.schedule[0])
+        optimizer = own_optimizer or optimizers.build(settings, schedule)
         # Seeds are below 2**31, so the top bit parts this stream from the first weights' stream.
         key = jax.random.fold_in(jax.random.key(seed | np.uint32(2**31)), number)
 
@@ -141,7 +149,7 @@ def training_step(
             return (gradients, totals), carry
 
         zeros = optax.tree.zeros_like(state.params), jnp.zeros(2)
-        sums, carry = _over_parts(one_part, zeros, unbundled(batch.parts), batch.ids, state.carry)
+        sums, carry = _over_parts(one_part, zeros, batch.parts, batch.ids, state.carry)
         gradients, totals = mesh.total(sums)
         _, weight = totals
         weight = jnp.where(weight > 0, weight, 1)
@@ -154,11 +162,8 @@ def training_step(
             average = optax.incremental_update(params, average, schedule.average_share)
         return State(params, moments, carry, average), totals
 
-    whole: Any = WHOLE
-    divided: Any = DIVIDED
-    state = State(params=whole, optimizer=whole, carry=divided, average=whole)
-    batch = Batch(parts=divided, ids=divided, seed_and_step=whole, schedule=whole)
-    return mesh.on_each(step, takes=(state, whole, batch), gives=(state, whole))
+    state = State._make([WHOLE, WHOLE, DIVIDED, WHOLE])  # only the carry is divided
+    return mesh.on_each(step, takes=(state, WHOLE, DIVIDED), gives=(state, WHOLE))
 
 
 def _over_parts(function: Callable[..., tuple[Any, Any]], zeros: Any, *args: Any) -> Any:
@@ -198,22 +203,19 @@ class Evaluator:
         takes, gives = (WHOLE, WHOLE, DIVIDED, DIVIDED), (WHOLE, DIVIDED)
         self.program = Program(mesh.on_each(self._evaluate, takes, gives), identity)
 
-    def with_shot_seeds(self, parts: Part, ids: Any, seed: Any, step: Any) -> Part:
-        """The parts, with all that their shots depend on, if they have any."""
-        each = np.ones(len(ids), np.int32)
-        return parts | {_SHOT_SEEDS: (seed * each, step * each, ids)} if self.sampled else parts
-
     def _evaluate(
-        self, params: Arrays, fixed: Arrays, carry: Any, parts: Part | Bundle
+        self, params: Arrays, fixed: Arrays, carry: Any, given: Batch | Bundle
     ) -> tuple[Scores, Any]:
-        def one_part(part: Part, carry: Any) -> tuple[None, Any]:
+        batch = unbundled(given)
+
+        def one_part(part: Part, ids: Array, carry: Any) -> tuple[None, Any]:
             model = self.skeleton.merge(params, fixed)
             if self.sampled:
-                seed, step, ids = part[_SHOT_SEEDS]
+                seed, step = batch.seed_and_step[0]
                 seed_shots(model, run_key(seed, step, "evaluation"), ids, differentiated=False)
             return None, self.objective.forward(model, part, carry, None)
 
-        _, result = _over_parts(one_part, None, unbundled(parts), carry)
+        _, result = _over_parts(one_part, None, batch.parts, batch.ids, carry)
         return self.mesh.joined(Scores(result.loss, result.weight, result.outputs)), result.carry
 
     def __call__(self, params: Arrays, fixed: Arrays, examples: Examples) -> dict[str, float]:
@@ -238,9 +240,8 @@ class Evaluator:
         scores: list[Scores] = []
         for ids in layouts:
             between_batches()
-            parts: Any = self.with_shot_seeds(examples.collate(ids), ids, self.seed, step)
-            parts = self.mesh.divide(for_transfer(parts))
-            latest, carry = self.program(params, fixed, carry, parts)
+            batch = slots.collate(examples, ids, self.seed, step)
+            latest, carry = self.program(params, fixed, carry, batch)
             if scores:  # fetch the batch before, while the device works on this one
                 scores[-1] = jax.device_get(scores[-1])
             scores.append(latest)

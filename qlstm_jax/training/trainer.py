@@ -21,23 +21,11 @@ from qlstm_jax.nn.quantum import engine_report
 from qlstm_jax.settings import Settings
 from qlstm_jax.tasks.protocol import Examples, Objective
 from qlstm_jax.training import many_steps, optimizers, stopping
-from qlstm_jax.training.bundle import for_transfer
-from qlstm_jax.training.mesh import DeviceMesh
+from qlstm_jax.training.mesh import STEPS_AHEAD, DeviceMesh
 from qlstm_jax.training.progress import Orders, Progress, Tally
-from qlstm_jax.training.steps import (
-    Batch,
-    Evaluator,
-    Slots,
-    State,
-    StepsTaken,
-    into_rows,
-    training_step,
-)
+from qlstm_jax.training.steps import Evaluator, Slots, State, StepsTaken, into_rows, training_step
 from qlstm_jax.training.watching import Epoch
 from qlstm_jax.training.weights import Arrays, Checkpoint, Skeleton, from_host, to_host
-
-STEPS_AHEAD = 4
-"""How far the host may run ahead of the device: enough to keep it busy, yet quick to stop."""
 
 
 @dataclass
@@ -141,7 +129,7 @@ class Trainer:
     @property
     def next_epoch_is_sound(self) -> bool:
         """Whether a call has trained it already, and found every loss and weight finite."""
-        return bool(self.many_steps and self.many_steps.epochs_ahead)
+        return bool(self.many_steps and self.many_steps.ahead)
 
     @property
     def compile_seconds(self) -> float:
@@ -149,7 +137,7 @@ class Trainer:
         seconds = self.step.seconds + self.evaluate.program.seconds
         return seconds + (self.many_steps.program.seconds if self.many_steps else 0)
 
-    def arguments(self) -> tuple[State, Arrays, Batch]:
+    def arguments(self) -> tuple[State, Arrays, Any]:
         """What the next step takes."""
         _, batch = self._next_batch()
         return self.state, self.fixed, batch
@@ -193,14 +181,13 @@ class Trainer:
         ahead = self.many_steps.seconds_ahead if self.many_steps else 0
         return time.perf_counter() - self.compile_seconds - ahead
 
-    def _next_batch(self) -> tuple[np.ndarray, Batch]:
-        """Its ids, and the batch. Every process collates all of it, so the shapes agree."""
+    def _next_batch(self) -> tuple[np.ndarray, Any]:
+        """Its ids, and the batch as the step takes it."""
         batches, schedule = self._orders(self.progress)
         index = min(self.progress.batch, len(batches) - 1)
         ids = self.slots.pad(batches[index])
-        seed_and_step = np.array([self.settings.seed, self.progress.step], np.uint32)
-        divided = self.mesh.divide((for_transfer(self.examples.collate(ids)), ids))
-        return ids, Batch(*divided, *self.mesh.copy((seed_and_step, schedule[index])))
+        seed, step = self.settings.seed, self.progress.step
+        return ids, self.slots.collate(self.examples, ids, seed, step, schedule[index])
 
     def _one_step(self, totals_before: jax.Array | None) -> StepsTaken:
         """Collate a batch and start its step, without waiting for it to end."""

@@ -42,5 +42,5 @@ def test_training_and_validation_are_the_same_from_bundles(monkeypatch):
     plain = train()
     monkeypatch.setattr(bundle, "hardware", SimpleNamespace(platform=lambda: "cuda"))
     steps, validation, batch = train()
-    assert len(jax.tree.leaves(batch)) == 4 < len(jax.tree.leaves(plain[2]))
+    assert len(jax.tree.leaves(batch)) == 1 < len(jax.tree.leaves(plain[2]))
     np.testing.assert_allclose([*steps, validation], [*plain[0], plain[1]], atol=1e-6)

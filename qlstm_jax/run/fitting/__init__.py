@@ -16,7 +16,7 @@ from qlstm_jax import tasks
 from qlstm_jax.console import option, say
 from qlstm_jax.data.datasets.base import Dataset
 from qlstm_jax.distributed import processes, usage
-from qlstm_jax.distributed.agreement import ballot, check_alike, share
+from qlstm_jax.distributed.agreement import check_alike, share, stopping_together
 from qlstm_jax.distributed.devices import computing, describe, out_of_memory, peers
 from qlstm_jax.engines.choice import Choice
 from qlstm_jax.engines.machine.hardware import device_memory
@@ -37,9 +37,8 @@ from qlstm_jax.storage.recorder import Recorder
 from qlstm_jax.tasks.architecture import Architecture
 from qlstm_jax.tasks.base import Figures
 from qlstm_jax.training import optimizers
-from qlstm_jax.training.interrupts import Interrupt
 from qlstm_jax.training.loop import fit
-from qlstm_jax.training.trainer import STEPS_AHEAD, Trainer
+from qlstm_jax.training.trainer import Trainer
 from qlstm_jax.training.watching import Callback, Watcher
 from qlstm_jax.training.weights import Checkpoint, Skeleton, from_host
 
@@ -285,8 +284,7 @@ def fit_into(folder: RunFolder, trainer: Trainer, callback: Callback | None = No
     lines = Lines(callback, settings.epochs)
     watcher = callback if isinstance(callback, Watcher) else lines
     watcher.begins(folder.path, settings.epochs)
-    vote = ballot(trainer.mesh, STEPS_AHEAD)
-    with Interrupt(lambda own: vote(own or watcher.interrupts())) as interrupt, closing(lines):
+    with stopping_together(trainer.mesh, watcher) as interrupt, closing(lines):
         if settings.profile and not trainer.finished:
             trace = jax.profiler.trace(folder.profile, create_perfetto_trace=True)
             before = trainer.progress.step

@@ -12,16 +12,15 @@ from typing import Any
 from qlstm_jax.console import quietly, say
 from qlstm_jax.data.datasets.base import Dataset
 from qlstm_jax.data.wording import count
-from qlstm_jax.distributed.agreement import ballot
+from qlstm_jax.distributed.agreement import stopping_together
 from qlstm_jax.errors import InputError, ModelFailed
 from qlstm_jax.run.user_objects import UserObjects
 from qlstm_jax.storage import checkpoints
 from qlstm_jax.storage.folder import RunFolder
 from qlstm_jax.tasks.architecture import Architecture
 from qlstm_jax.tasks.base import Task
-from qlstm_jax.training.interrupts import Interrupt
 from qlstm_jax.training.loop import fit
-from qlstm_jax.training.trainer import STEPS_AHEAD, Trainer
+from qlstm_jax.training.trainer import Trainer
 from qlstm_jax.training.watching import Watcher
 from qlstm_jax.training.weights import Checkpoint
 
@@ -54,9 +53,8 @@ def train(
         if folder.writes:
             checkpoints.save(directory, checkpoint)
 
-    vote = ballot(trainer.mesh, STEPS_AHEAD)
     try:
-        with Interrupt(lambda asked: vote(asked or watcher.interrupts())) as interrupt:
+        with stopping_together(trainer.mesh, watcher) as interrupt:
             fit(trainer, save, Watcher(), interrupt)
     except ModelFailed:
         say(
