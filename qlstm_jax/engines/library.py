@@ -10,6 +10,8 @@ import ctypes
 import functools
 import itertools
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
@@ -22,20 +24,29 @@ from qlstm_jax.errors import InputError
 _HANDLER = "qlstm_kernel"
 
 
+@contextmanager
+def loading(folder: str, name: str) -> Iterator[ctypes.CDLL]:
+    """The library that the install built in this folder, for the block to register with XLA."""
+    spec = find_spec(f"{__package__}.{folder}._native")
+    if spec is None or spec.origin is None:
+        remedy = "install g++ or clang++, then reinstall qlstm-jax"
+        raise InputError(f"{name} was not built at install time ({remedy})")
+    try:
+        yield ctypes.CDLL(spec.origin)
+    except (OSError, AttributeError, RuntimeError) as error:
+        remedy = "reinstall qlstm-jax to rebuild it"
+        raise InputError(f"{name} does not load ({error}; {remedy})") from None
+
+
 @functools.cache
 def _library() -> ctypes.CDLL | str:
     """The library, registered with XLA, or the reason why there is none."""
-    spec = find_spec(f"{__package__}.cpu._native")
-    if spec is None or spec.origin is None:
-        return (
-            "the C++ kernel was not built at install time "
-            "(install g++ or clang++, then reinstall qlstm-jax)"
-        )
     try:
-        library = ctypes.CDLL(spec.origin)
-        jax.ffi.register_ffi_target(_HANDLER, jax.ffi.pycapsule(library[_HANDLER]), platform="cpu")
-    except (OSError, AttributeError, RuntimeError) as error:
-        return f"the C++ kernel does not load ({error}; reinstall qlstm-jax to rebuild it)"
+        with loading("cpu", "the C++ kernel") as library:
+            handler = jax.ffi.pycapsule(library[_HANDLER])
+            jax.ffi.register_ffi_target(_HANDLER, handler, platform="cpu")
+    except InputError as error:
+        return str(error)
     library.qlstm_instruction_set.restype = ctypes.c_char_p
     return library
 

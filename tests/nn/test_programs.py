@@ -53,7 +53,7 @@ def test_a_change_to_the_package_or_a_damaged_file_compiles_again(run, monkeypat
         file.write_bytes(file.read_bytes()[:-1])
     programs._shared.cache_clear()
     assert run(factor=5)
-    monkeypatch.setattr(program_cache, "_sources", lambda: "edited")
+    monkeypatch.setattr(program_cache, "sources", lambda: "edited")
     programs._shared.cache_clear()
     assert run(factor=6)
 

@@ -5,7 +5,6 @@ import functools
 import hashlib
 import os
 from collections.abc import Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,10 +15,11 @@ from jaxtyping import Array
 
 from qlstm_jax.console import option
 from qlstm_jax.data.cache import cached_file
-from qlstm_jax.engines.fused import Spans, first_order
+from qlstm_jax.engines.fused import Spans
 from qlstm_jax.engines.gpu import emulation
 from qlstm_jax.engines.gpu.nvrtc import Compiler
 from qlstm_jax.engines.gpu.sizes import Sizes
+from qlstm_jax.engines.library import loading
 from qlstm_jax.engines.machine import hardware
 from qlstm_jax.engines.twins import vary_alike
 from qlstm_jax.errors import InputError
@@ -50,14 +50,7 @@ def platform() -> str:
 @functools.cache
 def _launcher() -> ctypes.CDLL:
     """The launcher, registered with XLA."""
-    spec = find_spec(f"{__package__}._native")
-    if spec is None or spec.origin is None:
-        raise InputError(
-            "the GPU kernel's launcher was not built at install time "
-            "(install g++ or clang++, then reinstall qlstm-jax)"
-        )
-    try:
-        library = ctypes.CDLL(spec.origin)
+    with loading("gpu", "the GPU kernel's launcher") as library:
         load, launch, emulate = (
             jax.ffi.pycapsule(library[f"qlstm_gpu_{name}"])
             for name in ("load", "launch", "emulate")
@@ -65,10 +58,6 @@ def _launcher() -> ctypes.CDLL:
         jax.ffi.register_ffi_target("qlstm_gpu_cpu", emulate, platform="cpu")
         stages = {"initialize": load, "execute": launch}
         jax.ffi.register_ffi_target("qlstm_gpu_cuda", stages, platform="CUDA")
-    except (OSError, AttributeError, RuntimeError) as error:
-        raise InputError(
-            f"the GPU kernel's launcher does not load ({error}; reinstall qlstm-jax to rebuild it)"
-        ) from None
     library.qlstm_open_driver.restype = ctypes.c_char_p
     return library
 
@@ -202,14 +191,14 @@ def launch(
         vmap_method="broadcast_all",
         input_output_aliases=None if overwrites is None else {overwrites: 0},
     )
-    attributes = {
-        "digest": hashlib.sha256(image).hexdigest(),
-        "image": image,
-        "entry": f"qlstm_{entry}",
-        "shape": np.array([*grid, kernel.sizes.threads, kernel.shared, operands[0].ndim], np.int64),
-        "numbers": np.array(numbers, np.int64),
-    }
-    results = first_order("gpu_kernel", functools.partial(call, **attributes))(*operands)
+    results = call(
+        *operands,
+        digest=hashlib.sha256(image).hexdigest(),
+        image=image,
+        entry=f"qlstm_{entry}",
+        shape=np.array([*grid, kernel.sizes.threads, kernel.shared, operands[0].ndim], np.int64),
+        numbers=np.array(numbers, np.int64),
+    )
     return list(vary_alike(operands, results)[1])
 
 

@@ -27,7 +27,7 @@ from qlstm_jax.engines.fused import Gate, Spans
 from qlstm_jax.engines.gpu import attention, launch, recurrence, states, writer
 from qlstm_jax.engines.gpu.tables import tables_of
 from qlstm_jax.engines.library import Form
-from qlstm_jax.engines.machine import hardware
+from qlstm_jax.engines.machine import hardware, program_cache
 from qlstm_jax.engines.steps.program import Pass, Program, recur
 
 Problem = Callable[[np.random.Generator], tuple[Any, Any, tuple[Any, ...]]]
@@ -74,16 +74,10 @@ def _verdict(name: str, kernel: launch.Kernel, problem: Problem, attempts: int =
             say(f"The GPU kernel will not run the {name}: {fault}.")
         path.write_text(fault, encoding="utf-8")
 
-    path = cached_file("trials", (card, compiler, jax.__version__, _code(), kernel.source), make)
+    versions = compiler, jax.__version__, program_cache.sources()
+    path = cached_file("trials", (card, versions, kernel.source), make)
     fault = path.read_text(encoding="utf-8")
     return f"on {card.name} {fault} (delete {path} to check again)" if fault else None
-
-
-@functools.cache
-def _code() -> list[bytes]:
-    """The code around the kernels. A change in it, too, makes a new version."""
-    here = Path(__file__).parent
-    return [path.read_bytes() for path in sorted([*here.glob("*.py"), *here.glob("../steps/*.py")])]
 
 
 def _try(problem: Problem, device: Any, seed: int) -> str:

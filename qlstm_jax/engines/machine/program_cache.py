@@ -26,7 +26,7 @@ from qlstm_jax.engines.machine import hardware
 
 def fetch(description: str | None) -> tuple[jax.stages.Compiled | None, Any]:
     """The program that was compiled under this description, and its note; or None twice."""
-    code, note = _read(_file(description, _sources())) or (None, None)
+    code, note = _read(_file(description, sources())) or (None, None)
     return _load(code), note
 
 
@@ -47,7 +47,7 @@ def compile(
             {"xla_gpu_pgle_profile_file_or_directory_path": uuid.uuid4().hex}
         )
         _write(_file(code), serialize(compiled))
-    _write(_file(description, _sources()), (code, note))
+    _write(_file(description, sources()), (code, note))
     return compiled
 
 
@@ -77,7 +77,7 @@ def _machine() -> str:
 
 
 @functools.cache
-def _sources() -> str:
+def sources() -> str:
     """Changes whenever a file of this package does."""
     files = sorted(file for file in Path(__file__).parents[2].rglob("*.*") if file.suffix != ".pyc")
     return _digest([(file, (s := file.stat()).st_mtime_ns, s.st_size) for file in files])
