@@ -28,8 +28,6 @@ class Form:
     """If it is Σ slopes[i] xᵢ plus something free of the inputs, those slopes."""
     value: float | None = None
     """Its value, if it is a real constant."""
-    formula: str | None = None
-    """Its formula, if it is an input under nothing but arctan and squaring."""
     operation: str | None = None
     """If all its making is known: ``input``, ``weight``, ``constant``, or one of `ARITHMETIC`."""
     operands: tuple["Form", ...] = field(default=(), repr=False)
@@ -57,6 +55,9 @@ _ELEMENTWISE = {
 }
 # A product of matrices with more multiplications than this is left to JAX.
 _MOST_PRODUCTS = 1024
+_DEEPEST_FORMULA = 4
+_SIGNS = {"add": " + ", "sub": " − ", "mul": "·", "div": "/"}
+_NAMES = {"atan": "arctan", "asin": "arcsin", "acos": "arccos", "logistic": "sigmoid", "neg": "−"}
 
 
 def _padded(x: np.ndarray, filler: np.ndarray, padding_config: Any) -> np.ndarray:
@@ -115,10 +116,7 @@ def parameter_forms(circuit: Circuit) -> list[list[Form]]:
 
 def follow(function: Callable[[Any, Any], Any], n_inputs: int, weight_shape: Sequence[int]) -> Any:
     """``function(inputs, weights)``, with Forms in each array that is not a constant."""
-    inputs = [
-        Form(frozenset({i}), {i: 1.0}, formula=f"x{i}", operation="input", index=i)
-        for i in range(n_inputs)
-    ]
+    inputs = [Form(frozenset({i}), {i: 1.0}, operation="input", index=i) for i in range(n_inputs)]
     weights = [Form(operation="weight", index=i) for i in range(math.prod(weight_shape))]
     arguments = np.array(inputs, object), np.array(weights, object).reshape(weight_shape)
     with jax.enable_x64(True), jax.core.eval_context():
@@ -160,6 +158,26 @@ def forms_of(array: Any) -> Forms:
     if not any(jax.dtypes.issubdtype(array.dtype, kind) for kind in (np.floating, np.integer)):
         return np.full(array.shape, Form())
     return np.vectorize(constant, otypes=[object])(np.asarray(array))
+
+
+def formula(form: Form, depth: int = _DEEPEST_FORMULA) -> str | None:
+    """How a number is made, if that is known and short. ``w3`` is the fourth weight, flattened."""
+    if form.value is not None:
+        return f"{form.value:g}"
+    if form.operation in ("input", "weight"):
+        return f"{'x' if form.operation == 'input' else 'w'}{form.index}"
+    if form.operation is None or not depth:
+        return None
+    parts = [text for part in form.operands if (text := formula(part, depth - 1))]
+    if len(parts) < len(form.operands):
+        return None
+    if form.operation not in _SIGNS:
+        return f"{_NAMES.get(form.operation, form.operation)}({', '.join(parts)})"
+    a, b = (
+        f"({text})" if part.operation in _SIGNS else text
+        for part, text in zip(form.operands, parts, strict=True)
+    )
+    return f"{a}²" if form.operation == "mul" and a == b else f"{a}{_SIGNS[form.operation]}{b}"
 
 
 def _bind(equation: Any, operands: Sequence[Any]) -> list[Any]:
@@ -214,9 +232,9 @@ def _indexed(equation: Any, forms: Forms, *indices: Any) -> Forms:
     return np.asarray(np.array([Form(), *forms.flat])[np.nan_to_num(picked).astype(int)])
 
 
-def _arbitrary(forms: Sequence[Form], formula: str | None = None) -> Form:
+def _arbitrary(forms: Sequence[Form]) -> Form:
     inputs = frozenset().union(*(form.inputs for form in forms))
-    return Form(inputs, None, formula=formula) if inputs else Form()
+    return Form(inputs, None) if inputs else Form()
 
 
 def _linear(*terms: tuple[float, Form]) -> Form:
@@ -252,8 +270,4 @@ def _dependence(name: str, forms: Sequence[Form]) -> Form:
         return _linear((b.value, a))
     if name == "div" and b.value:
         return _linear((1 / b.value, a))
-    if name == "mul" and a.formula == b.formula:
-        name = "square"
-    if a.formula and name in ("atan", "square"):
-        return _arbitrary(forms, f"{name}({a.formula})")
     return _arbitrary(forms)

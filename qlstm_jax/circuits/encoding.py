@@ -25,7 +25,7 @@ from qlstm_jax.circuits.circuit import (
     trial_point,
     unused_inputs,
 )
-from qlstm_jax.circuits.dependence import Form, parameter_forms
+from qlstm_jax.circuits.dependence import Form, formula, parameter_forms
 from qlstm_jax.circuits.late_pennylane import Operator, QuantumScript, qml
 from qlstm_jax.circuits.simulation import evaluate_eagerly, state_size
 
@@ -242,11 +242,9 @@ def _single_wire(circuit: Circuit, gates: list[Operator], forms: list[list[Form]
     runs = tuple(leading_runs(gates, reads).values())
     if not runs or sum(reads[i] for run in runs for i in run) < sum(reads):
         return None
-    spelt = {
-        tuple((gates[i].name, *(f.formula for f in forms[i])) for i in run): run for run in runs
-    }
+    spelt = {tuple((gates[i].name, *map(formula, forms[i])) for i in run): run for run in runs}
     chen = [
-        (("Hadamard",), ("RY", f"atan(x{i})"), ("RZ", f"atan(square(x{i}))"))
+        (("Hadamard",), ("RY", f"arctan(x{i})"), ("RZ", f"arctan(x{i}²)"))
         for i in range(circuit.n_inputs)
     ]
     if len(runs) == len(chen) and all(spelling in spelt for spelling in chen):

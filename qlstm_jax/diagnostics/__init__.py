@@ -52,15 +52,13 @@ def examine(circuit: Circuit, seed: int) -> dict[str, Any]:
     n, layers, drawn = circuit.n_qubits, plateaus.preset_layers(circuit), dict[str, Any]()
     depth = f" and {count(layers, 'layer')}" if layers else ""
     drawn["subject"] = f"the circuit {circuit.name}, with {count(n, 'qubit')}{depth}"
-    drawn["weights"] = math.prod(circuit.weight_shape)
-    drawn["dead"] = [_weight_name(circuit, index) for index in dead]
-    places = np.arange(drawn["weights"]).reshape(circuit.weight_shape)
-    drawn["dead_places"] = [int(places[*index]) for index in dead]
+    names, indices = _weight_names(circuit), list(np.ndindex(circuit.weight_shape))
+    drawn |= {"weights": len(names), "dead": [names[place] for place in dead], "dead_places": dead}
     return {
         **_of_states(exact, domain, rng(3), notes, drawn),
         **_of_gradients(circuit, domain, seed, notes, drawn),
         "frequencies": None if isinstance(spectrum, str) else spectrum,
-        "dead_weights": dead,
+        "dead_weights": [list(indices[place]) for place in dead],
         "haar": {
             "expressibility": states.sampling_floor(n),
             "entangling_capability": states.haar_entanglement(n),
@@ -95,14 +93,11 @@ def _work(circuit: Circuit) -> int:
     return len(gates) * state_size(circuit) * 2**spare
 
 
-def _weight_name(circuit: Circuit, index: list[int]) -> str:
-    """A weight as the circuit's function knows it."""
-    name = "weights"
-    if isinstance(circuit.fn, WeightsByName):
-        every = [(n, i) for n, shape in circuit.fn.shapes.items() for i in np.ndindex(shape)]
-        name, own = every[np.ravel_multi_index(index, circuit.weight_shape) if index else 0]
-        index = list(own)
-    return f"{name}{index or ''}"
+def _weight_names(circuit: Circuit) -> list[str]:
+    """Each of the flattened weights, as the circuit's function knows it."""
+    fn = circuit.fn
+    shapes = fn.shapes if isinstance(fn, WeightsByName) else {"weights": circuit.weight_shape}
+    return [f"{name}{list(i) or ''}" for name, shape in shapes.items() for i in np.ndindex(shape)]
 
 
 def _between(span: Span) -> str:

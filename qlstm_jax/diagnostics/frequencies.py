@@ -16,7 +16,7 @@ import numpy as np
 
 from qlstm_jax.circuits import Circuit
 from qlstm_jax.circuits.circuit import outline, record
-from qlstm_jax.circuits.dependence import Form, parameter_forms
+from qlstm_jax.circuits.dependence import Form, formula, parameter_forms
 from qlstm_jax.circuits.encoding import reads_inputs
 from qlstm_jax.circuits.late_pennylane import qml
 from qlstm_jax.diagnostics.sampling import ROUNDING, Domain, outputs
@@ -26,9 +26,7 @@ if TYPE_CHECKING:
     from pennylane.operation import Operator
     from pennylane.tape import QuantumScript
 
-_MOST_FREQUENCIES, _DRAWS, _DEEPEST_FORMULA = 128, 4, 4
-_SIGNS = {"add": " + ", "sub": " − ", "mul": "·", "div": "/"}
-_NAMES = {"atan": "arctan", "asin": "arcsin", "acos": "arccos", "logistic": "sigmoid", "neg": "−"}
+_MOST_FREQUENCIES, _DRAWS = 128, 4
 
 
 @dataclass(frozen=True)
@@ -120,32 +118,12 @@ def _terms(form: Form, unnamed: dict[Form, str]) -> dict[str, float]:
             waiting.append((factor * a.value, b))
         elif form.operation in ("mul", "div") and b.value:
             waiting.append((factor * b.value if form.operation == "mul" else factor / b.value, a))
-        elif name := _formula(form, _DEEPEST_FORMULA):
+        elif name := formula(form):
             terms[name] += factor
         else:
             inputs = ", ".join(f"x{i}" for i in sorted(form.inputs))
             terms[unnamed.setdefault(form, f"f{len(unnamed) + 1}({inputs})")] += factor
     return terms
-
-
-def _formula(form: Form, depth: int) -> str | None:
-    """How a number is made, if that is known and short. ``w3`` is the fourth weight, flattened."""
-    if form.value is not None:
-        return f"{form.value:g}"
-    if form.operation in ("input", "weight"):
-        return f"{'x' if form.operation == 'input' else 'w'}{form.index}"
-    if form.operation is None or not depth:
-        return None
-    parts = [text for part in form.operands if (text := _formula(part, depth - 1))]
-    if len(parts) < len(form.operands):
-        return None
-    if form.operation not in _SIGNS:
-        return f"{_NAMES.get(form.operation, form.operation)}({', '.join(parts)})"
-    a, b = (
-        f"({text})" if part.operation in _SIGNS else text
-        for part, text in zip(form.operands, parts, strict=True)
-    )
-    return f"{a}²" if form.operation == "mul" and a == b else f"{a}{_SIGNS[form.operation]}{b}"
 
 
 def _present(

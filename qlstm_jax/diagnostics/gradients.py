@@ -52,8 +52,8 @@ def haar_variance(n_qubits: int) -> float:
     return size**2 / (2 * (size + 1) * (size**2 - 1))
 
 
-def dead_weights(circuit: Circuit, domain: Domain, rng: np.random.Generator) -> list[list[int]]:
-    """The indices of the weights that change no output when they are drawn again.
+def dead_weights(circuit: Circuit, domain: Domain, rng: np.random.Generator) -> list[int]:
+    """The flattened places of the weights that change no output when they are drawn again.
 
     A zero gradient would not do: a rounded weight has one, and yet has an effect. Half of the
     points are spread over many scales, to find an effect that a clip or a threshold hides.
@@ -69,12 +69,10 @@ def dead_weights(circuit: Circuit, domain: Domain, rng: np.random.Generator) -> 
     before = outputs(tapes, weights, inputs)
     tolerance = ROUNDING * max(1, abs(before[:ROWS]).max())
 
-    def matters(index: tuple[int, ...], rows: slice) -> bool:
-        moved = weights[rows].copy()
-        column: tuple[slice | int, ...] = slice(None), *index
-        moved[column] = others[rows][column]
+    def matters(place: int, rows: slice) -> bool:
+        picked = np.arange(count).reshape(circuit.weight_shape) == place
+        moved = np.where(picked, others[rows], weights[rows])
         return bool((abs(outputs(tapes, moved, inputs[rows]) - before[rows]) > tolerance).any())
 
-    halves = slice(ROWS), slice(ROWS, None)
-    every = np.ndindex(circuit.weight_shape) if math.prod(circuit.weight_shape) else ()
-    return [list(index) for index in every if not any(matters(index, rows) for rows in halves)]
+    count, halves = math.prod(circuit.weight_shape), (slice(ROWS), slice(ROWS, None))
+    return [place for place in range(count) if not any(matters(place, rows) for rows in halves)]

@@ -181,7 +181,7 @@ def test_dead_weights_have_no_effect_at_all():
         qml.RX(-w[5], 0)  # undone
         qml.RZ(w[6], 0)  # before a Z measurement, and w[7] is never read
 
-    assert gradients.dead_weights(circuit(gates, 2, 8), TURNS, rng()) == [[0], [4], [5], [6], [7]]
+    assert gradients.dead_weights(circuit(gates, 2, 8), TURNS, rng()) == [0, 4, 5, 6, 7]
 
 
 def several_encodings(x, w):

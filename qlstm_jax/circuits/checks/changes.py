@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from numbers import Number
+from types import SimpleNamespace
 from typing import Any
 
 import jax
@@ -23,7 +24,8 @@ def behaviour(record: Callable[..., QuantumScript], *arguments: jax.ShapeDtypeSt
         gates.extend(structure([*tape.operations, *([m.obs, m.mv] for m in tape.measurements)]))
         return tape.get_parameters(trainable_only=False)
 
-    return [_as_plain_values(jax.make_jaxpr(parameters)(*arguments)), gates]
+    contents = _contents(jax.make_jaxpr(parameters)(*arguments), {})
+    return [[_bytes(item.val) if hasattr(item, "val") else item for item in contents], gates]
 
 
 def options(operator: Operator) -> Iterator[Any]:
@@ -46,47 +48,33 @@ def structure(part: Any) -> Any:
     return part if isinstance(part, str | Number) else None
 
 
-def _as_plain_values(part: Any) -> Any:
-    """A jaxpr, or one of its options, as plain values. Printing it would leave out constants."""
-    if hasattr(part, "eqns"):
-        inner, numbers = getattr(part, "jaxpr", part), dict[Any, int]()
+def _contents(part: Any, numbers: dict[core.Var, int]) -> Iterator[Any]:
+    """All that a jaxpr, or a part of one, holds. Printing it would leave out constants.
 
-        def atoms(many: Any) -> list[Any]:
-            return [
-                numbers.setdefault(a, len(numbers)) if isinstance(a, core.Var) else _bytes(a.val)
-                for a in many
-            ]
-
-        return [
-            list(map(_bytes, getattr(part, "consts", ()))),
-            atoms([*inner.constvars, *inner.invars]),
-            *(
-                (
-                    e.primitive.name,
-                    atoms([*e.invars, *e.outvars]),
-                    _as_plain_values([*e.params.values()]),
-                )
-                for e in inner.eqns
-            ),
-            atoms(inner.outvars),
-        ]
-    if isinstance(part, list | tuple):
-        return list(map(_as_plain_values, part))
-    return repr(part) if isinstance(part, str | Number | np.dtype) else None
+    A constant comes as an object with a ``val``, and a variable as its number in its own jaxpr.
+    """
+    if isinstance(part, core.Var):
+        yield numbers.setdefault(part, len(numbers))
+    elif isinstance(part, core.Literal | SimpleNamespace):
+        yield part
+    elif isinstance(part, str | Number | np.dtype):
+        yield repr(part)
+    elif isinstance(part, list | tuple):
+        yield len(part)
+        for item in part:
+            yield from _contents(item, numbers)
+    elif hasattr(part, "eqns"):
+        inner = getattr(part, "jaxpr", part)
+        constants = [SimpleNamespace(val=value) for value in getattr(part, "consts", ())]
+        steps = [(e.primitive.name, e.invars, e.outvars, [*e.params.values()]) for e in inner.eqns]
+        yield from _contents([constants, inner.constvars, inner.invars, steps, inner.outvars], {})
 
 
-def real_constants(part: Any) -> set[bytes]:
+def real_constants(jaxpr: core.ClosedJaxpr) -> set[bytes]:
     """The real and complex constants anywhere in a jaxpr, rounded to single precision."""
-    if isinstance(part, list | tuple):
-        return set().union(*map(real_constants, part))
-    if not hasattr(part, "eqns"):
-        return set()
-    inner = getattr(part, "jaxpr", part)
-    atoms = [*inner.outvars, *(atom for equation in inner.eqns for atom in equation.invars)]
-    values = [*getattr(part, "consts", ()), *(a.val for a in atoms if not isinstance(a, core.Var))]
+    values = [item.val for item in _contents(jaxpr, {}) if hasattr(item, "val")]
     reals = (v for v in values if jax.dtypes.issubdtype(jax.typeof(v).dtype, np.inexact))
-    nested = real_constants([list(equation.params.values()) for equation in inner.eqns])
-    return nested | {np.asarray(value).astype(np.complex64).tobytes() for value in reals}
+    return {np.asarray(value).astype(np.complex64).tobytes() for value in reals}
 
 
 def _bytes(value: Any) -> bytes:
