@@ -16,7 +16,7 @@ from jax.experimental import checkify
 
 from qlstm_jax.circuits.checks.changes import behaviour, real_constants
 from qlstm_jax.circuits.late_pennylane import QuantumScript, qml
-from qlstm_jax.circuits.noise import Noise, add_noise
+from qlstm_jax.circuits.noise import Model, Noise, add_noise
 from qlstm_jax.circuits.spellings import WeightsByName, as_shape, numbered, plain_function
 from qlstm_jax.circuits.tapes import hides_a_tracer, open_templates, with_probabilities
 from qlstm_jax.circuits.values import in_numpy, tracers, with_values
@@ -67,7 +67,7 @@ class Circuit:
     n_inputs: int = None  # type: ignore[assignment]
     _: KW_ONLY
     weight_range: tuple[float, float] = (0.0, 2 * math.pi)
-    noise: Noise | None = None
+    noise: Noise | Model | None = None
     _origin: object = field(default_factory=object, init=False, repr=False)
     """Sets this circuit apart in every cache: one function may read other globals next time."""
     _basis: tuple[tuple[int, str], ...] = field(default=(), init=False, repr=False)
@@ -87,10 +87,6 @@ class Circuit:
                 f"weight_range={self.weight_range!r}: give the lowest and the highest weight, "
                 "as (0, 0.1)"
             )
-        if not isinstance(self.noise, Noise | None):
-            raise InputError(
-                f"noise={self.noise!r}: give a qj.Noise, as qj.Noise(depolarizing=0.01)"
-            )
         # Python's own numbers, because a run records them as JSON.
         vars(self).update(
             n_qubits=int(self.n_qubits),
@@ -98,8 +94,12 @@ class Circuit:
             fn=fn,
             weight_shape=as_shape(shape),
             weight_range=tuple(map(float, span)),
-            noise=None if self.noise == Noise() else self.noise,
         )
+        if not isinstance(self.noise, Noise | Model | None):
+            vars(self).update(noise=(model := Model(self.noise)))
+            coverage(model, [self])
+        elif self.noise == Noise():
+            vars(self).update(noise=None)
 
     def _key(self) -> tuple[Any, ...]:
         sizes = self.n_qubits, self.weight_shape, self.n_inputs
@@ -126,8 +126,12 @@ class Circuit:
             return 2 ** len(self._basis)
         return self.n_qubits if is_preset(self) else len(outline(self).measurements)
 
-    def with_noise(self, noise: Noise | None) -> "Circuit":
-        """The same circuit under ``noise``. The fast engines run it at no extra cost a token."""
+    def with_noise(self, noise: "Noise | qml.NoiseModel | None") -> "Circuit":
+        """The same circuit under a `Noise`, or under a ``qml.NoiseModel`` with its read-out errors.
+
+        A model's conditions see the gates and the wires' labels that ``qml.add_noise`` shows them,
+        and one that matches no gate is refused. Noise costs a polynomial engine nothing a token.
+        """
         return _of_origin(replace(self, noise=noise), self._origin)
 
 
@@ -149,8 +153,8 @@ def in_basis(circuit: Circuit, basis: tuple[tuple[int, str], ...]) -> Circuit:
 
 
 def is_preset(circuit: Circuit) -> bool:
-    """Whether the circuit was made by `preset`."""
-    return circuit._origin == _PRESET
+    """Whether the circuit was made by `preset`, and runs none of the user's code for its noise."""
+    return circuit._origin == _PRESET and not isinstance(circuit.noise, Model)
 
 
 def is_bare(circuit: Circuit) -> bool:
@@ -177,8 +181,31 @@ def require_positive(**sizes: Any) -> None:
 def record(circuit: Circuit, inputs: Any, weights: Any) -> QuantumScript:
     """The circuit's gates for one sample, with templates opened up and noise put in."""
     tape = _gates(circuit, inputs, weights)
-    tape = add_noise(tape, circuit.noise) if circuit.noise else tape
+    tape = add_noise(tape, circuit.noise) if isinstance(circuit.noise, Noise) else tape
     return with_probabilities(tape, circuit._basis) if circuit._basis else tape
+
+
+def coverage(model: Model, circuits: list[Circuit]) -> str:
+    """A sentence on which of these circuits' gates the model acts on. With none, it is refused."""
+
+    while any(map(_head, circuits)):
+        circuits = [_head(circuit) or circuit for circuit in circuits]
+
+    def tapes(*arguments: Any) -> Iterator[QuantumScript]:
+        for circuit, pair in zip(circuits, arguments, strict=True):
+            with explained(circuit):
+                tape = as_written(circuit, *pair)
+            yield tape
+
+    with qml.QueuingManager.stop_recording():
+        shapes = map(example_arguments, circuits)
+        return while_tracing(lambda *arguments: model.coverage(tapes(*arguments)), *shapes)
+
+
+def _head(circuit: Circuit) -> Circuit | None:
+    """The circuit that `side_by_side` made this one of, if it did."""
+    head = getattr(circuit.fn, "head", None)
+    return head if isinstance(head, Circuit) else None
 
 
 def _gates(circuit: Circuit, inputs: Any, weights: Any) -> QuantumScript:
@@ -235,9 +262,13 @@ def as_written(circuit: Circuit, inputs: Any, weights: Any) -> QuantumScript:
 
 
 def _opened(circuit: Circuit, inputs: Any, weights: Any) -> QuantumScript:
+    if isinstance(circuit.noise, Model) and (head := _head(circuit)):  # it sees each head alone
+        fn = replace(circuit.fn, head=head.with_noise(circuit.noise))  # type: ignore[type-var]
+        circuit = replace(circuit, fn=fn, noise=None)
     written = as_written(circuit, inputs, weights)
     with qml.QueuingManager.stop_recording():
-        gates = open_templates(written.operations, circuit.noise is not None)
+        noisy = circuit.noise.apply(written) if isinstance(circuit.noise, Model) else written
+        gates = open_templates(noisy.operations, circuit.noise is not None)
         tape = qml.tape.QuantumScript(list(gates), written.measurements)
         tape = numbered(tape, written.wires, circuit.n_qubits, circuit.name)
     for op in () if is_preset(circuit) else (*tape.operations, *tape.observables):
@@ -305,6 +336,8 @@ def outline(circuit: Circuit) -> QuantumScript:
 @functools.lru_cache(maxsize=256)
 def as_traced(circuit: Circuit) -> Callable[[Any, Any], QuantumScript]:
     """The gates that the engines get, before any noise, at known values in 64 bits."""
+    if isinstance(circuit.noise, Model):
+        return as_traced(circuit.with_noise(None))
     tapes = []
 
     def values(inputs: Any, weights: Any) -> list[Any]:
@@ -332,9 +365,11 @@ def check_unchanged(circuit: Circuit) -> None:
         return
     outline(circuit)
     if _behaviour(circuit) != _first_behaviour(circuit):
+        remedy = "after changing anything that the function reads, make a new qj.Circuit"
+        if isinstance(circuit.noise, Model):
+            remedy += ", and after changing the noise model, give that again; neither may be random"
         raise InputError(
-            f"circuit {circuit.name} applies other gates than when it was first used; after "
-            "changing anything that the function reads, make a new qj.Circuit"
+            f"circuit {circuit.name} applies other gates than when it was first used; {remedy}"
         )
 
 

@@ -1,4 +1,4 @@
-"""Telling whether a circuit is the one that a run was trained with, without keeping its code."""
+"""Telling whether a circuit or a noise model is a run's own, without keeping its code."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ import numpy as np
 from qlstm_jax.circuits.checks.domain import require_any_inputs
 from qlstm_jax.circuits.circuit import Circuit, check_unchanged, outline, record_known
 from qlstm_jax.circuits.late_pennylane import qml
+from qlstm_jax.circuits.noise import Model
 from qlstm_jax.circuits.simulation import evaluate_eagerly
 from qlstm_jax.circuits.tapes import is_plain
 from qlstm_jax.errors import InputError, Miscomputed
@@ -46,8 +47,14 @@ def _values(
     return values
 
 
-def _alike(ours: Any, theirs: Any) -> bool:
-    return np.allclose(ours, np.array(theirs, float), rtol=1e-6, atol=1e-6, equal_nan=True)
+def _as_json(values: list[list[float]]) -> list[list[float | None]]:
+    return [[v if np.isfinite(v) else None for v in row] for row in values]
+
+
+def alike(ours: Any, theirs: Any) -> bool:
+    """Whether two fingerprints' values differ by no more than rounding."""
+    ours, theirs = np.array(ours, float), np.array(theirs, float)
+    return np.allclose(ours, theirs, rtol=1e-6, atol=1e-6, equal_nan=True)
 
 
 def _was_miscomputed(circuit: Circuit, weight_range: list[float], values: Any) -> bool:
@@ -59,7 +66,7 @@ def _was_miscomputed(circuit: Circuit, weight_range: list[float], values: Any) -
         return False
     try:
         with qml.QueuingManager.stop_recording():
-            return not _alike(_values(circuit, weight_range, rebound=True), values)
+            return not alike(_values(circuit, weight_range, rebound=True), values)
     except Exception:  # then no run was trained with it
         return False
 
@@ -80,9 +87,18 @@ def fingerprint(circuit: Circuit) -> dict[str, Any]:
     check_unchanged(circuit)
     require_any_inputs(circuit)
     found = _values(circuit, span := list(circuit.weight_range))
-    values = [[v if np.isfinite(v) else None for v in row] for row in found]
+    values = _as_json(found)
     mark = {CORRECTED: True} if _was_miscomputed(circuit, span, found) else {}
     return {"name": circuit.name, **_sizes(circuit), "weight_range": span, "values": values} | mark
+
+
+def values_under(model: Model, circuits: list[Circuit]) -> list[float | None]:
+    """The circuits' outputs at fixed points, under a noise model, as JSON."""
+    noisy = [circuit.with_noise(model) for circuit in circuits]
+    for circuit in noisy:
+        outline(circuit)  # explains a model that fails, which `_values` would pass over
+    rows = [row for circuit in noisy for row in _values(circuit, list(circuit.weight_range))]
+    return [value for row in _as_json(rows) for value in row]
 
 
 def check_same(circuit: Circuit, recorded: dict[str, Any]) -> None:
@@ -92,7 +108,7 @@ def check_same(circuit: Circuit, recorded: dict[str, Any]) -> None:
         if size != recorded[name]:
             raise InputError(f"this circuit has {name}={size}, not {recorded[name]}; {remedy}")
     actual = _values(circuit, span := recorded["weight_range"])
-    same = _alike(actual, recorded["values"])
+    same = alike(actual, recorded["values"])
     if CORRECTED not in recorded and (same or circuit.name == recorded["name"]):
         check_computed_rightly(_was_miscomputed(circuit, span, actual), circuit.name, recorded)
     if not same:

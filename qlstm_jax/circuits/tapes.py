@@ -3,6 +3,7 @@
 import copy
 import operator
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from qlstm_jax.circuits.checks.changes import options
 from qlstm_jax.circuits.late_pennylane import Device, Operator, QuantumScript, qml
 from qlstm_jax.circuits.values import tracers
+from qlstm_jax.errors import InputError
 
 _LAYERED = ("pennylane.templates.layers", "pennylane.templates.embeddings")
 _PLAIN = "pennylane.ops.qubit.", "pennylane.ops.channel", "pennylane.ops.op_math.controlled_ops"
@@ -44,6 +46,72 @@ def open_templates(operations: Iterable[Operator], noisy: bool) -> Iterator[Oper
             yield from open_templates(_quick_to_open(op).decomposition(), noisy)
         else:
             yield op
+
+
+def open_for_conditions(operations: Iterable[Operator]) -> Iterator[Operator]:
+    """The gates with templates and adjoints opened, as ``qml.add_noise`` has them."""
+    for op in operations:
+        composite = hasattr(qml.templates, op.name) or isinstance(op, qml.ops.Adjoint)
+        if composite and op.has_decomposition and not isinstance(op, qml.operation.StatePrepBase):
+            yield from open_for_conditions(_quick_to_open(op).decomposition())
+        else:
+            yield op
+
+
+def gate_names(gate_set: Any) -> set[str]:
+    """The names of a noise model's ``gate_set``, which holds classes or their names."""
+    listed = gate_set if isinstance(gate_set, set | frozenset | list | tuple) else [gate_set]
+    names = set()
+    for gate in listed:
+        kind = getattr(qml, gate, None) if isinstance(gate, str) else gate
+        if not (isinstance(kind, type) and issubclass(kind, qml.operation.Operator)):
+            raise InputError(
+                f"the noise model's gate_set holds {gate!r}; give PennyLane's gates or their "
+                "names, as in {'RZ', 'SX', 'CNOT'}"
+            )
+        names.add(kind.__name__)
+    if not ("RZ" in names and names & {"SX", "RX"} and names & {"CNOT", "CZ"}):
+        raise InputError(
+            f"a circuit cannot be rewritten in {', '.join(sorted(names))}; a gate_set needs RZ, "
+            "one of SX and RX, and one of CNOT and CZ. For another, write the circuit in its gates"
+        )
+    return names
+
+
+def in_gate_set(operations: Iterable[Operator], names: set[str]) -> Iterator[Operator]:
+    """Each gate rewritten on its own in the gates of these names. None is merged or cancelled."""
+    no_gates = qml.operation.Channel, qml.operation.StatePrepBase, qml.Identity, qml.Barrier
+    no_gates += qml.GlobalPhase, qml.Snapshot, qml.ops.MidMeasure, qml.ops.Conditional
+    for op in operations:
+        if op.name in names or isinstance(op, no_gates):
+            yield op
+        else:
+            yield from in_gate_set(_rewritten(op), names)
+
+
+def _rewritten(op: Operator) -> list[Operator]:
+    """Up to a phase. PennyLane's own rules lead neither to SX nor from one of CNOT and CZ."""
+    wires = op.wires
+    match op.name:
+        case "Hadamard":
+            return [qml.RZ(np.pi / 2, wires), qml.SX(wires), qml.RZ(np.pi / 2, wires)]
+        case "RX":
+            return [qml.H(wires), qml.RZ(op.data[0], wires), qml.H(wires)]
+        case "RY":
+            turn = qml.RZ(op.data[0] + np.pi, wires)
+            return [qml.SX(wires), turn, qml.SX(wires), qml.RZ(np.pi, wires)]
+        case "SX":
+            return [qml.RX(np.pi / 2, wires)]
+        case "CNOT":
+            return [qml.H(wires[1]), qml.CZ(wires), qml.H(wires[1])]
+        case "CZ":
+            return [qml.H(wires[1]), qml.CNOT(wires), qml.H(wires[1])]
+    if not op.has_decomposition:
+        raise InputError(
+            f"PennyLane cannot rewrite {op.name} in the noise model's gate_set; add it to the set, "
+            "or write it with standard gates"
+        )
+    return op.decomposition()
 
 
 def _holds_iqp(op: Operator) -> bool:

@@ -1,4 +1,4 @@
-"""A circuit or a cell from the user's own Python file."""
+"""A circuit, a cell or a noise model from the user's own Python file."""
 
 import runpy
 import sys
@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from qlstm_jax.circuits.circuit import Circuit
+from qlstm_jax.circuits.late_pennylane import qml
+from qlstm_jax.circuits.noise import Noise
 from qlstm_jax.console import user_path
 from qlstm_jax.errors import InputError, suggest
 
@@ -27,6 +29,12 @@ _CIRCUIT = Sought(
     "qj.Circuit",
     lambda value: isinstance(value, Circuit),
     "add `circuit = qj.Circuit(fn, n_qubits=..., weight_shape=...)` and name that",
+)
+NOISE = Sought(
+    "noise",
+    "qml.NoiseModel",
+    lambda value: isinstance(value, Noise | qml.NoiseModel),
+    "add `model = qml.NoiseModel(...)` and name that",
 )
 
 

@@ -58,8 +58,8 @@ def resume(run: str, **options: Any) -> Answer:
 
 
 def _own_code(options: dict[str, Any]) -> dict[str, str]:
-    """Take out ``--circuit`` and ``--cell``, which every command on a run hands to ``load``."""
-    return {name: options.pop(name) for name in ("circuit", "cell") if name in options}
+    """Take out the flags that every command on a run hands to ``load``."""
+    return {name: options.pop(name) for name in ("circuit", "cell", "noise") if name in options}
 
 
 def _summary(run: "qlstm_jax.Run") -> Answer:
@@ -92,13 +92,13 @@ def diagnose(
         if cell is not None:
             raise InputError("--cell is a run's own cell; give the run's folder too")
         chosen, own = user_objects.separate("classify", None, None, settings)
-        found = qlstm_jax.diagnose(diagnosing.circuit_of(chosen, own.circuit), seed=seed)
+        found = qlstm_jax.diagnose(diagnosing.circuit_of(chosen, own), seed=seed)
     else:
-        circuit = settings.pop("circuit", None)
+        again = _own_code(settings)
         if settings:
             flag = option(next(iter(settings)))
             raise InputError(f"a run has its own circuit; give the run or {flag}, not both")
-        found = qlstm_jax.diagnose(run, seed=seed, data=data, circuit=circuit, cell=cell)
+        found = qlstm_jax.diagnose(run, seed=seed, data=data, cell=cell, **again)
     return _saved(found, as_json(found), out, "For the picture, add --out diagnosis.png.")
 
 
@@ -111,8 +111,9 @@ def _saved(result: Any, found: dict[str, Any], out: str | None, hint: str, **how
 
 
 def evaluate(run: str, other: str | None = None, data: str | None = None, **options: Any) -> Answer:
+    noise = options.pop("noise", None)  # any noise, and not the run's own again
     opened = qlstm_jax.load(run, data=data, **_own_code(options))
-    figures = opened.evaluate(other, **options)
+    figures = opened.evaluate(other, noise=noise, **options)
     return {"run": str(opened.path), "task": opened.task, **figures}, figures_line(figures)
 
 
@@ -171,7 +172,7 @@ def report(run: str, out: str | None = None, data: str | None = None, **own: str
     from qlstm_jax.run.pictures import write_report
 
     # Unlike `load`, this does without a run's own circuit or cell that is not given.
-    opened = Opened.at(run).given_again(own.get("circuit"), own.get("cell"))
+    opened = Opened.at(run).given_again(own.get("circuit"), own.get("cell"), own.get("noise"))
     path, left_out = write_report(opened, out, data)
     found = {"run": str(opened.folder.path), "out": str(path), "left_out": left_out}
     return found, f"Wrote {path}"

@@ -74,6 +74,8 @@ def _run_command(
     parser.add_argument("run", metavar="RUN", help="the run folder")
     parser.flag("--circuit", "FILE:NAME", "your own circuit again, if the run used one")
     parser.flag(*_CELL_AGAIN)
+    if Role.EVALUATE not in roles:
+        parser.flag("--noise", "FILE:NAME", "your own noise model again, if the run used one")
     parser.usage = "%(prog)s RUN [DATA] [flags]" if reads_other else "%(prog)s RUN [flags]"
     if roles:
         parser.add_settings("what may differ", _having(roles), "the run's")
@@ -118,7 +120,7 @@ def build_parser() -> Parser:
     shots = "--shots", "N|exact", "measurements of each circuit at each step", "the run's"
     evaluate.flag(*shots, type=_whole_or_word)
     evaluate.flag("--seed", "N", "seeds the shots", "the run's", type=int)
-    evaluate.flag("--pennylane-device", "NAME", "runs each circuit singly, in place of the engine")
+    evaluate.flag("--pennylane-device", "NAME", "runs the circuits, in place of the engine")
 
     text, example = "Print predictions as CSV.", '--text "A fine film"'
     predict = _run_command(top, commands.predict, text, example, Role.PLACE, reads_other=True)
@@ -164,8 +166,8 @@ def build_parser() -> Parser:
     diagnose.flag(*moved)
     diagnose.flag(*_CELL_AGAIN)
     shared = declarations(Settings)
-    design = "circuit", "qubits", "circuit_layers", "entangle", *NOISES
-    title = "the circuit; a run takes only --circuit, for your own circuit again"
+    design = "circuit", "qubits", "circuit_layers", "entangle", *NOISES, "noise"
+    title = "the circuit; a run takes only --circuit and --noise, for its own again"
     diagnose.add_settings(title, (shared[name] for name in design))
 
     text = "Show the versions, devices and engine, and time a step on each backend."

@@ -9,6 +9,7 @@ from flax import nnx
 from qlstm_jax import circuits
 from qlstm_jax.circuits import Circuit, Noise
 from qlstm_jax.circuits.circuit import is_preset
+from qlstm_jax.circuits.noise import Model
 from qlstm_jax.console import option
 from qlstm_jax.engines.device import Backend
 from qlstm_jax.engines.features import Tanh
@@ -29,8 +30,9 @@ def cell_class(settings: Settings) -> type[Cell]:
     return pkgutil.resolve_name(CELLS[settings.cell].code) if settings.cell in CELLS else Cell
 
 
-def as_set(circuit: Circuit, settings: Settings) -> Circuit:
+def as_set(circuit: Circuit, settings: Settings, model: Model | None = None) -> Circuit:
     """The circuit with the settings' noise, and without its entangling gates if they say so."""
+    assert (settings.noise is None) == (model is None), "the settings name the noise model"
     if not settings.entangle:
         if not (is_preset(circuit) or settings.classical) and (why := objection(circuit)):
             raise InputError(
@@ -38,7 +40,7 @@ def as_set(circuit: Circuit, settings: Settings) -> Circuit:
                 "input with gates on one wire"
             )
         circuit = unentangled(circuit)
-    noise = Noise(
+    noise = model or Noise(
         depolarizing=settings.depolarizing,
         amplitude_damping=settings.amplitude_damping,
         readout_error=settings.readout_error,
@@ -59,6 +61,7 @@ class Blueprint:
     """The user's own cell gets it plain, since all its circuits are then made `as_set`."""
     engine: str | Backend
     own: OwnCell | None = None
+    noise: Model | None = None
 
     @classmethod
     def from_settings(
@@ -67,14 +70,15 @@ class Blueprint:
         circuit: Circuit | None = None,
         backend: Backend | None = None,
         cell: OwnCell | None = None,
+        noise: Model | None = None,
     ) -> "Blueprint":
         """``circuit`` and ``cell`` are the user's own, if the settings name none of ours."""
         if circuit is None:
             circuit = getattr(circuits, settings.circuit)(settings.qubits, settings.circuit_layers)
-        circuit = circuit if cell else as_set(circuit, settings)
+        circuit = circuit if cell else as_set(circuit, settings, noise)
         if settings.heads > 1:
             circuit = circuits.side_by_side(circuit, settings.heads)
-        return cls(settings, circuit, backend or settings.engine, cell)
+        return cls(settings, circuit, backend or settings.engine, cell, noise)
 
     def direction(self, in_features: int, reverse: bool, rngs: nnx.Rngs) -> Direction:
         """One cell of the chosen kind."""
@@ -96,7 +100,7 @@ class Blueprint:
             theirs = self.own.make(*arguments, rngs=rngs)
             prepare(theirs)
             for bank in banks(theirs).values():
-                bank.circuit = as_set(bank.circuit, settings)  # type: ignore[arg-type]
+                bank.circuit = as_set(bank.circuit, settings, self.noise)  # type: ignore[arg-type]
                 bank.use(bank.request.engine if self.engine == "auto" else self.engine)
             return Direction(self._finish(theirs), reverse, in_features)
 
@@ -114,7 +118,7 @@ class Blueprint:
         if cell_kind(self.settings.cell, self.own.fingerprint if self.own else None).classical:
             return Bank(Tanh(qubits), names, self.engine, rngs)
         preset = getattr(circuits, self.settings.circuit, circuits.chain)
-        circuit = as_set(preset(qubits, self.settings.circuit_layers), self.settings)
+        circuit = as_set(preset(qubits, self.settings.circuit_layers), self.settings, self.noise)
         return self._finish(Bank(circuit, names, self.engine, rngs))
 
     def _finish(self, module: M) -> M:

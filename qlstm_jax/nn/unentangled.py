@@ -31,7 +31,7 @@ def unentangled(circuit: Circuit) -> Circuit:
         tape = qml.tape.QuantumScript.from_queue(queue)
         with qml.QueuingManager.stop_recording():
             gates = list(_on_one_wire(tape.operations))
-        qml.Identity(tape.wires)  # labelled wires are numbered as they are met
+        qml.GlobalPhase(0.0, tape.wires)  # labelled wires are numbered as they are met
         for part in (*gates, *tape.measurements):
             qml.apply(part)
         return returned

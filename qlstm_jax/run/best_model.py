@@ -1,5 +1,6 @@
 """A run's best weights, to predict and evaluate with. ``run`` imports this late: it loads JAX."""
 
+import math
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -33,7 +34,7 @@ def with_best_weights(
     task: Task[Any, Any], checkpoint: Checkpoint, own: UserObjects, backend: Backend | None = None
 ) -> Any:
     """The task's Flax model, filled from a checkpoint."""
-    blank = Architecture(task, own.circuit, backend, own.cell).blank
+    blank = Architecture(task, own.circuit, backend, own.cell, own.noise).blank
     params, fixed = Skeleton.split(blank)
     params, fixed = from_host(checkpoint.best, params), from_host(checkpoint.fixed, fixed)
     return Skeleton(blank).merge(params, fixed)
@@ -78,16 +79,27 @@ class BestModel:
         self, dataset: Dataset, test_split: bool, seed: int | None = None
     ) -> dict[str, float]:
         """The figures on the training data's test split, or on all of some other data."""
+        settings, backend = self.settings, self._backend
         with computing(self.settings) as device:
             # A backend's ordered calls to the host cannot be shared among devices.
-            mesh = DeviceMesh(peers(device) if self._backend is None else ())
+            mesh = DeviceMesh(peers(device) if backend is None else ())
             splits = self.task.splits(dataset)[1:] if test_split else [self.task.examples(dataset)]
+            examples = splits[-1]
+            assert examples is not None
+            if backend and self.task.initial_carry(self.model, 1) is None:
+                # A device runs the padding too, and equal batches have the least.
+                batches = math.ceil(len(examples) / settings.batch_size)
+                rows = math.ceil(len(examples) / batches)
+                settings = replace(settings, batch_size=rows, accumulate=1)
             identity = self.task.identity and self.task.identity.also(facts=mesh.devices)
             skeleton = Skeleton(self.model)
-            evaluate = Evaluator(self.task, skeleton, self.settings, mesh, splits, identity, seed)
-            assert splits[-1] is not None
+            evaluate = Evaluator(self.task, skeleton, settings, mesh, splits, identity, seed)
             params, fixed = mesh.copy(Skeleton.split(self.model))
-            return evaluate(params, fixed, splits[-1])
+            if backend is None:
+                return evaluate(params, fixed, examples)
+            say(backend.bill(lambda: evaluate.outputs(params, fixed, examples), settings.decodes))
+            with backend.sending():
+                return evaluate(params, fixed, examples)
 
     def predict(
         self,

@@ -13,18 +13,20 @@ from qlstm_jax.report.diagnosis import Diagnosis
 from qlstm_jax.report.saved_run import SavedRun
 from qlstm_jax.run.handle import Run, load
 from qlstm_jax.run.opened import Opened, importing
+from qlstm_jax.run.user_objects import UserObjects, require_noise
 from qlstm_jax.settings import CIRCUITS, NOISES, SEED, Settings
 from qlstm_jax.settings.declaring import checked
 from qlstm_jax.storage.folder import RunFolder
 
 if TYPE_CHECKING:
     from flax.nnx import RNNCellBase
+    from pennylane import NoiseModel
 
     from qlstm_jax.circuits import Circuit
 
 _SHOTS, _NOISE = (10, 100, 1000), (0.001, 0.01, 0.1)
 """The shots, and the depolarising probabilities, at which a run is tested."""
-_IDEAL: dict[str, Any] = {"shots": "exact", **dict.fromkeys(NOISES, 0.0)}
+_IDEAL: dict[str, Any] = {"shots": "exact", "noise": "none", **dict.fromkeys(NOISES, 0.0)}
 
 
 def diagnose(
@@ -34,6 +36,7 @@ def diagnose(
     data: Source | None = None,
     circuit: "Circuit | str | None" = None,
     cell: "Callable[..., RNNCellBase] | str | None" = None,
+    noise: "NoiseModel | str | None" = None,
 ) -> Diagnosis:
     """What a circuit can express, and whether it can be trained.
 
@@ -41,7 +44,7 @@ def diagnose(
 
     For a run or its folder, this diagnoses the cell's circuit, and scores the best weights on the
     test split under shots and noise. The result is kept in the folder, for the run's report.
-    ``data``, ``circuit`` and ``cell`` are as for ``load``. ``seed`` seeds all that is sampled.
+    ``data``, ``circuit``, ``cell`` and ``noise`` are as for ``load``. ``seed`` seeds all sampling.
 
     >>> import qlstm_jax as qj
     >>> found = qj.diagnose(qj.circuits.strong(n_qubits=2))
@@ -55,9 +58,9 @@ def diagnose(
         preset = option("circuit", given) if on_command_line() else f"qj.circuits.{given}()"
         raise InputError(f"there is no run in {given}; for the preset circuit, give {preset}")
     if isinstance(given, str | os.PathLike):
-        return _of_run(load(given, circuit=circuit, cell=cell)._opened, data, seed)
+        return _of_run(load(given, circuit=circuit, cell=cell, noise=noise)._opened, data, seed)
     if isinstance(given, Run):
-        return _of_run(given._opened.given_again(circuit, cell), data, seed)
+        return _of_run(given._opened.given_again(circuit, cell, noise), data, seed)
 
     from qlstm_jax.circuits import Circuit
 
@@ -66,17 +69,18 @@ def diagnose(
             f"diagnose takes a qj.Circuit, a run or a run's folder, not a {type(given).__name__}; "
             "wrap a function as qj.Circuit(fn, n_qubits=..., weight_shape=...)"
         )
-    if data is not None or circuit is not None or cell is not None:
-        raise InputError("data, circuit and cell belong to a run; leave them out for a circuit")
+    if any(one is not None for one in (data, circuit, cell, noise)):
+        raise InputError("data, circuit, cell and noise belong to a run; leave them out here")
     return Diagnosis(**_examine(given, seed))
 
 
-def circuit_of(settings: Settings, own: "Circuit | None") -> "Circuit":
+def circuit_of(settings: Settings, own: UserObjects) -> "Circuit":
     """The cell's circuit under these settings, with their noise."""
     with importing():
         from qlstm_jax.nn.blueprint import Blueprint
 
-    return Blueprint.from_settings(settings, own).circuit
+    require_noise(settings, own)
+    return Blueprint.from_settings(settings, own.circuit, noise=own.noise).circuit
 
 
 def _trained_circuits(opened: Opened) -> dict[str, tuple["Circuit", Any]]:
@@ -114,7 +118,7 @@ def _of_run(opened: Opened, data: Source | None, seed: int) -> Diagnosis:
     if data is not None:  # data that was given must be right, while lost data is done without
         opened = replace(opened, dataset=opened.training_data(settings, data))
     own = opened.own
-    circuits = _of_own_cell(opened) if own.cell else {"": circuit_of(settings, own.circuit)}
+    circuits = _of_own_cell(opened) if own.cell else {"": circuit_of(settings, own)}
     (layer, circuit), *others = circuits.items()
     found = _examine(circuit, seed)
     notes = found["notes"]

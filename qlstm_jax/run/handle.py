@@ -33,8 +33,10 @@ if TYPE_CHECKING:
     from flax.nnx import RNNCellBase
     from matplotlib.figure import Figure
     from optax import GradientTransformation as Optimizer
+    from pennylane import NoiseModel
+    from pennylane.devices import Device
 
-    from qlstm_jax.circuits import Circuit
+    from qlstm_jax.circuits import Circuit, Noise
 
 _RESUMABLE = Role.RESUME | Role.PLACE | Role.LAUNCH | Role.READ
 
@@ -45,14 +47,15 @@ def load(
     data: Source | None = None,
     circuit: "Circuit | str | None" = None,
     cell: "Callable[..., RNNCellBase] | str | None" = None,
+    noise: "NoiseModel | str | None" = None,
     optimizer: "Optimizer | None" = None,
     **settings: Any,
 ) -> "Run":
     """Open a run folder. This runs no code from it.
 
     What a folder cannot hold is passed again, and checked: the training ``data`` if it was a
-    DataFrame or has moved, your own ``circuit`` and ``cell``, and, to resume, your own
-    ``optimizer``. ``engine`` and ``device`` may differ from training's.
+    DataFrame or has moved, your own ``circuit``, ``cell`` and ``noise`` model, and, to resume, your
+    own ``optimizer``. ``engine`` and ``device`` may differ from training's.
 
     >>> import qlstm_jax as qj
     >>> _ = qj.train("forecast", "sine", out="runs/sine", epochs=1)
@@ -62,7 +65,7 @@ def load(
     opened = Opened.at(path, data=data, own=UserObjects(optimizer=optimizer), overrides=settings)
     user_objects.require(opened.record, circuit, cell)
     opened.changed(opened.record.settings, settings, Role.PLACE, "load")  # refuses any others
-    return Run(opened.given_again(circuit, cell))
+    return Run(opened.given_again(circuit, cell, noise))
 
 
 class Run:
@@ -127,6 +130,7 @@ class Run:
         data: Source | None = None,
         circuit: "Circuit | str | None" = None,
         cell: "Callable[..., RNNCellBase] | str | None" = None,
+        noise: "NoiseModel | str | None" = None,
         optimizer: "Optimizer | None" = None,
         callback: Callback | None = None,
         **settings: Any,
@@ -137,12 +141,13 @@ class Run:
         and so may the settings that say how the data file is read. ``nprocs`` and the settings for
         several hosts are not remembered, so a run resumes on any number of processes.
         """
-        opened = self._opened.given_again(circuit, cell)
+        opened = self._opened.given_again(circuit, cell, noise)
         record = opened.folder.read_record()
         own = opened.own if optimizer is None else opened.own._replace(optimizer=optimizer)
         changes = opened.overrides | settings | ({} if epochs is None else {"epochs": epochs})
         chosen = opened.changed(record.settings, changes, _RESUMABLE, "resume")
         user_objects.check_optimizer_given(record, own.optimizer)
+        user_objects.require_noise(chosen, own)
         source = opened.training_source(data)
         plan = Plan(self.task, source, self.path, chosen, own, resumes=True)
         try:
@@ -158,18 +163,26 @@ class Run:
         *,
         shots: int | Literal["exact"] | None = None,
         seed: int | None = None,
-        pennylane_device: str | None = None,
+        noise: "NoiseModel | Noise | str | None" = None,
+        pennylane_device: "Device | str | None" = None,
         **settings: Any,
     ) -> dict[str, float]:
         """The best weights' figures on the test split, or on all of ``data``.
 
         ``shots`` measures each circuit that many times, from ``seed``. Both default to the run's,
-        and ``shots="exact"`` gives exact values. ``pennylane_device`` names another simulator or a
-        plug-in. ``depolarizing``, ``amplitude_damping``, ``readout_error``, ``engine`` and
-        ``device`` may differ from training's, as may how the file is read.
+        and ``shots="exact"`` gives exact values. ``noise`` takes the place of the run's noise: a
+        ``qml.NoiseModel``, a ``Noise``, the ``"file.py:name"`` of either, or ``"none"``.
+        ``depolarizing``, ``amplitude_damping``, ``readout_error``, ``engine`` and ``device`` may
+        differ from training's, as may how the file is read.
+
+        ``pennylane_device`` is a PennyLane device or its name. It gets each time step's circuits
+        as one batch, once their number has been stated. Its own shots come before the run's.
         """
         opened = self._opened
+        if not isinstance(pennylane_device, str | None):
+            shots = _shots_on(pennylane_device, shots, seed)
         chosen = opened.settings_to("evaluate", settings, shots)
+        chosen, model = opened.under(noise, chosen, settings)
         if seed is not None and not chosen.sampled:
             raise InputError("seed only seeds the shots; give shots too, or leave it out")
         seed = chosen.seed if seed is None else checked("seed", seed, int, SEED)
@@ -181,7 +194,7 @@ class Run:
             dataset = read_data(self.task, data, reading, training=False)
             if dataset.digest == opened.record.data_digest:
                 say("This is the data that the run trained on, so the figures flatter the model.")
-        return opened.best(chosen, backend).evaluate(dataset, data is None, seed)
+        return opened.best(chosen, backend, model).evaluate(dataset, data is None, seed)
 
     def predict(
         self, data: Source | None = None, *, text: str | Iterable[str] | None = None, **options: Any
@@ -262,6 +275,20 @@ class Run:
         Without ``out``, it is ``report.html`` in the run folder. It says what it has to leave out.
         """
         return write_report(self._opened, out, data)[0]
+
+
+def _shots_on(device: Any, shots: Any, seed: int | None) -> Any:
+    """The shots that were asked for, or else the device's own."""
+    import pennylane as qml
+
+    if not isinstance(device, qml.devices.Device):
+        raise InputError(
+            f"pennylane_device is a {type(device).__name__}; give what qml.device(...) returns, "
+            "or a device's name"
+        )
+    if seed is not None:
+        raise InputError("seed cannot reach a device that is made already; give it to qml.device")
+    return device.shots.total_shots if shots is None else shots
 
 
 def _texts(text: str | Iterable[str]) -> list[str]:

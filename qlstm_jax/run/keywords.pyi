@@ -11,8 +11,9 @@ from typing import Any, Literal, Never, TypedDict, Unpack, overload
 from flax.nnx import RNNCellBase
 from optax import GradientTransformation
 from pandas import DataFrame, Series
+from pennylane import NoiseModel
 
-from qlstm_jax.circuits import Circuit
+from qlstm_jax.circuits import Circuit, Noise
 from qlstm_jax.run import Run
 
 _Data = str | PathLike | DataFrame | Series | tuple[Any, Any] | dict[str, Any]
@@ -78,7 +79,7 @@ class _Shared(TypedDict, total=False):
     """probability of amplitude damping (default: 0.0)"""
     readout_error: float
     """probability that a measured bit flips (default: 0.0)"""
-    noise: str | None
+    noise: str | Noise | NoiseModel | None
     """a PennyLane NoiseModel, as file.py:name (default: None)"""
     shots: int | None
     """measurements of each circuit at each time step; with none, its values are exact (default: None)"""

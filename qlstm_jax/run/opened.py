@@ -15,13 +15,14 @@ from qlstm_jax.data.source import Source
 from qlstm_jax.errors import InputError, suggest
 from qlstm_jax.run import user_objects
 from qlstm_jax.run.user_objects import UserObjects
-from qlstm_jax.settings import Role, Settings, cell_kind, declarations
+from qlstm_jax.settings import NOISES, Role, Settings, cell_kind, declarations
 from qlstm_jax.storage.folder import Record, RunFolder
 from qlstm_jax.storage.migration import FORMAT
 from qlstm_jax.training.interrupts import Interrupt
 
 if TYPE_CHECKING:
     from qlstm_jax.circuits import Circuit
+    from qlstm_jax.circuits.noise import Model
     from qlstm_jax.engines.device import Backend
     from qlstm_jax.run.best_model import BestModel
 
@@ -55,19 +56,26 @@ class Opened:
         device = "auto" if settings.device == "gpu" else settings.device
         return replace(replace(settings, device=device), **self.overrides)
 
-    def given_again(self, circuit: "Circuit | str | None", cell: object) -> Self:
-        """This run, with each of its own circuit and cell that is not None checked and taken.
+    def given_again(
+        self, circuit: "Circuit | str | None", cell: object, noise: object = None
+    ) -> Self:
+        """This run, with each of its circuit, cell and noise that is not None checked and taken.
 
         No path that the run recorded is imported.
         """
-        if circuit is None and cell is None:
+        if circuit is None and cell is None and noise is None:
             return self
         circuit = self.own.circuit if circuit is None else circuit
         cell = self.own.cell if cell is None else cell
         user_objects.require(self.record, circuit, cell)
         circuit = user_objects.same_circuit(self.record, circuit)
+        noises = [one for one in (circuit and circuit.noise, noise) if one is not None]
+        circuit = circuit and circuit.with_noise(None)
         cell = user_objects.same_cell(self.record, cell, circuit)
-        return replace(self, own=self.own._replace(circuit=circuit, cell=cell))
+        own = self.own._replace(circuit=circuit, cell=cell)
+        for one in noises:
+            own = own._replace(noise=user_objects.same_noise(self.record, own, one))
+        return replace(self, own=own)
 
     def changed(
         self, settings: Settings, changes: dict[str, Any], roles: Role, verb: str
@@ -99,8 +107,37 @@ class Opened:
             settings = replace(settings, engine="auto")  # training's may be unable to draw shots
         return settings
 
+    def under(
+        self, noise: object, settings: Settings, changes: dict[str, Any]
+    ) -> tuple[Settings, "Model | None"]:
+        """The settings with ``noise`` in place of the run's, and the model that it is, if any."""
+        rates = {name: changes.get(name, 0.0) for name in NOISES}
+        if noise is None:
+            if settings.noise and (given := [name for name in NOISES if name in changes]):
+                raise InputError(
+                    f"this run has a noise model, which {option(given[0])} cannot add to; to test "
+                    f"it without that model, add {option('noise', user_objects.NO_NOISE)}"
+                )
+            return settings, None
+        settings = replace(settings, noise=None, **rates)
+        if user_objects.is_no_noise(noise):
+            return settings, None
+        _require_circuits(settings, self.record.cell)
+        user_objects.require(self.record, self.own.circuit, self.own.cell)
+        with importing():
+            settings, model = user_objects.under_noise(settings, noise)
+        if model is not None:
+            own = self.own._replace(noise=model)
+            say(user_objects.noise_notice(settings, own))
+            if self.record.noise and not user_objects.is_same_noise(self.record, own):
+                say("It is not the noise model that the run trained under.")
+        return settings, model
+
     def best(
-        self, settings: Settings | None = None, backend: "Backend | None" = None
+        self,
+        settings: Settings | None = None,
+        backend: "Backend | None" = None,
+        noise: "Model | None" = None,
     ) -> "BestModel":
         """The model with the best weights. It is kept for the next call, if it is the run's own."""
         user_objects.require(self.record, self.own.circuit, self.own.cell)  # a report may lack them
@@ -108,8 +145,10 @@ class Opened:
             from qlstm_jax.run.best_model import BestModel
 
         task, settings = self.record.task, settings or self.settings
-        if backend is not None or settings != self.settings:
-            return BestModel(task, settings, self.folder, self.own, backend)
+        own = self.own._replace(noise=(noise or self.own.noise) if settings.noise else None)
+        user_objects.require_noise(settings, own)
+        if backend or noise or settings != self.settings:
+            return BestModel(task, settings, self.folder, own, backend)
         # A callback or another process may see training move on, or finish.
         newest = self.folder.newest(), self.folder.finished_at()
         if newest not in self._best:
@@ -117,10 +156,10 @@ class Opened:
             self._best[newest] = BestModel(task, settings, self.folder, self.own)
         return self._best[newest]
 
-    def backend(self, settings: Settings, seed: int, name: str | None) -> "Backend | None":
-        """A fresh PennyLane device, if one is named or no engine can draw the circuit's shots."""
-        circuit, _, cell = self.own
-        if name is None and (circuit or cell) and settings.sampled:
+    def backend(self, settings: Settings, seed: int, device: object) -> "Backend | None":
+        """A PennyLane device, if one is given or no engine can draw the circuit's shots."""
+        circuit, cell = self.own.circuit, self.own.cell
+        if device is None and (circuit or cell) and settings.sampled:
             from qlstm_jax.engines.shots import objection
             from qlstm_jax.nn.programs import TRACING
 
@@ -128,14 +167,14 @@ class Opened:
                 circuits = [circuit] if circuit else []
                 circuits += cell.circuits(circuit) if cell else []
                 if reason := next(filter(None, map(objection, circuits)), None):
-                    name = "default.qubit"
-                    say(f"PennyLane's {name} draws this circuit's shots, which is slow: {reason}.")
-        if name is None:
+                    device = "default.qubit"
+                    say(f"{device} draws this circuit's shots, which is slow: {reason}.")
+        if device is None:
             return None
         _require_circuits(settings, self.record.cell)
         from qlstm_jax.engines.device import Backend
 
-        return Backend(name=name, shots=settings.shots, seed=seed)
+        return Backend(device, shots=settings.shots, seed=seed)
 
     def training_source(self, given: Source | None = None) -> Source:
         """Where the training data is now."""

@@ -21,12 +21,11 @@ from qlstm_jax.distributed.devices import computing
 from qlstm_jax.engines.registry import FUSED
 from qlstm_jax.errors import InputError, TrainingError
 from qlstm_jax.nn.blueprint import Blueprint
-from qlstm_jax.nn.cells.own import ANY_SIZE, OwnCell, Trial
 from qlstm_jax.nn.layout import Layout
 from qlstm_jax.nn.quantum import engine_report
 from qlstm_jax.nn.shots import seed_shots
 from qlstm_jax.nn.stack import Direction, Stack
-from qlstm_jax.run.user_objects import UserObjects
+from qlstm_jax.run.user_objects import UserObjects, usual_features
 from qlstm_jax.settings import Role, Settings, cell_kind
 from qlstm_jax.training import optimizers
 from qlstm_jax.training.weights import Arrays, Skeleton
@@ -48,15 +47,9 @@ class Timing(NamedTuple):
     step_seconds: float
 
 
-def _in_features(settings: Settings, cell: OwnCell | None) -> int:
-    """The task's usual number, unless the user's cell has refused the first sizes tried."""
-    trial = Trial(**cell.fingerprint["trial"]) if cell else ANY_SIZE
-    return settings.sequence_shape()[1] if trial == ANY_SIZE else trial.in_features
-
-
 def _layers(settings: Settings, own: UserObjects) -> Stack:
-    blueprint = Blueprint.from_settings(settings, own.circuit, cell=own.cell)
-    return blueprint.stack(_in_features(settings, own.cell), nnx.Rngs(0))
+    blueprint = Blueprint.from_settings(settings, own.circuit, cell=own.cell, noise=own.noise)
+    return blueprint.stack(usual_features(settings, own.cell), nnx.Rngs(0))
 
 
 def _engine(settings: Settings, own: UserObjects, shape: Shape, fused: bool = True) -> str:
@@ -89,7 +82,7 @@ def time_a_step(settings: Settings, own: UserObjects, shape: Shape, dense: int =
         updates, moments = optimizer.update(jax.grad(loss)(params), moments, params)
         return optax.apply_updates(params, updates), moments
 
-    x = jax.random.normal(jax.random.key(0), (*shape, _in_features(settings, own.cell)))
+    x = jax.random.normal(jax.random.key(0), (*shape, usual_features(settings, own.cell)))
     args, start = (params, optimizer.init(params), x), time.perf_counter()
     compiled = jax.jit(step).lower(*args).compile()
     compiling, times = time.perf_counter() - start, list[float]()

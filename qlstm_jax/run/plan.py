@@ -18,7 +18,7 @@ from qlstm_jax.errors import InputError, ModelFailed, TrainingError
 from qlstm_jax.report import live
 from qlstm_jax.run.opened import Opened, importing, read_data
 from qlstm_jax.run.pictures import write_report
-from qlstm_jax.run.user_objects import UserObjects, own_code
+from qlstm_jax.run.user_objects import UserObjects, noise_fingerprint, noise_notice, own_code
 from qlstm_jax.settings import CUSTOM, Settings
 from qlstm_jax.storage import outputs, tensorboard
 from qlstm_jax.storage.folder import Record, RunFolder
@@ -125,6 +125,8 @@ class Plan:
             else:
                 if earlier and not job.trainer.finished:
                     job.say_plan(earlier.settings)
+                if self.own.noise:
+                    say(noise_notice(record.settings, self.own))
                 try:
                     folder.write_failure(None)
                     job.train(folder, callback)
@@ -137,7 +139,7 @@ class Plan:
     def new_record(self, dataset: Dataset) -> Record:
         """All that a new run's ``run.json`` can say before there is a model."""
         settings, path = dataset.suit(self.settings.recorded()), tasks.locate(self.task, self.data)
-        own = self.own.fingerprints()
+        own = self.own.fingerprints() | {"noise": noise_fingerprint(settings, self.own)}
         return Record(self.task, settings, path, dataset.digest, columns=dataset.columns, **own)
 
     def _record(self, job: "Job", dataset: Dataset, earlier: Record | None) -> Record:
@@ -168,7 +170,8 @@ def _resume_hint(record: Record, path: Path) -> str:
     settings = record.settings
     passed = ["data=..."] if record.data_path is None else []
     passed += [f"{name}=..." for name in UserObjects._fields if getattr(settings, name) == CUSTOM]
-    files = {n: spec for n in own_code(settings) if (spec := getattr(settings, n)) != CUSTOM}
+    specs = {name: getattr(settings, name) for name in (*own_code(settings), "noise")}
+    files = {name: spec for name, spec in specs.items() if spec not in (None, CUSTOM)}
     if passed or not on_command_line():
         passed += [f"{name}={spec!r}" for name, spec in files.items()]
         return f"qj.load({', '.join([repr(str(path)), *passed])}).resume()"

@@ -35,8 +35,8 @@ def train(
 
     ``task`` is classify, forecast, lm, seq2seq or sequences. The settings are the flags' names,
     and override the TOML file ``config``, which overrides ``preset``. ``circuit`` may be a
-    ``Circuit``, ``cell`` a Flax cell's class and ``optimizer`` an Optax transformation.
-    ``callback`` gets each epoch's record once it is saved.
+    ``Circuit``, ``cell`` a Flax cell's class, ``noise`` a ``qml.NoiseModel`` and ``optimizer`` an
+    Optax transformation. ``callback`` gets each epoch's record once it is saved.
 
     Without ``out``, the run goes into a fresh folder under ``runs/``. With it, the call can be
     repeated: it resumes the run if that was interrupted, and returns it if it has finished. Other
@@ -123,6 +123,8 @@ def _check_same_model(plan: Plan, record: Record, lacking: Collection[str]) -> N
         raise plan.refusal("with another circuit") from None
     if not lacking and not user_objects.is_same_cell(record, plan.own.cell, plan.own.circuit):
         raise plan.refusal("with another cell")
+    if not lacking and not user_objects.is_same_noise(record, plan.own):
+        raise plan.refusal("with another noise model")
 
 
 def _check_same_digests(

@@ -1,4 +1,4 @@
-"""The user's own circuit, optimiser and cell, which a run folder cannot hold.
+"""The user's own circuit, optimiser, cell and noise model, which a run folder cannot hold.
 
 A run records a fingerprint of each, asks for the object again, and checks that it is the same.
 """
@@ -12,9 +12,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from qlstm_jax.console import on_command_line, option, user_path
+from qlstm_jax.console import command, on_command_line, option, user_path
 from qlstm_jax.errors import InputError, Miscomputed
-from qlstm_jax.settings import CELLS, CIRCUITS, CUSTOM, Role, Settings, cell_kind, read_toml
+from qlstm_jax.settings import CELLS, CIRCUITS, CUSTOM, NOISES, Role, Settings, cell_kind, read_toml
 from qlstm_jax.storage.folder import Record
 from qlstm_jax.tasks import TASKS, resolve
 
@@ -22,7 +22,10 @@ if TYPE_CHECKING:
     from optax import GradientTransformation as Optimizer
 
     from qlstm_jax.circuits import Circuit
+    from qlstm_jax.circuits.noise import Model
     from qlstm_jax.nn.cells.own import OwnCell
+
+NO_NOISE = "none"
 
 
 class UserObjects(NamedTuple):
@@ -31,6 +34,7 @@ class UserObjects(NamedTuple):
     circuit: "Circuit | None" = None
     optimizer: "Optimizer | None" = None
     cell: "OwnCell | None" = None
+    noise: "Model | None" = None
 
     def fingerprints(self) -> dict[str, Any]:
         """Those of the ``circuit`` and the ``cell``, as a run records them."""
@@ -48,9 +52,17 @@ def _objects_among(given: dict[str, Any]) -> dict[str, Any]:
     return {n: x for n, x in given.items() if n in UserObjects._fields and not isinstance(x, str)}
 
 
+def is_no_noise(given: object) -> bool:
+    """Whether ``noise=given`` asks for none."""
+    return given is None or (isinstance(given, str) and given.lower() == NO_NOISE)
+
+
 def as_names(given: dict[str, Any]) -> dict[str, Any]:
     """The keywords, with the name that a run records in place of each object."""
-    return given | {n: getattr(x, "named_as", CUSTOM) for n, x in _objects_among(given).items()}
+    names = {n: getattr(x, "named_as", CUSTOM) for n, x in _objects_among(given).items()}
+    if "noise" in given and is_no_noise(given["noise"]):
+        names["noise"] = None
+    return given | names
 
 
 def separate(
@@ -60,7 +72,7 @@ def separate(
     given: dict[str, Any],
     among_cells: bool = False,
 ) -> tuple[Settings, UserObjects]:
-    """``train``'s keywords as plain settings, and the user's circuit, optimiser and cell.
+    """``train``'s keywords as plain settings, and the user's own objects.
 
     A setting that cannot reach the user's cell is refused. ``among_cells`` leaves it to the others.
     """
@@ -79,12 +91,17 @@ def separate(
                 f"{clash[0]} has no effect beside your own optimiser, which is the whole update "
                 "rule; put it into the Optax transformation"
             )
-    circuit = None
+    circuit, noise = None, settings.noise and objects.get("noise", settings.noise)
     if settings.circuit not in CIRCUITS:
         circuit = _as_circuit(objects.get("circuit", settings.circuit))
+        if circuit.noise and (noise or any(getattr(settings, name) for name in NOISES)):
+            raise InputError("the circuit has noise and so do the settings; give it in one place")
+        # The settings hold a run's noise, so that `evaluate` can vary it.
+        noise = noise or circuit.noise
         settings, circuit = _fitted_to(circuit, settings, given), circuit.with_noise(None)
+    settings, model = under_noise(settings, noise) if noise is not None else (settings, None)
     if settings.cell in CELLS:
-        return settings, UserObjects(circuit, optimizer)
+        return _with_model(settings, UserObjects(circuit, optimizer), model)
 
     with _trying(objects.get("cell", settings.cell)) as (own, cell):
         if not isinstance(cell, own.OwnCell):
@@ -94,22 +111,131 @@ def separate(
         check_reaches(cell.fingerprint, settings, usual)
     unreached = {name: getattr(usual, name) for name in out_of_reach(settings, cell.fingerprint)}
     settings = replace(settings, **unreached)
-    return settings, UserObjects(None if settings.circuit in CIRCUITS else circuit, optimizer, cell)
+    circuit = None if settings.circuit in CIRCUITS else circuit
+    return _with_model(settings, UserObjects(circuit, optimizer, cell), model)
 
 
 def _fitted_to(circuit: "Circuit", settings: Settings, given: dict[str, Any]) -> Settings:
-    """The settings, with the qubits and the noise of the user's circuit."""
+    """The settings, with the qubits of the user's circuit."""
     if given.get("qubits", circuit.n_qubits) != circuit.n_qubits or "circuit_layers" in given:
         raise InputError(
             f"qubits and circuit_layers shape only the preset circuits, and yours has "
             f"{circuit.n_qubits} qubits and its own layers; leave them out"
         )
-    if circuit.noise is not None:  # the settings hold a run's noise, so that `evaluate` can vary it
-        noise = asdict(circuit.noise)
-        if any(getattr(settings, name) for name in noise):
-            raise InputError("the circuit has noise and so do the settings; give it in one place")
-        settings = replace(settings, **noise)
     return replace(settings, qubits=circuit.n_qubits)
+
+
+def _with_model(
+    settings: Settings, own: UserObjects, model: "Model | None"
+) -> tuple[Settings, UserObjects]:
+    """A classical cell leaves the noise model out, so that its run never asks for it."""
+    if model is None or settings.noise is None or settings.classical:
+        return replace(settings, noise=None), own
+    own = own._replace(noise=model)
+    noise_notice(settings, own)  # refuses one that matches nothing
+    return settings, own
+
+
+def under_noise(settings: Settings, given: object) -> tuple[Settings, "Model | None"]:
+    """The settings with this noise: rates, a PennyLane model, or the FILE.py:NAME of either."""
+    from qlstm_jax.circuits.noise import Model, Noise
+    from qlstm_jax.circuits.user_file import NOISE, from_file
+    from qlstm_jax.engines.machine.backends import start_backends
+
+    if rates := [name for name in NOISES if getattr(settings, name)]:
+        raise InputError(
+            f"{option('noise')} and {option(rates[0])} both give noise; give it in one place"
+        )
+    start_backends()  # the user's code may make the first array
+    name = given if isinstance(given, str) else CUSTOM
+    noise = from_file(given, NOISE) if isinstance(given, str) else given
+    if isinstance(noise, Noise):
+        return replace(settings, noise=None, **asdict(noise)), None
+    return replace(settings, noise=name), noise if isinstance(noise, Model) else Model(noise)
+
+
+def usual_features(settings: Settings, cell: "OwnCell | None") -> int:
+    """The task's usual number, unless the user's cell has refused the first sizes tried."""
+    from qlstm_jax.nn.cells.own import ANY_SIZE, Trial
+
+    trial = Trial(**cell.fingerprint["trial"]) if cell else ANY_SIZE
+    return settings.sequence_shape()[1] if trial == ANY_SIZE else trial.in_features
+
+
+def _cell_circuits(settings: Settings, own: UserObjects) -> "list[Circuit]":
+    """The circuits of the run's first cell, with all their gates and without noise."""
+    from flax import nnx
+
+    from qlstm_jax.circuits.groups.heads import head_of
+    from qlstm_jax.nn.blueprint import Blueprint
+    from qlstm_jax.nn.quantum import banks
+
+    plain = replace(settings, noise=None, entangle=True, shots=None, engine="auto")
+    blueprint = Blueprint.from_settings(plain, own.circuit, cell=own.cell)
+    features = usual_features(settings, own.cell)
+    cell = nnx.eval_shape(lambda: blueprint.direction(features, False, nnx.Rngs(0)))
+    held: list[Any] = [bank.circuit for bank in banks(cell).values()]
+    return list(dict.fromkeys(head_of(circuit)[0] for circuit in held))
+
+
+def noise_notice(settings: Settings, own: UserObjects) -> str:
+    """A sentence on which gates the noise model acts on. If on none, it is refused."""
+    from qlstm_jax.circuits.circuit import coverage
+    from qlstm_jax.nn.programs import TRACING
+
+    assert own.noise is not None
+    with TRACING:
+        return coverage(own.noise, _cell_circuits(settings, own))
+
+
+def noise_fingerprint(settings: Settings, own: UserObjects) -> dict[str, Any] | None:
+    """What a run records of its noise model."""
+    if own.noise is None:
+        return None
+    from qlstm_jax.circuits.fingerprint import values_under
+    from qlstm_jax.nn.programs import TRACING
+
+    with TRACING:
+        values = values_under(own.noise, _cell_circuits(settings, own))
+    return {"name": str(settings.noise).rpartition(":")[2], "values": values}
+
+
+def is_same_noise(record: Record, own: UserObjects) -> bool:
+    """Whether the run's circuits have the values under this noise model that they trained with."""
+    if record.noise is None or own.noise is None:
+        return record.noise is own.noise
+    from qlstm_jax.circuits.fingerprint import alike
+
+    found = noise_fingerprint(record.settings, own) or {}
+    return alike(found["values"], record.noise["values"])
+
+
+def same_noise(record: Record, own: UserObjects, given: object) -> "Model | None":
+    """The run's own noise model, if ``given`` acts as that did."""
+    other = f"to test the run under other noise, give that to {command('evaluate')}"
+    clean = replace(record.settings, noise=None, **dict.fromkeys(NOISES, 0.0))
+    settings, model = (clean, None) if is_no_noise(given) else under_noise(clean, given)
+    if any(getattr(settings, name) != getattr(record.settings, name) for name in NOISES):
+        raise InputError(f"the run trained under other noise; leave it out, and {other}")
+    if record.noise is None and model is not None:
+        raise InputError(f"this run trained under no noise model; leave it out, and {other}")
+    if not is_same_noise(record, own._replace(noise=model)):
+        raise InputError(
+            "this noise gives other values than the run's noise model did; pass the one that the "
+            f"run was trained with ({record.settings.noise}), and {other}"
+        )
+    return model
+
+
+def require_noise(settings: Settings, own: UserObjects) -> None:
+    """Ask for the noise model that these settings name, if it is not at hand."""
+    if settings.noise and own.noise is None:
+        was = "" if settings.noise == CUSTOM else f" (it was {settings.noise!r})"
+        flag = option("noise", "file.py:name") if on_command_line() else "qj.load(..., noise=...)"
+        raise InputError(
+            f"this run used its own noise model{was}, and opening a run executes no code by "
+            f"itself; pass it again with {flag}"
+        )
 
 
 def out_of_reach(settings: Settings, cell: dict[str, Any]) -> dict[str, str]:
@@ -217,7 +343,7 @@ def is_same_cell(record: Record, cell: "OwnCell | None", circuit: "Circuit | Non
 
 
 def same_circuit(record: Record, given: "Circuit | str | None") -> "Circuit | None":
-    """The run's own circuit, if ``given`` behaves as that did."""
+    """``given`` as a circuit, if but for any noise it behaves as the run's own did."""
     name = record.settings.circuit
     if name in CIRCUITS:
         if given is not None and given != name:
@@ -227,15 +353,8 @@ def same_circuit(record: Record, given: "Circuit | str | None") -> "Circuit | No
     from qlstm_jax.nn.programs import TRACING
 
     circuit = _as_circuit(given)
-    if circuit.noise is not None:
-        if any(getattr(record.settings, name) != p for name, p in asdict(circuit.noise).items()):
-            raise InputError(
-                "this circuit has other noise than the run; pass it without noise, and give "
-                "`evaluate` the noise that you want"
-            )
-        circuit = circuit.with_noise(None)
     with TRACING:
-        check_same(circuit, record.circuit or {})
+        check_same(circuit.with_noise(None), record.circuit or {})
     return circuit
 
 

@@ -2,7 +2,7 @@
 
 - ``run.json`` has the ``format``, the ``task``, every setting but those that hold for one command,
   ``data_path``, ``data_digest``, the ``columns`` read, ``fitted_digest``, fingerprints of your own
-  ``circuit``, ``optimizer`` and ``cell``, ``digests`` of that optimiser and of a file of word
+  ``circuit``, ``optimizer``, ``cell`` and ``noise``, ``digests`` of that optimiser and of word
   vectors, ``began_with`` (the first values of settings that resuming changed) and the libraries'
   ``versions``. A newer format is refused.
 - ``fitted.json`` has what was learned before training, such as the vocabulary or the scaler. A run
@@ -78,6 +78,8 @@ class Record:
     """The first values of the settings that resuming has changed."""
     cell: dict[str, Any] | None = None
     """The fingerprint of the user's own cell."""
+    noise: dict[str, Any] | None = None
+    """The fingerprint of the user's noise model."""
     digests: dict[str, str] = field(default_factory=dict)
     """By setting, those of the user's own optimiser and of the files that gave first weights."""
     format: int = FORMAT

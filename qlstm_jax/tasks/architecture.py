@@ -12,6 +12,7 @@ import numpy as np
 from flax import nnx
 
 from qlstm_jax.circuits import Circuit
+from qlstm_jax.circuits.noise import Model
 from qlstm_jax.engines.device import Backend
 from qlstm_jax.nn.blueprint import Blueprint
 from qlstm_jax.nn.cells.own import OwnCell
@@ -31,12 +32,13 @@ class Architecture:
         circuit: Circuit | None,
         backend: Backend | None = None,
         cell: OwnCell | None = None,
+        noise: Model | None = None,
     ) -> None:
         settings, ignored = task.settings, task.settings.having(_NOT_COMPILED)
         shape = {name: value for name, value in asdict(settings).items() if name not in ignored}
         described = json.dumps([type(task).__qualname__, shape, task.shaping])
         text = hashlib.sha256(described.encode()).hexdigest()
-        blueprint = Blueprint.from_settings(settings, circuit, backend, cell)
+        blueprint = Blueprint.from_settings(settings, circuit, backend, cell, noise)
 
         def build(seed: jax.Array) -> nnx.Module:
             return task.build(blueprint, nnx.Rngs(jax.random.key(seed)))
@@ -46,7 +48,7 @@ class Architecture:
 
         listed = [] if cell else [CELLS[settings.cell].code]
         named = f"{type(task).__module__}:", *listed, *POOLINGS.values()
-        own = circuit, cell and cell.identity
+        own = circuit, cell and cell.identity, noise
         foreign = [name for name in named if not name.startswith("qlstm_jax.")]
         classes = [type(task), *map(pkgutil.resolve_name, named[1:])] if foreign else []
         # A backend has a random state of its own, so nothing that holds one is shared.

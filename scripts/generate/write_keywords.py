@@ -28,8 +28,9 @@ from typing import Any, Literal, Never, TypedDict, Unpack, overload
 from flax.nnx import RNNCellBase
 from optax import GradientTransformation
 from pandas import DataFrame, Series
+from pennylane import NoiseModel
 
-from qlstm_jax.circuits import Circuit
+from qlstm_jax.circuits import Circuit, Noise
 from qlstm_jax.run import Run
 
 _Data = str | PathLike | DataFrame | Series | tuple[Any, Any] | dict[str, Any]
@@ -40,6 +41,7 @@ DOC = "Train a new model, test its best weights, and return the run."
 OBJECTS = {
     "cell": "Callable[..., RNNCellBase]",
     "circuit": "Circuit",
+    "noise": "Noise | NoiseModel",
     "optimizer": "GradientTransformation",
     "embeddings": "PathLike",
 }

@@ -126,7 +126,7 @@ def test_lightning_gives_what_the_engines_do(x64, tolerance):
 
 @pytest.mark.parametrize(
     ("name", "noise", "message"),
-    [("no.such", None, "install its plug-in"), ("lightning.qubit", NOISE, "set the noise to 0")],
+    [("no.such", None, "install its plug-in"), ("lightning.qubit", NOISE, "such as default.mixed")],
 )
 def test_a_device_that_cannot_run_the_circuit(name, noise, message):
     with pytest.raises(qj.InputError, match=message):

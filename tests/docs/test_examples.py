@@ -229,8 +229,13 @@ def small(tiny_reviews, tmp_path, monkeypatch):
     monkeypatch.setenv("GENSIM_DATA_DIR", str(tmp_path / "gensim"))
 
 
+def marked(page):
+    """Aer is slow, and the tests of noise models run that page's main example."""
+    return pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem == "noise"))
+
+
 @pytest.mark.heavy
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", map(marked, PAGES))
 def test_the_examples_run(small, page):
     execute(page.read_text(encoding="utf-8"), str(page))
 

@@ -115,7 +115,7 @@ def tried(cls):
 
 
 def layers(cls, backend=None, **given):
-    settings, (circuit, _, cell) = user_objects.separate(
+    settings, (circuit, _, cell, _) = user_objects.separate(
         "forecast", None, None, {"cell": tried(cls), "hidden_size": 3, **given}
     )
     blueprint = Blueprint.from_settings(settings, circuit, backend, cell)

@@ -123,10 +123,12 @@ def gather(
     if not firsts:
         return [], notes
     lost, recipes = Counter(map(_key, failed)), [recipe_of(run.record) for run in firsts.values()]
-    # Rows whose recipes are equal differ in their optimisers' digests, so those must name them.
+    # Rows whose recipes are equal differ in their optimisers or noise, so those must name them.
     twins = [recipes.count(recipe) > 1 for recipe in recipes]
     for recipe, run, is_twin in zip(recipes, firsts.values(), twins, strict=True):
-        if is_twin:
+        if is_twin and run.record.noise:
+            recipe["noise"] = own_name(run.record.noise)
+        if is_twin and run.record.optimizer is not None:
             recipe["optimizer"] += f"-{_tag(run.record.digests.get('optimizer'))}"
     samples = list(firsts.values())
     tests, data = row_names.tested_on(samples), row_names.sources(samples)
@@ -153,8 +155,9 @@ def by_test(groups: Sequence[Group]) -> dict[str, list[Group]]:
 
 
 def _key(run: SavedRun) -> str:
-    """An optimiser's digest depends on the model too, so it parts only rows that are alike."""
-    return json.dumps([recipe_of(run.record), run.record.digests.get("optimizer")], sort_keys=True)
+    """An optimiser's digest and the noise's values depend on the model, and part only like rows."""
+    marks = run.record.digests.get("optimizer"), _tag(run.record.noise)
+    return json.dumps([recipe_of(run.record), *marks], sort_keys=True)
 
 
 def recipe_of(record: Record) -> dict[str, Any]:
@@ -170,6 +173,8 @@ def recipe_of(record: Record) -> dict[str, Any]:
             recipe["qubits"] = width(record)
     if record.cell is not None:
         recipe["cell"] = own_name(record.cell)
+    if record.noise is not None:
+        recipe["noise"] = record.noise["name"]
     if record.optimizer is not None:
         recipe["optimizer"] = f"own-{_tag(record.optimizer)}"
     for name in record.digests.keys() - {"optimizer"}:

@@ -74,7 +74,7 @@ class Job:
             # Through JSON, so that a new run sees what a resumed one will.
             self.task = kind(settings, json.loads(json.dumps(fitted)))
             self.splits = self.task.splits(dataset)
-            architecture = Architecture(self.task, own.circuit, cell=own.cell)
+            architecture = Architecture(self.task, own.circuit, cell=own.cell, noise=own.noise)
         count = len(self.splits.train)
         mean_length = math.ceil(self.splits.train.tokens(np.arange(count)) / count)
         with TRACING:

@@ -40,7 +40,7 @@ def train(
     say(f"Refitting on all rows for {count(epochs, 'epoch')}, for the forecasts of the future.")
     with quietly():
         whole, examples = task.on_all_rows(settings, dataset)
-    architecture = Architecture(whole, own.circuit, cell=own.cell)
+    architecture = Architecture(whole, own.circuit, cell=own.cell, noise=own.noise)
     identity = None if own.optimizer else architecture.identity
     model, splits = architecture.first(settings.seed), (examples, None, None)
     trainer = Trainer(whole, model, settings, splits, own.optimizer, tested.mesh.devices, identity)

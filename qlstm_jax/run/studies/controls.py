@@ -76,7 +76,8 @@ def _controls(model: Member) -> Iterator[Member | str]:
 
     def blank(settings: Settings, own: UserObjects) -> Any:
         with computing(here):
-            return Architecture(kind(settings, fitted), own.circuit, cell=own.cell).blank
+            task = kind(settings, fitted)
+            return Architecture(task, own.circuit, cell=own.cell, noise=own.noise).blank
 
     def size(model: Any) -> int:
         return sum(array.size for array in Skeleton.split(model)[0].values())

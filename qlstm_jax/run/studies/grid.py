@@ -144,6 +144,8 @@ def _on_one(
                 if getattr(asked, name) != getattr(settings, name):
                     note = f"The setting {name} is left out for {own.cell.name}, which {why}."
                     notes[note] = None
+        if own.noise is not None:
+            notes[user_objects.noise_notice(settings, own)] = None
         _check_one_process(settings)
         settings = settings.continuing(*earlier) if earlier else settings
         labels = ({"data": word} if word else {}) | _labels(varied, asked, settings, own)
@@ -190,6 +192,10 @@ def _labels(
         labels |= {n: x for n in NOISES if (x := getattr(settings, n)) != getattr(asked, n)}
     if "cell" in labels and own.cell is not None:
         labels["cell"] = own_name(own.cell.fingerprint)
+    if "noise" in labels:
+        found = user_objects.noise_fingerprint(settings, own)
+        labels["noise"] = found and own_name(found)
+        labels |= {n: x for n in NOISES if (x := getattr(settings, n)) != getattr(asked, n)}
     return labels
 
 
@@ -255,9 +261,9 @@ def _check_related(
     left_out = ignored(record.settings, record.cell)
     varied = [name for name in varied if name in began and name not in left_out]
     given = given | {name: began[name] for name in (*varied, "seed")}
-    lacking = [name for name in ("circuit", "cell") if name in varied and getattr(record, name)]
+    lacking = [n for n in ("circuit", "cell", "noise") if n in varied and getattr(record, n)]
     if lacking:  # they may not be at hand, and they decided these settings
-        decided = ["qubits", *NOISES] if record.circuit else []
+        decided = ["qubits", "noise", *NOISES] if record.circuit else []
         if record.cell:
             decided += user_objects.out_of_reach(record.settings, record.cell)
             decided += record.settings.having(Role.DEFAULTS)
@@ -265,7 +271,9 @@ def _check_related(
         settings = replace(settings, **{name: began[name] for name in decided})
         own = UserObjects()
         if record.circuit and "circuit" not in lacking:
-            _, own = user_objects.separate(other.task, preset, config, given | {"cell": "qlstm"})
+            _, own = user_objects.separate(
+                other.task, preset, config, given | {"cell": "qlstm", "noise": None}
+            )
     else:
         if other.own.cell and "cell" not in varied:
             given["cell"] = other.own.cell
