@@ -82,7 +82,7 @@ def table(rows: Sequence[Sequence[str]], align: str = "right") -> Html:
         if _ONE_WORD.fullmatch(text) or (side == "right" and kind == "td" and len(text) <= _PROSE):
             style += ";white-space:nowrap"
         elif is_first:  # it must leave room for the others on a phone
-            style += f";min-width:min({min(len(text), 24)}ch,36cqw);overflow-wrap:anywhere"
+            style += f";min-width:min({min(len(text), 24)}ch,33cqw);overflow-wrap:anywhere"
         elif len(text) > _PROSE:
             style += ";min-width:14em"
         return tag(kind, text, style=style)

@@ -247,9 +247,9 @@ def _chart(recent: Points, training: Points, validation: Points, epochs: int) ->
         dots = (at(*point) for point in (points[-1:] if epochs > MOST_DOTS else points))
         parts += [tag("circle", cx=x, cy=y, r=3, fill=colour) for x, y in dots]
     keys = [
-        (training, "training loss, each epoch", BLUE, {"stroke_width": 2}),
-        (validation, "validation loss, each epoch", ORANGE, {"stroke_width": 2}),
-        (recent, "training loss, latest steps", BLUE, {"opacity": 0.35}),
+        (training, "training loss, by epoch", BLUE, {"stroke_width": 2}),
+        (validation, "validation loss, by epoch", ORANGE, {"stroke_width": 2}),
+        (recent, "training loss, by step", BLUE, {"opacity": 0.35}),
     ]
     for place, (_, text, colour, style) in enumerate(key for key in keys if key[0]):
         x = _LEFT + place * _KEY_WIDTH

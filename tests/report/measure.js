@@ -14,6 +14,15 @@ function smallestLabel(image) {
   return Math.min(...sizes);
 }
 
+// With the box scrolled to its end: whether the first column shows, and leaves room for the rest.
+function firstColumnStays(table, box) {
+  box.scrollLeft = box.scrollWidth;
+  const cell = table.querySelector("td").getBoundingClientRect();
+  const inside = Math.abs(cell.left - box.getBoundingClientRect().left) < 3;
+  box.scrollLeft = 0;
+  return inside && cell.width < 0.6 * box.clientWidth;
+}
+
 function measure(element) {
   const view = element.ownerDocument.defaultView;
   let box = element;
@@ -27,6 +36,7 @@ function measure(element) {
     cut: box.scrollWidth > box.clientWidth,
     signed: /scroll/i.test(hint.content) && above >= parseFloat(hint.fontSize),
     label: element.alt ? smallestLabel(element) : null,
+    stays: element.alt ? null : firstColumnStays(element, box),
   };
 }
 

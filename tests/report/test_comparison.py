@@ -164,16 +164,18 @@ def test_a_row_is_one_median_curve_in_which_a_stopped_seed_keeps_its_last_value(
 
 
 def test_each_seed_is_a_dot_and_each_baseline_a_line(make, tmp_path):
-    baselines = {"simple": {"persistence": 5.0, "linear": 0.15}, "task": "forecast"}
+    baselines = {"simple": {"persistence": 5.0, "theta": 0.6, "linear": 0.15}, "task": "forecast"}
     runs = make(0.1, 0.3, 0.2, **baselines) + make(0.4, 0.4, cell="lstm", **baselines)
     (axes,) = qj.compare(runs).plot("seeds").axes
     drawn = [list(line.get_xdata()) for line in axes.lines]
-    assert drawn == [[0.1, 0.3, 0.2], [0.4, 0.4], [0.15, 0.15], [5, 5]]
+    assert drawn == [[0.1, 0.3, 0.2], [0.4, 0.4], [0.15, 0.15], [0.6, 0.6], []]
     assert [round(line.get_ydata().mean()) for line in axes.lines[:2]] == list(axes.get_yticks())
     assert [label.get_text() for label in axes.get_yticklabels()] == ["qlstm", "lstm"]
-    assert axes.get_legend_handles_labels()[1] == ["linear: 0.1500", "persistence: 5.000"]
-    assert axes.get_xlabel() == "test rmse, on a logarithmic axis (less is better)"
-    assert axes.get_xlim()[0] < 0.1 < 5 < axes.get_xlim()[1]
+    assert axes.get_legend_handles_labels()[1] == ["linear: 0.1500", "theta: 0.6000", "persistence: 5.000, off the axis"]
+    assert axes.get_xlabel() == "test rmse (less is better)"
+    assert axes.get_xlim()[0] < 0.1 < 0.6 < axes.get_xlim()[1] < 1
+    (wide,) = qj.compare(make(1e-4, 0.1, **baselines)).plot("seeds").axes
+    assert (wide.get_xscale(), "logarithmic" in wide.get_xlabel()) == ("log", True)
 
     words = ["compare", *map(str, runs), "--plot"]
     assert cli.execute([*words, "seeds", "--out", str(tmp_path / "dots.svg")]) == 0

@@ -1,5 +1,7 @@
-"""What the live panel says of a run that is stopped twice is what its folder holds."""
+"""The live panel names what it shows, and after a stop it says what the folder holds."""
 
+import base64
+import re
 import signal
 from types import SimpleNamespace
 
@@ -62,3 +64,24 @@ def test_a_save_that_is_cut_short_counts_if_it_is_whole(stopped, monkeypatch, wh
     monkeypatch.setattr(checkpoints, "save", cut_short)
     monkeypatch.setattr(live, "_history", stop_again)
     assert stopped(toy.trainer(epochs=9)) == (KeyboardInterrupt, saved)
+
+
+def test_the_panel_names_its_lines_its_scale_and_the_split_of_its_figures(monkeypatch):
+    shown = []
+    output = SimpleNamespace(update=lambda bundle, raw: shown.append(bundle))
+    monkeypatch.setattr("IPython.display.display", lambda *_, **__: output)
+    monkeypatch.setattr(live, "_SECONDS_BETWEEN", 0)
+    panel = live._Panel(None, None, 9)
+
+    def labels_after(epoch, loss):
+        panel.step(epoch - 1, 1, 2, loss, 1.0)
+        panel({"epoch": epoch, "seconds": 1.0, "train_loss": loss, "val_loss": loss, "rmse": 3.0})
+        chart = base64.b64decode(re.search('base64,([^"]*)', shown[-1]["text/html"])[1]).decode()
+        assert "nan" not in chart + shown[-1]["text/plain"]
+        return re.findall(r">((?:training|validation|log) [^<]*)</text>", chart)
+
+    lines = ["training loss, by epoch", "validation loss, by epoch", "training loss, by step"]
+    assert labels_after(1, 2.0) == lines
+    assert labels_after(2, 0.01) == [*lines, "log scale"]
+    assert shown[-1]["text/plain"].endswith("on the validation split:  loss 0.01000  rmse 3.000")
+    labels_after(3, float("nan"))

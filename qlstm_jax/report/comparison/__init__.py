@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from qlstm_jax.console import option, short_path
+from qlstm_jax.data.wording import some
 from qlstm_jax.drawing.markup import FAINT, Html, piece, table, tag
 from qlstm_jax.errors import InputError, suggest
 from qlstm_jax.report import page
@@ -174,7 +175,7 @@ class Comparison:
         return [*parts, exports.answers(self._contrasts)] if self._contrasts else parts
 
     def _title(self) -> str:
-        return f"{self._task} on {', '.join(self._data)}"
+        return f"{self._task} on {some(self._data)}"
 
     def __repr__(self) -> str:
         lines = [wrapped(self._title())]
@@ -199,7 +200,7 @@ class Comparison:
             parts += [tag("h2", title), tag("p", caption, style=FAINT), picture]
         folders = [[g.name, ", ".join(run.path.name for run in g.runs)] for g in self._groups]
         parts += [tag("h2", "Runs"), table([["row", "folders"], *folders], "left")]
-        return page.document(f"{self._task} runs compared", tag("p", self._title()), *parts)
+        return page.document(self._title(), *parts)
 
     def _row(self, group: Group) -> dict[str, Any]:
         row: dict[str, Any] = {"seeds": len(group.runs)}

@@ -19,6 +19,8 @@ _LATEX |= {"±": r"$\pm$", "→": r"$\to$", **{sign: f"\\{sign}" for sign in "&%
 _FORMATS = {"seeds": ",", "failed": ",", "parameters": ",", "epochs": "g", "seconds": ".1f"}
 _FORMATS |= {MEAN_RANK: ".2f"}
 """Those of the columns that are no figures."""
+_LONG_HEADING = re.compile(r"^(.{16,}) (\S+)$")
+"""LaTeX breaks no cell by itself, so the last word of this gets a second line."""
 _MISSING = number(None)
 
 
@@ -108,7 +110,8 @@ def _markdown(tables: Tables) -> str:
 
 def _latex(tables: Tables) -> str:
     def tabular(lines: list[list[str]]) -> str:
-        top, *body = (" & ".join(line) + r" \\" for line in lines)
+        headings = [_LONG_HEADING.sub(r"\\shortstack[r]{\1\\\\\2}", cell) for cell in lines[0]]
+        top, *body = (" & ".join(line) + r" \\" for line in (headings, *lines[1:]))
         begin = rf"\begin{{tabular}}{{l{'r' * (len(lines[0]) - 1)}}}"
         end = r"\bottomrule", r"\end{tabular}", ""
         return "\n".join([begin, r"\toprule", top, r"\midrule", *body, *end])

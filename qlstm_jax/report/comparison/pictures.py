@@ -6,21 +6,20 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from qlstm_jax.console import number
 from qlstm_jax.drawing.canvas import Picture, literal, spell_out_powers
-from qlstm_jax.drawing.markup import BLUE, MOST_DOTS
+from qlstm_jax.drawing.markup import BLUE, LOG_SPAN, MOST_DOTS
 from qlstm_jax.report.comparison.baselines import Baseline, beside
 from qlstm_jax.report.comparison.seed_groups import Group, by_test
 from qlstm_jax.report.plots import over_epochs
 
-_LOG_SPAN = 3
-"""Errors that span more than this factor get a logarithmic axis, or a poor baseline would squeeze
-the seeds into one dot."""
+_REACH = 2
+"""The axis holds the seeds, the best baseline, and what lies within so many times their range.
+A poor baseline would squeeze the seeds into one dot."""
 _NAME_WIDTH = 40
 _DASHES = "-", "--", "-.", ":"
 
@@ -31,26 +30,33 @@ def seeds(groups: Sequence[Group], baselines: Sequence[Baseline]) -> Picture:
     heights = [max(0.36 * len(rows), 0.24 * len(lines), 0.8) for rows, lines in panels]
     figure = Picture(9.6, sum(heights) + 0.9 * len(panels))
     grid = figure.grid(len(panels), 1, height_ratios=heights)
+    methods = dict.fromkeys(baseline.model for baseline in baselines)
+    colours = dict(zip(methods, cycle(colormaps["tab10"](range(1, 10)))))
     for axes, (rows, lines) in zip(grid[:, 0], panels, strict=True):
-        _dots(axes, rows, lines)
+        _dots(axes, rows, lines, colours)
     spell_out_powers(figure)
     return figure
 
 
-def _dots(axes: Axes, rows: list[Group], baselines: list[Baseline]) -> None:
+def _dots(axes: Axes, rows: list[Group], baselines: list[Baseline], colours: dict[str, Any]) -> None:
     name, sign = rows[0].runs[0].headline
     for place, row in enumerate(rows):
         values = row.values("test", name)
         offsets = np.linspace(-0.3, 0.3, len(values) + 2)[1:-1]  # so that equal seeds stay apart
         axes.plot(values, place + offsets, "o", color=BLUE, alpha=0.7, markersize=5, zorder=3)
         axes.vlines(values.mean(), place - 0.35, place + 0.35, color="black", zorder=4)
-    colours = cycle(colormaps["tab10"](range(1, 10)))
-    for baseline, colour, dashes in zip(baselines, colours, cycle(_DASHES), strict=False):
-        value, called = baseline.figures[name], baseline.name.removesuffix(rows[0].test)
-        label = f"{literal(called, 24)}: {number(value)}"
-        axes.axvline(value, color=colour, linestyle=dashes, linewidth=1.3, label=label)
-    drawn = pd.Series(np.concatenate([line.get_xdata() for line in axes.lines]))
-    if sign < 0 and 0 < _LOG_SPAN * drawn.min() < drawn.max():
+    figures = [baseline.figures[name] for baseline in baselines]
+    core = np.concatenate([*(row.values("test", name) for row in rows), figures[:1]])
+    low, high = min(core[np.isfinite(core)], default=0), max(core[np.isfinite(core)], default=0)
+    reach = _REACH * (high - low) or math.inf
+    for baseline, value, dashes in zip(baselines, figures, cycle(_DASHES)):
+        label = f"{literal(baseline.name.removesuffix(rows[0].test), 24)}: {number(value)}"
+        style = {"color": colours[baseline.model], "linestyle": dashes, "linewidth": 1.3}
+        if low - reach <= value <= high + reach:
+            axes.axvline(value, label=label, **style)
+        else:
+            axes.plot([], [], " ", label=f"{label}, off the axis")
+    if 0 < LOG_SPAN * low < high:
         axes.set_xscale("log")
     axes.autoscale()
     axes.set_yticks(range(len(rows)), [literal(row.model, _NAME_WIDTH, 2) for row in rows])
