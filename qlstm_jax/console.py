@@ -1,5 +1,6 @@
 """Notices, settings, paths and figures as the user knows them, in a terminal or a notebook."""
 
+import math
 import os
 import sys
 from collections.abc import Iterator
@@ -104,11 +105,11 @@ def short_path(path: Path) -> str:
 
 
 def number(value: float | None) -> str:
-    """Four significant digits, and whole numbers from a thousand up.
+    """Four significant digits, whole numbers from a thousand up, and a dash for none.
 
     >>> number(0.86512), number(0.00005), number(12345.6), number(None)
     ('0.8651', '5.000e-05', '12346', '-')
     """
-    if value is None:
+    if value is None or math.isnan(value):
         return "-"
     return f"{value:.0f}" if 999.5 <= abs(value) < 1e9 else f"{value:#.4g}"

@@ -171,7 +171,11 @@ def test_each_seed_is_a_dot_and_each_baseline_a_line(make, tmp_path):
     assert drawn == [[0.1, 0.3, 0.2], [0.4, 0.4], [0.15, 0.15], [0.6, 0.6], []]
     assert [round(line.get_ydata().mean()) for line in axes.lines[:2]] == list(axes.get_yticks())
     assert [label.get_text() for label in axes.get_yticklabels()] == ["qlstm", "lstm"]
-    assert axes.get_legend_handles_labels()[1] == ["linear: 0.1500", "theta: 0.6000", "persistence: 5.000, off the axis"]
+    assert axes.get_legend_handles_labels()[1] == [
+        "linear: 0.1500",
+        "theta: 0.6000",
+        "persistence: 5.000, off the axis",
+    ]
     assert axes.get_xlabel() == "test rmse (less is better)"
     assert axes.get_xlim()[0] < 0.1 < 0.6 < axes.get_xlim()[1] < 1
     (wide,) = qj.compare(make(1e-4, 0.1, **baselines)).plot("seeds").axes

@@ -151,6 +151,18 @@ def test_a_diagram_names_each_angle_and_leaves_matplotlib_as_it_was():
     assert (plt.get_fignums(), dict(plt.rcParams)) == ([], style)
 
 
+def test_a_long_target_name_overprints_no_other_label(forecast, tmp_path):
+    _, frame = forecast
+    name = "MEAN DAILY WATER FLOW AT THE MOUTH OF THE MAIN WEIR, IN CUBIC METRES A SECOND"
+    settings = {"cell": "bottleneck", "window": 6, "horizon": 2, "hidden_size": 3, "epochs": 2}
+    run = qj.train("forecast", frame.rename(columns={ODD: name}), out=tmp_path, **settings)
+    figure = run.plot("forecast")
+    figure.draw_without_rendering()
+    label, panel = figure.axes[1].yaxis.label, figure.axes[1].get_window_extent()
+    assert label.get_text().replace("\n", " ").startswith(name[:45])
+    assert panel.y0 <= label.get_window_extent().y0 < label.get_window_extent().y1 <= panel.y1
+
+
 def test_the_forecasts_drawn_give_the_runs_figures_on_the_right_dates(forecast):
     run, frame = forecast
     errors = {name: [] for name in ("this model", *run.summary["baselines"])}

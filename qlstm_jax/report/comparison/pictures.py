@@ -38,7 +38,9 @@ def seeds(groups: Sequence[Group], baselines: Sequence[Baseline]) -> Picture:
     return figure
 
 
-def _dots(axes: Axes, rows: list[Group], baselines: list[Baseline], colours: dict[str, Any]) -> None:
+def _dots(
+    axes: Axes, rows: list[Group], baselines: list[Baseline], colours: dict[str, Any]
+) -> None:
     name, sign = rows[0].runs[0].headline
     for place, row in enumerate(rows):
         values = row.values("test", name)

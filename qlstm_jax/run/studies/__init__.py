@@ -143,7 +143,7 @@ def _baselines(member: Member) -> list[str]:
     with importing():
         from qlstm_jax.distributed.devices import computing
 
-    kind, dataset = tasks.get(member.task), member.dataset()
+    kind, dataset = tasks.get(member.task, member.settings), member.dataset()
     # An executor's workers may have a device that this machine lacks.
     settings = replace(dataset.suit(member.settings), device="auto", engine="auto")
     with quietly(), computing(settings):
