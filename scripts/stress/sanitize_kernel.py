@@ -4,6 +4,7 @@ Needs Linux and g++. Each call runs eagerly, so every buffer is an allocation of
 """
 
 import argparse
+import ctypes
 import functools
 import os
 import subprocess
@@ -38,6 +39,7 @@ def _every_kind_of_step(x: jax.Array, w: jax.Array) -> list[qml.measurements.Exp
 
 _OWN = qj.Circuit(_every_kind_of_step, 3, (2,))
 CIRCUITS = [_OWN, _OWN.with_noise(qj.Noise(depolarizing=0.1)), qj.circuits.strong(5, 2)]
+CIRCUITS += [qj.circuits.strong(11, 2)]  # in blocks, this has enough bits to be scrambled
 
 
 def _made(seed: int, rng: np.random.Generator, circuit: qj.Circuit) -> tuple[nnx.Module, int]:
@@ -61,7 +63,9 @@ def one_case(seed: int) -> None:
         return rng.normal(size=shape).astype(dtype)
 
     preset = getattr(qj.circuits, rng.choice(["chain", "chen", "reupload"]))
-    circuit = CIRCUITS[rng.integers(3)] if seed % 2 else preset(int(rng.integers(2, 4)), 2)
+    circuit = (
+        CIRCUITS[rng.integers(len(CIRCUITS))] if seed % 2 else preset(int(rng.integers(2, 4)), 2)
+    )
     batch, steps = int(rng.integers(1, rng.choice([9, 70]))), int(rng.integers(1, 12))
     lengths, reverse = rng.integers(0, steps + 1, batch), bool(rng.integers(2))
     with jax.enable_x64(dtype == np.float64):
@@ -107,9 +111,11 @@ def main() -> int:
         with mock.patch.object(library, "find_spec", return_value=spec):
             if reason := cpu.unavailable():
                 sys.exit(reason)
+        block_bits = ctypes.c_int.in_dll(ctypes.CDLL(options.library), "qlstm_test_block_bits")
         for name in cpu.instruction_sets():
             os.environ["QLSTM_INSTRUCTIONS"] = name
             for seed in range(options.cases):
+                block_bits.value = (0, 2, 4)[seed % 3]  # small states then run as large ones do
                 with jax.enable_x64(True):
                     one_case(seed)
             print(f"{name}: {options.cases} cases ran clean")

@@ -1,5 +1,10 @@
 """The statevector engine against PennyLane: random circuits, every gate, and what it turns down."""
 
+import ctypes
+import os
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,11 +12,11 @@ import pennylane as qml
 import pytest
 from autograd import make_vjp
 from flax import nnx
-from reference import QUICKLY, assert_close, pennylane_function
+from reference import QUICKLY, Problem, assert_close, pennylane_function, qlstm_step
 from scipy.stats import unitary_group
 
 import qlstm_jax as qj
-from qlstm_jax.engines import cpu, qnode, statevector
+from qlstm_jax.engines import cpu, library, qnode, statevector
 
 math = qml.math
 INPUTS, WEIGHTS = 3, 4
@@ -91,10 +96,13 @@ def observable(rng, n):
     ][rng.integers(6)]()
 
 
-def random_circuit(seed):
-    """A few gates on 2 to 5 wires, under noise for every fifth seed. Seed s has gate s for sure."""
-    noisy, first = seed % 5 == 4, GATES[seed % len(GATES)]
-    n = max(first[0], 2 + seed % (2 if noisy else 4))
+def random_circuit(seed, wires=None, gates=5):
+    """Gates on 2 to 5 wires, or as many as given, with noise for every fifth seed."""
+    noisy, kinds = seed % 5 == 4, GATES
+    if noisy and wires:  # default.mixed cannot differentiate some wider gates
+        kinds = [gate for gate in GATES if gate[0] < 3 or not gate[1]]
+    first = kinds[seed % len(kinds)]  # so the seeds cover every gate
+    n = max(first[0], wires or 2 + seed % (2 if noisy else 4))
 
     def fn(x, w):
         rng = np.random.default_rng(seed)
@@ -110,15 +118,15 @@ def random_circuit(seed):
         for wire in range(n):
             qml.RY(w[wire % WEIGHTS] + x[wire % INPUTS], wire)
             qml.RZ(0.7 * wire + 0.4, wire)
-        fitting = [gate for gate in GATES if gate[0] <= n]
+        fitting = [gate for gate in kinds if gate[0] <= n]
         for size, angles, apply in [
             first,
-            *(fitting[k] for k in rng.integers(len(fitting), size=5)),
+            *(fitting[k] for k in rng.integers(len(fitting), size=gates)),
         ]:
-            wires = rng.permutation(n)[:size].tolist()
-            apply([angle() for _ in range(angles)], wires, rng)
+            own = rng.permutation(n)[:size].tolist()
+            apply([angle() for _ in range(angles)], own, rng)
             if noisy:
-                CHANNELS[rng.integers(len(CHANNELS))](wires[0])
+                CHANNELS[rng.integers(len(CHANNELS))](own[0])
         return [qml.expval(qml.Z(0)), *(qml.expval(observable(rng, n)) for _ in range(2))]
 
     return qj.Circuit(fn, n, (WEIGHTS,), n_inputs=INPUTS), noisy
@@ -143,7 +151,10 @@ def both_ways(engine, circuit, x, w, probe, dtype):
 )
 @pytest.mark.one_in(3)
 def test_random_circuits(seed, monkeypatch):
-    circuit, noisy = random_circuit(seed)
+    check_against_pennylane(*random_circuit(seed), seed, monkeypatch)
+
+
+def check_against_pennylane(circuit, noisy, seed, monkeypatch):
     assert statevector.objection(circuit) is None
     rng = np.random.default_rng(seed)
     x, w, probe = (
@@ -178,15 +189,87 @@ def test_any_number_of_copies_and_samples(copies, batch):
     assert_close(actual, expected, "float64")
 
 
+@pytest.fixture
+def block_bits():
+    """With a value, any state of more bits runs in blocks of that many, as a large state does."""
+    bits = ctypes.c_int.in_dll(library._library(), "qlstm_test_block_bits")
+    yield bits
+    bits.value = 0
+
+
 @pytest.mark.heavy
-def test_thirteen_qubits():
-    circuit, rng = qj.circuits.reupload(13, 2), np.random.default_rng(0)
-    x, w = rng.normal(size=13), rng.normal(size=circuit.weight_shape)
+@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.one_in(14)
+def test_random_circuits_in_small_blocks(seed, block_bits, monkeypatch):
+    block_bits.value = 1 + seed % 4
+    circuit, noisy = random_circuit(seed, 3 if seed % 5 == 4 else 6, gates=12)
+    check_against_pennylane(circuit, noisy, seed, monkeypatch)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(10))
+def test_random_circuits_with_large_states(seed, monkeypatch):
+    circuit, noisy = random_circuit(seed, 7 if seed % 5 == 4 else 14 + seed % 2, gates=20)
+    check_against_pennylane(circuit, noisy, seed, monkeypatch)
+
+
+@pytest.mark.heavy
+def test_a_time_loop_in_small_blocks(block_bits):
+    def make(engine):
+        return qj.QLSTM(2, 3, qj.circuits.strong(4, 2), engine, rngs=nnx.Rngs(0))
+
+    block_bits.value = 2
+    Problem(make, qlstm_step, [2, 1]).check("statevector", "float64")
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("noise", [qj.Noise(depolarizing=0.1), None])
+@pytest.mark.one_in(2)
+def test_blocks_change_no_shot(noise, block_bits):
+    circuit = qj.circuits.strong(4, 2).with_noise(noise) if noise else qj.circuits.strong(4, 2)
+    with jax.enable_x64(True):
+        rnn = qj.QLSTM(2, 3, circuit, "statevector", shots=50, rngs=nnx.Rngs(0))
+        graph, state = nnx.split(rnn)
+        both = jax.value_and_grad(lambda x: nnx.merge(graph, state, copy=True)(x).sum())
+        run, x = jax.jit(both, compiler_options=QUICKLY), np.random.default_rng(0).random((3, 2, 2))
+        expected = jax.device_get(run(x))
+        block_bits.value = 2
+        assert_close(jax.device_get(run(x)), expected, "float64")
+
+
+LARGE_GRADIENT = """
+import jax, numpy as np, qlstm_jax as qj
+from flax import nnx
+rnn = qj.QLSTM(2, 3, qj.circuits.strong(15, 2), "statevector", rngs=nnx.Rngs(0))
+for batch in 1, 5:
+    x = np.random.default_rng(0).random((batch, 3, 2), np.float32)
+    both = nnx.jit(nnx.value_and_grad(lambda rnn: rnn(x).sum()))(rnn)
+    print([np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(both)])
+"""
+
+
+@pytest.mark.slow
+def test_a_state_that_threads_share_has_the_same_bits_on_any_number():
+    command = [sys.executable, "-c", LARGE_GRADIENT]
+    alone, *shared = (
+        subprocess.check_output(command, env=os.environ | {"PJRT_NPROC": threads})
+        for threads in ("1", "2", "7")
+    )
+    assert shared == [alone, alone]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("qubits", [14, 13, 18])  # blocks begin at 14
+@pytest.mark.one_in(3)
+def test_many_qubits(qubits):
+    circuit, rng = qj.circuits.reupload(qubits, 2), np.random.default_rng(0)
+    x, w = rng.normal(size=qubits), rng.normal(size=circuit.weight_shape)
     node = qml.QNode(circuit.fn, qml.device("default.qubit"), diff_method="adjoint")
     pull, values = make_vjp(lambda xw: math.stack(node(*xw))[-1:])(
         (qml.numpy.array(x), qml.numpy.array(w))
     )
-    actual, (dx, dw) = both_ways(statevector, circuit, [[x]], [w], [[np.eye(13)[-1]]], "float64")
+    probe = np.eye(qubits)[-1]
+    actual, (dx, dw) = both_ways(statevector, circuit, [[x]], [w], [[probe]], "float64")
     assert_close((actual[0, 0, -1:], (dx[0, 0], dw[0])), (values, pull(np.ones(1))), "float64")
 
 

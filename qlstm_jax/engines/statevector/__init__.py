@@ -7,6 +7,9 @@ The samples lie in the lanes of a vector. The gradient comes from the adjoint me
 the gates and so keeps no states. Under noise the state is a density matrix, and since a channel
 cannot be undone, one state is kept for each layer of gates.
 
+From 14 qubits, or 7 under noise, a state is too large for the cache. It then meets several gates
+a block at a time, and threads that have no samples of their own share its blocks.
+
 Plain arithmetic is sums, products, quotients, ``dot``, squares, ``sqrt``, ``abs``, ``clip``,
 ``exp``, ``log``, ``tanh``, ``sigmoid``, ``sin``, ``cos`` and the inverse trigonometric functions.
 JAX computes any other angle, and if that reads an input, the time loop is a slower ``lax.scan``.

@@ -7,6 +7,11 @@
 #include "targets.h"
 #include "threads.h"
 
+// Tests set this, so that any state of more bits runs in blocks of this many.
+extern "C" {
+__attribute__((visibility("default"))) int qlstm_test_block_bits = 0;
+}
+
 namespace qlstm {
 namespace {
 
@@ -24,40 +29,50 @@ struct Options {
 
 // A program of gates, or else a polynomial's features.
 struct Form {
-  std::optional<Program> program;
   Codes codes;
   int64_t shots;
+  std::optional<Program> program;
+  std::unique_ptr<Stages> stages;
 };
 
 // One call: for each model, it takes the buffers and lists the tasks, and then it runs them all.
 class Call {
  public:
-  Call(Buffers buffers, const Options& options)
-      : b_(std::move(buffers)), o_(options), kernels_(FindKernels()) {
+  Call(Buffers buffers, const Options& options, ffi::ThreadPool& pool)
+      : b_(std::move(buffers)), o_(options), kernels_(FindKernels()), threads_(pool) {
     step::Words words(o_.words.begin(), o_.words.size());
     const double* constants = o_.constants.begin();
     for (int left = words.Next(); left > 0; --left) {
       const int simulated = words.Next(), shots = words.Next(), count = words.Next();
       const int size = words.Next();
       Require(count <= o_.constants.end() - constants, step::kMalformed);
-      Form& form = forms_.emplace_back(Form{{}, Codes(words.Skip(size), size), shots});
-      if (simulated) form.program = ProgramReader(form.codes.begin(), size).Read(constants, count);
+      Form& form = forms_.emplace_back(Form{Codes(words.Skip(size), size), shots, {}, {}});
+      if (simulated) ReadProgram(form, constants, count);
       constants += count;
     }
     Require(o_.part == "loop" || forms_.size() == 1, "there must be one circuit");
     if (o_.part == "loop") code_ = step::Read(words, constants, o_.constants.end() - constants);
   }
 
-  void Run(ffi::ThreadPool& pool) {
+  void Run() {
     for (int64_t model = 0; model < b_.models(); ++model) {
       b_.Begin(model);
       o_.part == "samples" ? PlanSamples() : o_.part == "attention" ? PlanGate() : PlanLoop();
     }
-    RunTasks(pool, tasks_, cost_ * (o_.backward ? 3 : 1));
+    threads_.Run(tasks_, cost_ * (o_.backward ? 3 : 1));
     for (const Sum& sum : sums_) b_.single() ? AddUp<float>(sum) : AddUp<double>(sum);
   }
 
  private:
+  void ReadProgram(Form& form, const double* constants, int count) {
+    const int tested = qlstm_test_block_bits;
+    ProgramReader reader(form.codes.begin(), form.codes.size(), tested ? tested + 1 : kLargeFrom);
+    form.program = reader.Read(constants, count);
+    if (!form.program->large) return;
+    const Sharing share = [this](int64_t blocks, const Job& job) { threads_.Share(blocks, job); };
+    form.stages = std::make_unique<Stages>(*form.program, tested ? tested : kBlockBits, share);
+  }
+
   // A result that is the sum, in order, of one entry of some tasks' gradients.
   struct Sum {
     void* result;
@@ -95,6 +110,7 @@ class Call {
     Bank bank = {};
     if (form.program) {
       bank.program = &*form.program;
+      bank.stages = form.stages.get();
       bank.inputs = bank.program->inputs;
       bank.outputs = bank.program->outputs;
       bank.each = bank.program->parameters;
@@ -350,6 +366,7 @@ class Call {
   Buffers b_;
   const Options o_;
   const Kernels kernels_;
+  Threads threads_;
   std::optional<step::Code> code_;
   // Tasks point into these, and a deque never moves what it holds.
   std::deque<Form> forms_;
@@ -367,7 +384,7 @@ ffi::Error Handle(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::Remain
                   std::string_view part, std::string_view instructions, Codes words,
                   Constants constants, int64_t reversed, bool backward) try {
   const Options options = {part, instructions, words, constants, reversed, backward};
-  Call(Buffers(operands, results, part == "attention" ? 2 : 3), options).Run(pool);
+  Call(Buffers(operands, results, part == "attention" ? 2 : 3), options, pool).Run();
   return ffi::Error::Success();
 } catch (const std::exception& error) {
   const bool memory = dynamic_cast<const std::bad_alloc*>(&error);

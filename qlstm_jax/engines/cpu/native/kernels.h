@@ -8,6 +8,7 @@
 #include "lanes/polynomial.h"
 #include "lanes/registers.h"
 #include "lanes/statevector.h"
+#include "lanes/blocks.h"
 #include "lanes/circuits.h"
 #include "lanes/binomial.h"
 #include "lanes/shots.h"

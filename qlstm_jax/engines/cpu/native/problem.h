@@ -17,6 +17,7 @@
 
 #include "pages.h"
 #include "program.h"
+#include "stages.h"
 #include "step.h"
 
 namespace qlstm {
@@ -50,6 +51,7 @@ struct Shots {
 // [terms, outputs] of a polynomial.
 struct Bank {
   const Program* program;  // null for a polynomial
+  const Stages* stages;    // null unless its state is large
   const int32_t* codes;
   int inputs, outputs, terms;
   int64_t copies, each;

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <stdexcept>
 #include <vector>
 
@@ -23,6 +24,11 @@ inline void Require(bool holds, const char* what) {
 constexpr int kMaxBits = 28;
 constexpr int kMaxRows = 64;          // of a sparse matrix
 constexpr int32_t kMinus = 1 << 30;  // a bit of a place that is a sign, and no part of the index
+
+// Where a large state keeps the amplitude of a place, and also the reverse. A cache chooses a line's
+// set by the low bits of its address, so places that differ only in high bits would evict one
+// another. This XORs the high bits into the low ones.
+inline int32_t Scrambled(int32_t place) { return place ^ ((place >> 7 ^ place >> 14) & 0x3f8); }
 
 enum Op : int32_t {
   // One register from one or two.
@@ -68,7 +74,7 @@ struct Sparse {
   struct Entry {
     int32_t place, value;  // the value is a complex number among the constants
   };
-  int rows = 0;
+  int rows = 0, entries = 0;
   const Row* row = nullptr;
   const Entry* entry = nullptr;
 };
@@ -92,6 +98,8 @@ struct Term {
 };
 
 struct Program {
+  std::unique_ptr<int32_t[]> words;  // which the steps and terms point to
+  bool large;  // whether it runs in stages, with every place scrambled
   int bits, mixed, parameters, inputs, outputs, first_input, registers;
   const double* constants;
   int n_constants;
@@ -104,7 +112,7 @@ struct Program {
   // the sum over as many of the places in turn.
   Places by_outcome;
   int kept = 0;
-  bool any_wire = false;
+  bool any_wire = false, any_word = false;
 
   int64_t size() const { return int64_t{1} << bits; }
 
@@ -117,12 +125,17 @@ struct Program {
 // Reads a program, and refuses one that would reach outside its registers or its state.
 class ProgramReader {
  public:
-  ProgramReader(const int32_t* words, size_t count) : next_(words), end_(words + count) {}
+  ProgramReader(const int32_t* words, size_t count, int large_from) : large_from_(large_from) {
+    p_.words.reset(new int32_t[count]);
+    next_ = p_.words.get();
+    end_ = std::copy_n(words, count, next_);
+  }
 
   Program Read(const double* constants, int n_constants) {
     p_.constants = constants;
     p_.n_constants = n_constants;
     p_.bits = Number(1, kMaxBits);
+    p_.large = p_.bits >= large_from_;
     p_.mixed = Number(0, 1);
     p_.registers = Number(0, kMost);
     p_.parameters = Number(0, p_.registers - n_constants);
@@ -155,7 +168,11 @@ class ProgramReader {
     return *next_++;
   }
   int32_t Register(int64_t width) { return Number(0, p_.registers - width); }
-  int32_t Place() { return Number(0, p_.size() - 1); }
+  int32_t Place(int32_t sign = 0) {
+    const int32_t place = Number(0, INT32_MAX);
+    Require((place & ~sign) < p_.size(), kMalformed);
+    return next_[-1] = p_.large ? Scrambled(place) : place;
+  }
   int32_t Complex() { return Number(0, p_.n_constants - 2); }
 
   Instruction ReadOperands(int32_t op) {
@@ -177,9 +194,7 @@ class ProgramReader {
     Places places;
     places.bits = Number(0, p_.bits);
     places.moves = next_;
-    for (int k = 0; k <= places.bits; ++k) {
-      Require((Number(0, INT32_MAX) & ~sign) < p_.size(), kMalformed);
-    }
+    for (int k = 0; k <= places.bits; ++k) Place(sign);
     return places;
   }
 
@@ -187,13 +202,12 @@ class ProgramReader {
     Sparse matrix;
     matrix.rows = Number(0, kMaxRows);
     matrix.row = reinterpret_cast<const Sparse::Row*>(next_);
-    int entries = 0;
     for (int row = 0; row < matrix.rows; ++row) {
       Place();
-      entries += Number(0, kMaxRows);
+      matrix.entries += Number(0, kMaxRows);
     }
     matrix.entry = reinterpret_cast<const Sparse::Entry*>(next_);
-    for (; entries > 0; --entries) {
+    for (int entry = 0; entry < matrix.entries; ++entry) {
       Place();
       Complex();
     }
@@ -226,13 +240,15 @@ class ProgramReader {
     term.wire = Number(-1, p_.bits - 1);
     p_.any_wire |= term.wire >= 0;
     if (term.wire < 0) {
+      p_.any_word = true;
       term.flip = Place();
       term.places = ReadPlaces(kMinus);
     }
     return term;
   }
 
-  const int32_t *next_, *end_;
+  const int large_from_;
+  int32_t *next_, *end_;
   Program p_;
 };
 

@@ -64,7 +64,7 @@ class StateVectors final : public Circuits {
         width_(width),
         abreast_(kLanes / width),
         backward_(backward),
-        workspace_(p_, backward),
+        workspace_(bank, backward),
         outputs_(bank.outputs),
         packs_(bank.copies) {}
   ~StateVectors() override {}
@@ -130,7 +130,8 @@ class StateVectors final : public Circuits {
   StateVector& Open(int first, int copies) {
     Pack& pack = packs_[first];
     if (pack.state) return *pack.state;
-    pack.state.reset(new StateVector(p_, workspace_, backward_));
+    pack.state.reset(bank_.stages ? new BlockedStateVector(p_, *bank_.stages, workspace_, backward_)
+                                  : new StateVector(p_, workspace_, backward_));
     pack.copies = copies;
     Vec* parameters = pack.state->registers.values();
     for (int c = 0; c < copies; ++c) {

@@ -1,8 +1,15 @@
 // A program's arithmetic, from parameters and inputs to gates, with its reverse-mode derivative.
 // program.h describes the registers. The gradient of a complex z is ∂/∂Re z + i ∂/∂Im z.
 
+// This and Pair are copied a vector at a time. For AVX2, GCC 12 copies a plain struct through the
+// stack in 16-byte pieces, which makes a gate three times as slow.
 struct Complex {
   Vec re, im;
+
+  QLSTM_INLINE Complex() {}
+  QLSTM_INLINE Complex(Vec re, Vec im) : re(re), im(im) {}
+  QLSTM_INLINE Complex(const Complex& z) : re(z.re), im(z.im) {}
+  QLSTM_INLINE void operator=(const Complex& z) { re = z.re, im = z.im; }
 };
 
 // sum + a b, and sum + a* b.
@@ -16,6 +23,10 @@ QLSTM_INLINE Complex AddConjugateProduct(Complex sum, Complex a, Complex b) {
 // A single-qubit gate, or the amplitudes of |0⟩ and |1⟩ that it acts on.
 struct Pair {
   Complex up, down;
+
+  QLSTM_INLINE Pair(Complex up, Complex down) : up(up), down(down) {}
+  QLSTM_INLINE Pair(const Pair& v) : up(v.up), down(v.down) {}
+  QLSTM_INLINE void operator=(const Pair& v) { up = v.up, down = v.down; }
 };
 
 QLSTM_INLINE Pair Inverse(const Pair& u) { return {{u.up.re, -u.up.im}, {-u.down.re, -u.down.im}}; }
@@ -45,6 +56,7 @@ QLSTM_INLINE void Add(Pair& sum, const Pair& v) {
 
 QLSTM_INLINE Complex* Amplitudes(Vec* registers) { return reinterpret_cast<Complex*>(registers); }
 QLSTM_INLINE Pair& GateAt(Vec* registers) { return *reinterpret_cast<Pair*>(registers); }
+QLSTM_INLINE void Clear(Complex* z, int64_t count) { std::memset(&z->re, 0, count * sizeof *z); }
 
 class Registers {
  public:
@@ -84,6 +96,7 @@ class Registers {
     }
   }
 
+  template <bool kScrambled = false>
   void BackwardKron(const Instruction& i, const Complex* dout) {
     const Complex *a = Amplitudes(values_ + i.a), *b = Amplitudes(values_ + i.b);
     Complex *da = Amplitudes(gradients_ + i.a), *db = Amplitudes(gradients_ + i.b);
@@ -92,7 +105,8 @@ class Registers {
       // The four products are summed apart, so that none waits for another.
       Vec rr = {}, ii = {}, ri = {}, ir = {};
       for (int k = 0; k < n; ++k) {
-        const Complex d = *dout++, right = b[k];
+        const int64_t place = int64_t{j} * n + k;
+        const Complex d = dout[kScrambled ? Scrambled(place) : place], right = b[k];
         rr += right.re * d.re;
         ii += right.im * d.im;
         ri += right.re * d.im;

@@ -12,17 +12,19 @@ typedef std::make_unsigned_t<Whole> Unsigned __attribute__((vector_size(kBytes))
 class Vecs {
  public:
   explicit Vecs(int64_t size, bool zeroed = true)
-      : size_(size), data_(static_cast<Vec*>(operator new(size * sizeof(Vec), kAlignment))) {
+      : size_(size), data_(static_cast<Vec*>(operator new(size * sizeof(Vec), Alignment()))) {
     AdviseHugePages(data_, size * sizeof(Vec));
     if (zeroed) Clear();
   }
   Vecs(const Vecs&) = delete;
-  ~Vecs() { operator delete(data_, kAlignment); }
+  ~Vecs() { operator delete(data_, Alignment()); }
   void Clear() { std::memset(data_, 0, size_ * sizeof(Vec)); }
   QLSTM_INLINE operator Vec*() const { return data_; }
 
  private:
-  static constexpr std::align_val_t kAlignment{64};
+  // A large array starts on a huge page, so that all of it can lie in them.
+  std::align_val_t Alignment() const { return std::align_val_t{size_ * sizeof(Vec) < kPage ? 64 : kPage}; }
+
   int64_t size_;
   Vec* data_;
 };

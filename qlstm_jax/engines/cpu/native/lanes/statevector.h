@@ -9,10 +9,10 @@
 // Scratch space, which several state vectors share.
 struct Workspace {
   Vecs lambda, tree, by_wire;
-  Workspace(const Program& p, bool backward)
-      : lambda(backward ? 2 * p.size() : 0, false),
-        tree(p.any_wire ? p.size() / 2 : 0, false),
-        by_wire(p.bits) {}
+  Workspace(const Bank& bank, bool backward)
+      : lambda(backward ? 2 * bank.program->size() : 0, false),
+        tree(bank.program->any_wire && !bank.stages ? bank.program->size() / 2 : 0, false),
+        by_wire(bank.program->bits) {}
 };
 
 class StateVector {
@@ -23,63 +23,84 @@ class StateVector {
         workspace_(workspace),
         backward_(backward),
         states_(2 * p.size() * (backward ? 1 + p.kept : 1), false) {}
+  virtual ~StateVector() {}
 
   Registers registers;
 
   // Once the inputs are in their registers.
-  void Evaluate(Vec* outputs) {
+  virtual void Evaluate(Vec* outputs) {
     Complex* psi = Amplitudes(states_);
     registers.Vary();
     registers.Kron(p_.start, psi);
     for (const Step& step : p_.steps) {
-      if (step.kind == Step::kGate) {
-        switch (step.axis) {
-          case kX: Apply<kX>(step, psi); break;
-          case kY: Apply<kY>(step, psi); break;
-          case kZ: Apply<kZ>(step, psi); break;
-          default: Apply<kAnyAxis>(step, psi);
-        }
-      } else if (step.kind != Step::kKeep) {
-        Multiply(step.matrix, step.places, psi);
+      if (step.kind != Step::kKeep) {
+        Run(step, 0, psi);
       } else if (backward_) {
-        std::memcpy(psi + p_.size(), psi, p_.size() * sizeof(Complex));
+        std::memcpy(&psi[p_.size()].re, &psi->re, p_.size() * sizeof(Complex));
         psi += p_.size();
       }
     }
-    p_.by_outcome.moves ? MeasureOutcomes(psi, outputs) : Measure(psi, outputs);
+    if (p_.any_wire) MeasureWires(psi);
+    Measure(psi, outputs);
   }
 
   // The way back through the latest Evaluate, into the registers' gradients.
-  void Backward(const Vec* doutputs) {
+  virtual void Backward(const Vec* doutputs) {
     Complex *psi = Amplitudes(states_) + p_.kept * p_.size(), *lambda = Amplitudes(workspace_.lambda);
     registers.ClearVarying();
-    p_.by_outcome.moves ? BackwardOutcomes(psi, doutputs, lambda)
-                        : BackwardMeasure(psi, doutputs, lambda);
+    if (p_.any_wire) {
+      SeedWires(doutputs);
+      BackwardWires(psi, lambda);
+      BackwardWords(psi, doutputs, lambda);
+    } else {
+      BackwardWithoutWires(psi, doutputs, lambda);
+    }
     for (auto step = p_.steps.rbegin(); step != p_.steps.rend(); ++step) {
-      if (step->kind == Step::kGate) {
-        switch (step->axis) {
-          case kX: Undo<kX>(*step, psi, lambda); break;
-          case kY: Undo<kY>(*step, psi, lambda); break;
-          case kZ: Undo<kZ>(*step, psi, lambda); break;
-          default: Undo<kAnyAxis>(*step, psi, lambda);
-        }
-      } else if (step->kind == Step::kKeep) {
+      if (step->kind == Step::kKeep) {
         psi -= p_.size();
       } else {
-        Multiply(step->adjoint, step->places, lambda);
-        if (step->kind == Step::kUnitary) Multiply(step->adjoint, step->places, psi);
+        Reverse(*step, 0, psi, lambda, registers.gradients() + step->gate);
       }
     }
     registers.BackwardKron(p_.start, lambda);
     registers.BackwardVarying();
   }
 
- private:
+ protected:
+  // A step, whose walk starts from the place `first`.
+  QLSTM_INLINE void Run(const Step& step, int32_t first, Complex* psi) const {
+    const Walk at(step.places, first);
+    if (step.kind != Step::kGate) return Multiply(step.matrix, at, psi);
+    switch (step.axis) {
+      case kX: return Apply<kX>(step, at, psi);
+      case kY: return Apply<kY>(step, at, psi);
+      case kZ: return Apply<kZ>(step, at, psi);
+      default: return Apply<kAnyAxis>(step, at, psi);
+    }
+  }
+
+  // The way back through it. A gate adds its gradient to `dgate`.
+  QLSTM_INLINE void Reverse(const Step& step, int32_t first, Complex* psi, Complex* lambda,
+                            Vec* dgate) const {
+    const Walk at(step.places, first);
+    if (step.kind != Step::kGate) {
+      Multiply(step.adjoint, at, lambda);
+      if (step.kind == Step::kUnitary) Multiply(step.adjoint, at, psi);
+      return;
+    }
+    switch (step.axis) {
+      case kX: return Undo<kX>(step, at, psi, lambda, dgate);
+      case kY: return Undo<kY>(step, at, psi, lambda, dgate);
+      case kZ: return Undo<kZ>(step, at, psi, lambda, dgate);
+      default: return Undo<kAnyAxis>(step, at, psi, lambda, dgate);
+    }
+  }
+
   template <int kAxis>
-  void Apply(const Step& step, Complex* psi) const {
+  QLSTM_INLINE void Apply(const Step& step, Walk at, Complex* psi) const {
     const Pair gate = GateAt(registers.values() + step.gate);
     const int64_t partner = step.partner;
-    for (Walk at(step.places); at; ++at) {
+    for (; at; ++at) {
       const Pair turned = Turn<kAxis>(gate, {psi[*at], psi[*at ^ partner]});
       psi[*at] = turned.up;
       psi[*at ^ partner] = turned.down;
@@ -89,11 +110,11 @@ class StateVector {
   // A gate can only change by turning a little more about each axis, so three sums give its
   // gradient. Each is summed in two halves, which wait less for one another.
   template <int kAxis>
-  void Undo(const Step& step, Complex* psi, Complex* lambda) {
+  QLSTM_INLINE void Undo(const Step& step, Walk at, Complex* psi, Complex* lambda, Vec* dgate) const {
     const Pair gate = GateAt(registers.values() + step.gate), inverse = Inverse(gate);
     const int64_t partner = step.partner;
     Vec z[2] = {}, y[2] = {}, x[2] = {};
-    for (Walk at(step.places); at; ++at) {
+    for (; at; ++at) {
       const int64_t up = *at, down = up ^ partner;
       const Pair v = {psi[up], psi[down]}, d = {lambda[up], lambda[down]};
       if constexpr (kAxis == kAnyAxis || kAxis == kZ) {
@@ -115,16 +136,16 @@ class StateVector {
       lambda[down] = dbefore.down;
     }
     const Pair turning = {{Vec{}, z[0] + z[1]}, {y[0] + y[1], x[0] + x[1]}};
-    Add(GateAt(registers.gradients() + step.gate), Turn(turning, gate));
+    Add(GateAt(dgate), Turn(turning, gate));
   }
 
   QLSTM_INLINE Complex Constant(int32_t index) const {
     return *Amplitudes(registers.values() + p_.parameters + index);
   }
 
-  void Multiply(const Sparse& matrix, const Places& places, Complex* psi) const {
+  void Multiply(const Sparse& matrix, Walk at, Complex* psi) const {
     Complex sums[kMaxRows];
-    for (Walk at(places); at; ++at) {
+    for (; at; ++at) {
       const Sparse::Entry* entry = matrix.entry;
       for (int row = 0; row < matrix.rows; ++row) {
         Complex sum = {Vec{}, Vec{}};
@@ -137,8 +158,9 @@ class StateVector {
     }
   }
 
+  // Once the wires' ⟨Z⟩ are in the workspace.
   void Measure(const Complex* psi, Vec* outputs) {
-    if (p_.any_wire) MeasureWires(psi);
+    if (p_.by_outcome.moves) return MeasureOutcomes(psi, outputs);
     for (int k = 0; k < p_.outputs; ++k) outputs[k] = Vec{};
     for (const Term& term : p_.terms) {
       const Complex factor = Constant(term.factor);
@@ -172,7 +194,7 @@ class StateVector {
 
   void BackwardOutcomes(const Complex* psi, const Vec* doutputs, Complex* lambda) const {
     const int each = (1 << p_.by_outcome.bits) / p_.outputs;
-    if (p_.mixed) std::memset(lambda, 0, p_.size() * sizeof(Complex));
+    if (p_.mixed) Clear(lambda, p_.size());
     for (Walk at(p_.by_outcome); at; ++doutputs) {
       const Vec d = *doutputs;
       for (int k = 0; k < each; ++k, ++at) {
@@ -205,12 +227,14 @@ class StateVector {
     }
   }
 
-  void BackwardMeasure(const Complex* psi, const Vec* doutputs, Complex* lambda) {
-    if (p_.any_wire) {
-      BackwardWires(psi, doutputs, lambda);
-    } else {
-      std::memset(lambda, 0, p_.size() * sizeof(Complex));
-    }
+  // λ from every output but the single wires' ⟨Z⟩.
+  void BackwardWithoutWires(const Complex* psi, const Vec* doutputs, Complex* lambda) const {
+    if (p_.by_outcome.moves) return BackwardOutcomes(psi, doutputs, lambda);
+    Clear(lambda, p_.size());
+    BackwardWords(psi, doutputs, lambda);
+  }
+
+  void BackwardWords(const Complex* psi, const Vec* doutputs, Complex* lambda) const {
     for (const Term& term : p_.terms) {
       if (term.wire >= 0) continue;
       const Complex factor = Constant(term.factor);
@@ -228,13 +252,18 @@ class StateVector {
     }
   }
 
-  // λ = 2 Σ_w d⟨Z_w⟩ Z_w ψ, with the sums built by doubling.
-  void BackwardWires(const Complex* psi, const Vec* doutputs, Complex* lambda) {
-    Vec *tree = workspace_.tree, *by_wire = workspace_.by_wire;
+  // Puts each wire's 2 d⟨Z_w⟩ in the workspace.
+  void SeedWires(const Vec* doutputs) {
+    Vec* by_wire = workspace_.by_wire;
     for (int wire = 0; wire < p_.bits; ++wire) by_wire[wire] = Vec{};
     for (const Term& term : p_.terms) {
       if (term.wire >= 0) by_wire[term.wire] += 2 * Constant(term.factor).re * doutputs[term.output];
     }
+  }
+
+  // λ = 2 Σ_w d⟨Z_w⟩ Z_w ψ, with the sums built by doubling.
+  void BackwardWires(const Complex* psi, Complex* lambda) {
+    Vec *tree = workspace_.tree, *by_wire = workspace_.by_wire;
     tree[0] = Vec{};
     for (int64_t wire = 1, count = 1; wire < p_.bits; ++wire, count *= 2) {
       const Vec d = by_wire[wire];
