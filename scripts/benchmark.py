@@ -4,7 +4,7 @@ sections (all of them, if none is named):
   epoch    an epoch of the reference workload, by every contender
   sweeps   the layer alone, by qubits, hidden size, batch and length
   circuits the layer at 4 to 16 qubits, in each cell and precision, and its first call
-  peers    the layer beside other simulators of its circuit, at 4 to 16 qubits
+  peers    the layer beside other simulators of its circuit, at 4 to 20 qubits
   cores    the kernel on one core and on several, and --nprocs beside one process
   startup  what `qlstm train` spends outside its epochs
   scaling  ten times the rows, and ten times the length

@@ -14,7 +14,7 @@ from bench.tables import paragraphs, skipped, table, taken
 from bench.workload import Reference
 from qlstm_jax.distributed import processes
 
-QUBITS = (4, 6, 8, 10, 12, 16)
+QUBITS = (4, 6, 8, 10, 12, 16, 20)
 LAYERS = 2
 # Each peer's label, module and package.
 PEERS = {
@@ -26,7 +26,12 @@ PEERS = {
 
 
 def point(qubits: int, smoke: bool) -> Point:
-    batch, length = (2, 2) if smoke else (64, 64) if qubits < 12 else (16, 2 ** (17 - qubits))
+    if smoke:
+        batch, length = 2, 2
+    elif qubits < 12:
+        batch, length = 64, 64
+    else:
+        batch, length = 16, 2 ** max(17 - qubits, 0)
     return Point(qubits, 32, batch, length, circuit="strong", circuit_layers=LAYERS)
 
 
