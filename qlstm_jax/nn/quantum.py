@@ -102,7 +102,7 @@ class Bank(nnx.Module):
         """Ask for this engine, or for a PennyLane device."""
         if isinstance(self.circuit, Circuit) and not isinstance(engine, Backend):
             found = split(self.circuit, bool(self.shots))
-            for circuit in [part.circuit for part in found.parts] if found else [self.circuit]:
+            for circuit, _ in found.circuits if found else [(self.circuit, 1)]:
                 check_exact(circuit, engine)
         self.request = _Request(engine)
 
@@ -119,10 +119,10 @@ class Bank(nnx.Module):
         """Itself, or a view of it for each kind of group that its circuit's wires fall into."""
         if (found := self._split()) is None:
             return [self]
-        views = [object.__new__(Bank) for _ in found.parts]
-        for number, (view, part) in enumerate(zip(views, found.parts, strict=True)):
-            own = {"circuit": part.circuit, "part_number": number, "groups": len(part.groups)}
-            vars(view).update(vars(self) | own)
+        views = []
+        for number, (circuit, groups) in enumerate(found.circuits):
+            views.append(view := object.__new__(Bank))
+            vars(view).update(vars(self), circuit=circuit, part_number=number, groups=groups)
         return views
 
     def measure(self, shots: int | None, gradient: Gradient) -> None:
@@ -231,9 +231,8 @@ class Bank(nnx.Module):
             return jnp.tanh(inputs)
         if (found := self._split()) is None:
             return self._run(weights[which], inputs, layout, rngs)
-        runs = (functools.partial(view._run, layout=layout, rngs=rngs) for view in self.parts)
-        each = zip(found.parts, runs, strict=True)
-        return found.joined([part.evaluate(run, weights[which], inputs) for part, run in each])
+        runs = [functools.partial(part._run, layout=layout, rngs=rngs) for part in self.parts]
+        return found.evaluate(runs, weights[which], inputs)
 
     def _run(self, weights: Array, inputs: Array, layout: Layout | None, rngs: Any) -> Array:
         outputs = self.circuit.n_outputs

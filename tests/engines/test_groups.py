@@ -132,11 +132,13 @@ def test_a_circuit_too_wide_to_simulate_is_drawn_exported_and_fingerprinted():
 )
 def test_groups_that_are_alike_share_a_part(circuit, sampled, kinds):
     found = split(circuit, sampled)
-    assert (found and [(p.circuit.n_qubits, len(p.groups)) for p in found.parts]) == kinds
+    assert (found and [(one.n_qubits, groups) for one, groups in found.circuits]) == kinds
 
 
 @slow
-@pytest.mark.parametrize("circuit", [PAIRS, UNLIKE, CONSTANTS, HEADS], ids=lambda c: c.name)
+@pytest.mark.parametrize(
+    "circuit", [PAIRS, UNLIKE, side_by_side(CONSTANTS, 2), HEADS], ids=lambda c: c.name
+)
 def test_a_layer_has_the_values_and_gradients_of_the_whole(circuit):
     x, w = point(circuit)
     probe = np.cos(np.arange(circuit.n_outputs))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
 from qlstm_jax.circuits.checks.changes import structure
 from qlstm_jax.circuits.checks.domain import domain
@@ -22,6 +22,9 @@ from qlstm_jax.circuits.simulation import evaluate_eagerly
 _LEAST_QUBITS = 6
 """A smaller circuit costs too little to gain from being split."""
 
+Run = Callable[[Array, Array], Array]
+"""From weights [copies, ...] and inputs [copies, *batch, inputs] to [copies, *batch, outputs]."""
+
 
 class Part(NamedTuple):
     """Groups that run one circuit. Each has a row of the whole's inputs and flattened weights."""
@@ -31,9 +34,7 @@ class Part(NamedTuple):
     inputs: Int[np.ndarray, "groups inputs"]
     weights: Int[np.ndarray, "groups ..."]
 
-    def evaluate(
-        self, run: Callable[[Array, Array], Array], weights: Array, inputs: Array
-    ) -> Array:
+    def evaluate(self, run: Run, weights: Array, inputs: Array) -> Array:
         """As [copies, *batch, groups, outputs]. ``run`` takes each group for a further copy."""
         copies, count = len(weights), len(self.groups)
         weights = _picked(weights.reshape(copies, -1), self.weights)
@@ -53,43 +54,52 @@ def _picked(array: Array, places: np.ndarray) -> Array:
 
 
 class Split(NamedTuple):
-    """Without a ``separation``, the outputs are those of the one part's groups, in order."""
+    """A circuit's ``heads``, and the ``parts`` that a head is separated into, if it is."""
 
-    parts: list[Part]
+    heads: Part
+    parts: Sequence[Part] = ()
     separation: Separation | None = None
 
-    def joined(
-        self, results: Sequence[Float[Array, "... groups outputs"]]
-    ) -> Float[Array, "... outputs"]:
-        """The whole's outputs, from what each part's `Part.evaluate` gave."""
-        if self.separation is None:
-            return jax.lax.collapse(results[0], results[0].ndim - 2)
-        values = {
-            group: jnp.unstack(own, axis=-1)
-            for part, result in zip(self.parts, results, strict=True)
-            for group, own in zip(part.groups, jnp.unstack(result, axis=-2), strict=True)
-        }
+    @property
+    def circuits(self) -> list[tuple[Circuit, int]]:
+        """Those that run, each with the number of groups that it serves."""
+        heads = len(self.heads.groups)
+        found = [(part.circuit, heads * len(part.groups)) for part in self.parts]
+        return found or [(self.heads.circuit, heads)]
+
+    def evaluate(self, runs: Sequence[Run], weights: Array, inputs: Array) -> Array:
+        """A `Run` of the whole, from one of each of its `circuits`."""
+        run = functools.partial(self._head, runs) if self.parts else runs[0]
+        outputs = self.heads.evaluate(run, weights, inputs)
+        return jax.lax.collapse(outputs, outputs.ndim - 2)
+
+    def _head(self, runs: Sequence[Run], weights: Array, inputs: Array) -> Array:
+        values = {}
+        for part, run in zip(self.parts, runs, strict=True):
+            results = jnp.unstack(part.evaluate(run, weights, inputs), axis=-2)
+            for group, result in zip(part.groups, results, strict=True):
+                values[group] = jnp.unstack(result, axis=-1)
+        assert self.separation is not None
         outputs = self.separation.joined([values[group] for group in sorted(values)])
-        return jnp.stack([jnp.broadcast_to(y, values[0][0].shape) for y in outputs], axis=-1)
+        return jnp.stack([jnp.broadcast_to(y, inputs.shape[:-1]) for y in outputs], axis=-1)
 
 
 @functools.lru_cache(maxsize=256)
 def split(circuit: Circuit, sampled: bool, search: bool = True) -> Split | None:
-    """The circuit's heads, or with ``search`` any groups. None if it runs whole.
+    """The circuit's heads, and with ``search`` any groups in them. None if it runs whole.
 
     ``sampled`` is as for `separate`.
     """
     head, count = head_of(circuit)
-    if head != circuit and not split(head, sampled, search):
-        inputs = np.arange(circuit.n_inputs).reshape(count, -1)
-        weights = np.arange(math.prod(circuit.weight_shape)).reshape(count, *head.weight_shape)
-        return Split([Part(head, list(range(count)), inputs, weights)])
-    if not search or is_preset(circuit) or circuit.n_qubits < _LEAST_QUBITS:
-        return None
-    if (separation := separate(outline(circuit), sampled)) is None:
-        return None
-    found = Split(_parts(circuit, separation.groups), separation)
-    return found if _is_faithful(circuit, found.parts, separation) else None
+    inputs = np.arange(circuit.n_inputs).reshape(count, -1)
+    weights = np.arange(math.prod(circuit.weight_shape)).reshape(count, *head.weight_shape)
+    heads = Part(head, list(range(count)), inputs, weights)
+    worthwhile = search and not is_preset(head) and head.n_qubits >= _LEAST_QUBITS
+    if worthwhile and (separation := separate(outline(head), sampled)):
+        parts = _parts(head, separation.groups)
+        if _is_faithful(head, parts, separation):
+            return Split(heads, parts, separation)
+    return None if head == circuit else Split(heads)
 
 
 def _parts(circuit: Circuit, groups: list[Group]) -> list[Part]:
