@@ -25,6 +25,8 @@ def _function(name: str, point: Point) -> tuple[Callable[[Any, Any], Any], Any, 
     """``function(weights, x)``, its weights, and our layer if it is one."""
     sizes, rngs = (point.inputs, point.hidden), nnx.Rngs(0)
     circuit = getattr(qj.circuits, point.circuit)(point.qubits, point.circuit_layers)
+    if point.heads > 1:
+        circuit = qj.circuits.side_by_side(circuit, point.heads)
     if name == "plain_jax":
         weights = plain_jax.weights_of(qj.QLSTM(*sizes, circuit, rngs=rngs))
         return lambda weights, x: plain_jax.qlstm(circuit, weights, x), weights, None

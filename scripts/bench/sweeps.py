@@ -37,6 +37,7 @@ class Point(NamedTuple):
     circuit_layers: int = 1
     cell: str = "qlstm"
     precision: str = "float32"
+    heads: int = 1
 
 
 def measure(lab: Lab, reference: Reference, options: Namespace) -> Row:
