@@ -4,6 +4,7 @@ sections (all of them, if none is named):
   epoch    an epoch of the reference workload, by every contender
   sweeps   the layer alone, by qubits, hidden size, batch and length
   circuits the layer at 4 to 16 qubits, in each cell and precision, and its first call
+  heads    the layer with 2 to 8 circuits side by side in each gate, beside one
   peers    the layer beside other simulators of its circuit, at 4 to 20 qubits
   cores    the kernel on one core and on several, and --nprocs beside one process
   startup  what `qlstm train` spends outside its epochs
@@ -20,7 +21,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from bench import cells, circuits, cores, epoch, machine, peers, scaling, startup, sweeps
+from bench import cells, circuits, cores, epoch, heads, machine, peers, scaling, startup, sweeps
 from bench.measuring import Lab, Row
 from bench.workload import Reference, write_reviews
 
@@ -29,7 +30,7 @@ from qlstm_jax.settings import CIRCUITS
 
 SECTIONS = {
     s.__name__.split(".")[1]: s
-    for s in (epoch, sweeps, circuits, cells, peers, cores, startup, scaling)
+    for s in (epoch, sweeps, circuits, cells, heads, peers, cores, startup, scaling)
 }
 SMOKE_SETTINGS = {"epochs": 2, "batch_size": 14, "hidden_size": 4, "max_length": 40}
 SMOKE_SIZES = {"qubits": [2], "hidden": [4], "batch": [4], "length": [4, 8], "rows": 30, "words": 4}
