@@ -23,6 +23,7 @@ cell, ``NA``, ``null``, ``-``, ``#N/A``, ``***``, ``inf`` and the like are gaps.
 
 import re
 from decimal import Decimal
+from statistics import mode
 
 import numpy as np
 import pandas as pd
@@ -57,14 +58,11 @@ def read_numbers(table: Table, column: int, decimal: str) -> np.ndarray:
     if is_truth(cells):
         table.notes.append(f"{table.show(column)}: read true or yes as 1, and false or no as 0")
         return np.array([_TRUTH.get(cell.strip().lower(), np.nan) for cell in cells])
-    if isinstance(decimal, Preferred):  # a run's mark, which yields to proof of the other
-        numbers = filter(None, map(numerals.match, cells[:1000]))
-        marks = numerals.decimal_marks(number["digits"] for number in numbers)
-        decimal = marks.pop() if len(marks) == 1 else decimal
+    if decimal == "auto" or isinstance(decimal, Preferred):  # a run's mark yields to proof
+        decimal = next(numerals.proven_marks(cells), decimal)
     # The quick way, for what Python's float reads beyond doubt.
     plain = np.array([isinstance(cell, numerals.StoredNumber) for cell in cells])
-    proven = numerals.decimal_marks(cell.lstrip("-") for cell in cells[:1000])
-    if decimal == "." or (decimal == "auto" and proven == {"."}):
+    if decimal == ".":
         plain |= pd.Series(cells, dtype="str").str.fullmatch(_PLAIN).all()
     values = np.full(len(cells), np.nan)
     values[plain] = np.array(cells, dtype=object)[plain].astype(float)
@@ -77,7 +75,7 @@ def read_numbers(table: Table, column: int, decimal: str) -> np.ndarray:
     if written:
         powers = _powers(table, column, written)
         _check_units(table, column, written, powers)
-        mark = _decimal_mark(table, column, written) if decimal == "auto" else decimal
+        mark = _unproven_mark(table, column, written) if decimal == "auto" else decimal
         if not all(number["digits"].isdecimal() for number in written.values()):
             table.notes.decided[f"decimal in {table.title(column)}"] = mark
         for row, number in written.items():
@@ -98,22 +96,15 @@ def read_numbers(table: Table, column: int, decimal: str) -> np.ndarray:
     return values + 0.0  # one zero, not two
 
 
-def _decimal_mark(table: Table, column: int, written: dict[int, regex.Match[str]]) -> str:
+def _unproven_mark(table: Table, column: int, written: dict[int, regex.Match[str]]) -> str:
     digits = {row: number["digits"] for row, number in written.items()}
-    for number in digits.values():
-        if proven := numerals.decimal_marks([number]):
-            return proven.pop()
     marked = [row for row, number in digits.items() if re.search("[.,]", number)]
     if not marked:
         return "."
     # Each mark has three digits after it. Other columns may settle it.
     mark = "." if "." in digits[marked[0]] else ","
-    others = [c for c in table.content if table.kinds[c] == "number"]
-    cells = (cell for c in others for cell in table.sample(c))
-    samples = (
-        numerals.match(cell) for cell in cells if not isinstance(cell, numerals.StoredNumber)
-    )
-    if len(proven := numerals.decimal_marks(n["digits"] for n in samples if n)) == 1:
+    cells = (x for c in table.content if table.kinds[c] == "number" for x in table.sample(c))
+    if len(proven := set(numerals.proven_marks(cells))) == 1:
         return proven.pop()
     # Otherwise the separator tells the file's convention. But 950 beside 1.020 casts doubt on it,
     # as do numbers kept as text in a format that could have stored them.
@@ -182,7 +173,7 @@ def _check_units(
     present = [unit for unit in units.values() if unit]
     if not present:
         return
-    usual = max(set(present[:1000]), key=present[:1000].count)
+    usual = mode(present)
     optional = bool(regex.search(r"\p{Sc}", usual))
     if not optional and len(present) < len(table) / 2:
         usual = ""

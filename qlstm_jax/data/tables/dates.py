@@ -38,7 +38,12 @@ _FILLER = re.compile(
     r"(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?|st|nd|rd|th|of|de|at|[tm年月日년월일]"
 )
 _TIME = re.compile(
-    r"(?<!\d)(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?(?:([ap])\.?m\b\.?)?"
+    # After a day in figures, a clock may be 18, 1830, 18.30 or 18h30. Elsewhere it has a colon.
+    # But 06.01.2020-12.01.20 is a range of days.
+    r"(?:^([12]\d{7}|\d+[-/.]\w+[-/.]\d+)(?!(?<=\.\d{4})-\d+\.\d+\.),?[-:_t ]"
+    r"|(?<!\d)(?=\d\d?:\d\d))"
+    r"(\d\d|\d(?=[-:.h]| ?[ap]))(?:([-:.h]?)(\d\d)(?:\3(\d\d(?:[.,]\d+)?))?)?(?!\d|:\d)h?"
+    r" ?(?:([ap])\.?m\b\.?)?"
     r" ?(?:(?:utc|gmt)?([-+]\d\d):?(\d\d)?|(z|utc|gmt|[a-z]{1,3}[sde]t)\b)?"
 )
 _ZONES = {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
@@ -49,33 +54,19 @@ _RANGE = re.compile(
     r"|(?:(?<=:\d\d)|(?<=[./]\d{4}))[-–](?=\d\d?[./]\d\d?[./])"
 )
 _WEEK = re.compile(r"(?i)\s*([12]\d{3})[- ]?w ?(5[0-3]|[0-4]?\d)\s*")
-_RESPELLINGS = tuple(
-    (re.compile(pattern), replacement)
-    for pattern, replacement in (
-        (r"^[(\[]| ?\([a-z/]{3,9}\)$", ""),  # an interval's bracket, or (CET)
-        (r"^(\d{4})(\d\d)(\d\d)[-:_t ](\d\d)(\d\d)?(\d\d)?(?![\d:])", r"\1-\2-\3 \4:\5:\6"),
-        (
-            r"^(\d+[-/.]\w+[-/.]\d+),?[-_t ](\d\d?)[-.h](\d\d)(?:[-.](\d\d))?(?![\d:])",
-            r"\1 \2:\3:\4",
-        ),
-        (r"^(\d+[-/.]\w+[-/.]\d+),?[-_t ](\d\d)(\d\d)?(\d\d)?h?(?=z?$)", r"\1 \2:\3:\4"),
-        (r"^(\d+[-/.]\w+[-/.]\d+),? (\d\d?) ?(?=[ap]m$)", r"\1 \2::"),
-        (r"(?<=\d)::", ":00:"),
-        (r"(?<=:\d\d):(?!\d)", ""),
-        (r"^([12]\d{3})[-/–][12]\d{3}$", r"\1-01-01"),
-    )
-)
 _DOTTED_RANGE = re.compile(r"(\d\d?)\.(?:(\d\d?)\.?)? ?(?:[-–—]|bis) ?(\d\d?)\.(\d\d?)\.(\d{4})")
 _DAY_OF_1970 = {"excel": 25_569, "mjd": 40_587}
 LAST_SHORT_YEAR = 2040
 _MONTH_BETWEEN = "?m?"  # as in 20-Jan-01, where either end may be the year
 
+Field = np.ndarray | int
+
 
 class _WrittenDate(NamedTuple):
     fields: tuple[int, int, int]
     order: str | None  # what the fields are, where the spelling alone tells
-    seconds: float
-    offset: float
+    seconds: float = 0.0
+    offset: float = 0.0
 
 
 def is_date(cell: str) -> bool:
@@ -94,7 +85,7 @@ def _parse(cell: str) -> _WrittenDate | None:
     if dotted := _DOTTED_RANGE.fullmatch(cell):  # 30.12. - 05.01.2020, or 06.-12.01.2020
         day, month, last_day, last_month, last_year = map(int, dotted.groups("0"))
         month = month or (last_month - 1 - (day > last_day)) % 12 + 1
-        return _WrittenDate((last_year - (month > last_month), month, day), "ymd", 0.0, 0.0)
+        return _WrittenDate((last_year - (month > last_month), month, day), "ymd")
     start, *end = _RANGE.split(cell, 1)
     if re.fullmatch(r"\D*\d\d?\D*", start) and (year := re.search(r"\b\d{4}\b", "".join(end))):
         # In "Dec 28 - Jan 3, 2021" the year is the end's alone.
@@ -108,27 +99,31 @@ def _parse(cell: str) -> _WrittenDate | None:
             return first._replace(fields=(int(year[0]) - wraps, month, day))
     if not re.search(r"\d\d", start) or not re.search(r"\d", "".join(end) or start):
         return None
-    for pattern, replacement in _RESPELLINGS:
-        start = pattern.sub(replacement, start)
-    return _parse_usual(start)
+    return _parse_usual(re.sub(r"^[(\[]| ?\([a-z/]{3,9}\)$", "", start))  # a bracket, or (CET)
 
 
 def _parse_usual(cell: str) -> _WrittenDate | None:
     seconds, offset = 0.0, 0.0
     if time := _TIME.search(cell):
-        hour, minute, second, half, zone_hour, zone_minute, zone = time.groups("")
-        if int(hour) > 24 or int(minute) > 59:
-            return None
-        hours = int(hour) % 12 + 12 * (half == "p") if half else int(hour)
-        seconds = 3600 * hours + 60 * int(minute) + float(second.replace(",", ".") or 0)
+        before, hour, _, minute, second, half, zone_hour, zone_minute, zone = time.groups("")
+        seconds = time_of_day(hour, minute, second, half)
         offset = 3600 * (int(zone_hour or 0) + _ZONES.get(zone, 0))
         offset += 60 * int(zone_hour[:1] + (zone_minute or "0"))
-        cell = f"{cell[: time.start()]} {cell[time.end() :]}"
+        cell = f"{before or cell[: time.start()]} {cell[time.end() :]}"
     day = _day(re.sub(r"^(\d{4})(\d\d)(\d\d)[t ]+$", r"\1-\2-\3", cell))
-    return day and _WrittenDate(*day, seconds, offset)
+    return _WrittenDate(*day, seconds, offset) if day and seconds >= 0 else None
+
+
+def time_of_day(hour: str, minute: str, second: str, half: str) -> float:
+    """In seconds, or NaN if there is no such time. ``half`` is a, p or empty."""
+    hours = int(hour) % 12 + 12 * (half == "p") if half else int(hour)
+    seconds = 3600 * hours + 60 * int(minute or 0) + float(second.replace(",", ".") or 0)
+    return seconds if int(hour) <= 24 and int(minute or 0) < 60 else np.nan
 
 
 def _day(cell: str) -> tuple[tuple[int, int, int], str | None] | None:
+    if years := re.fullmatch(r"([12]\d{3})[-/–][12]\d{3}", cell):
+        return (int(years[1]), 1, 1), "ymd"
     if quarter := re.fullmatch(r"(\d{4})[- /]?q([1-4])|q([1-4])[- /]?(\d{4})", cell):
         return (int(quarter[1] or quarter[4]), 3 * int(quarter[2] or quarter[3]) - 2, 1), "ymd"
     if week := _WEEK.fullmatch(cell):
@@ -162,8 +157,7 @@ def by_format(cells: list[str], spelling: str) -> pd.DatetimeIndex:
         spelling = "ISO8601"  # a DataFrame's dates are so, whatever the training file's were
     if spelling in _DAY_OF_1970:
         days = pd.to_numeric(pd.Series(written).str.replace(",", "."), errors="coerce")
-        seconds = (days.where(days.between(3000, 120_000)) - _DAY_OF_1970[spelling]) * 86_400
-        return pd.DatetimeIndex(pd.to_datetime(seconds.round(), unit="s")).as_unit("us")
+        return _from_day_numbers(days.where(days.between(3000, 120_000)).to_numpy(), spelling)
     if not _RANGE.search(re.sub("%.", "0", spelling)):
         written = [_RANGE.split(cell, 1)[0] for cell in written]
     try:
@@ -173,6 +167,10 @@ def by_format(cells: list[str], spelling: str) -> pd.DatetimeIndex:
             f"{option('date_format', spelling, quoted=True)}: {error}; write it as %d.%m.%Y"
         ) from None
     return found.tz_localize(None).as_unit("us")
+
+
+def _from_day_numbers(days: np.ndarray, origin: str) -> pd.DatetimeIndex:
+    return pd.to_datetime(np.round((days - _DAY_OF_1970[origin]) * 86_400), unit="s").as_unit("us")
 
 
 def parse_dates(
@@ -206,6 +204,9 @@ def parse_dates(
     seconds, offsets = np.array([(part.seconds, part.offset) for part in parts]).T
     if len(set(offsets)) > 4 and len(set((seconds + offsets) % 86_400)) < 3:
         offsets[:] = 0  # what looks like a time zone is where each row's time ends
+    hours, minutes = np.divmod(seconds / 60, 60)
+    if len(set(hours)) > 4 and ((hours + 1) % 24 == minutes % 24).all():
+        seconds = 3600 * hours  # and so are the minutes of 18-19
     if not offsets.any() and any(_RANGE.search(x) or _DOTTED_RANGE.match(x) for x in cells[:1]):
         notes.append(f"dated each range of time by its start, as in {excerpt(cells[0])}")
     # Daily rows stamped with local midnight mean that day, whatever the offset.
@@ -275,7 +276,7 @@ def whole_years(year: np.ndarray) -> np.ndarray:
     return np.where(short, end - (last - year) % 100, year)
 
 
-def from_fields(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> pd.DatetimeIndex:
+def from_fields(year: np.ndarray, month: Field = 1, day: Field = 1) -> pd.DatetimeIndex:
     """Dates from whole numbers, with NaT where the calendar has no such day."""
     months = (12 * (year - 1970) + month - 1).astype("datetime64[M]")
     days = months.astype("datetime64[D]") + (day - 1)
@@ -290,8 +291,7 @@ def from_weeks(year: np.ndarray, week: np.ndarray) -> pd.DatetimeIndex:
     Week 1 has January 4, and starts on a Monday for ISO and a Sunday for the CDC. Some count from
     January 1 instead, so that every year has a short week 53.
     """
-    one = np.ones_like(year)
-    fourth = from_fields(year, one, 4 * one)
+    fourth = from_fields(year, 1, 4)
     backs = fourth.day_of_week, (fourth.day_of_week + 1) % 7, 3
     tried = [fourth + np.array(7 * (week - 1) - back, "timedelta64[D]") for back in backs]
 
@@ -311,8 +311,7 @@ def from_numbers(numbers: np.ndarray, name: str) -> tuple[pd.DatetimeIndex, str]
     if name not in ("t", "step") and (found := _from_calendar(numbers, name)):
         return found
     if low > 3000 and high < 80_000 and name not in ("t", "step", "time", "year", "week"):
-        seconds = np.round((numbers - _DAY_OF_1970["excel"]) * 86_400)
-        return pd.to_datetime(seconds, unit="s").as_unit("us"), "spreadsheet day numbers"
+        return _from_day_numbers(numbers, "excel"), "spreadsheet day numbers"
     units = {1: "seconds", 10**3: "milliseconds", 10**9: "nanoseconds", 10**6: "microseconds"}
     micros, kinds = np.full(len(numbers), np.nan), []
     for scale, kind in units.items():
@@ -335,16 +334,16 @@ def _from_calendar(numbers: np.ndarray, name: str) -> tuple[pd.DatetimeIndex, st
     if np.abs(scaled - whole).max() > 1e-6 or (dotted and digits != 6):
         return None
     year, rest = np.divmod(whole, 10 ** max(digits - 4, 0))
-    one, valid = np.ones_like(whole), (year >= 1500) & (year < 2200)
+    valid = (year >= 1500) & (year < 2200)
     weeks = ((rest >= 1) & (rest <= 53)).all() and (rest.max() > 13 or re.search("week|ww", name))
     if digits == 4 and name in ("year", "date", "ds") and valid.all():
-        kind, dates = "years", from_fields(year, one, one)
+        kind, dates = "years", from_fields(year)
     elif digits == 5 and set(np.abs(np.diff(whole))) == {1, 7} and set(rest) == {1, 2, 3, 4}:
-        kind, dates = "yyyyq", from_fields(year, 3 * rest - 2, one)
+        kind, dates = "yyyyq", from_fields(year, 3 * rest - 2)
     elif digits == 6 and weeks and not dotted:
         kind, dates = "yyyyww", from_weeks(year, rest)
     elif digits == 6:
-        kind, dates = "yyyy.mm" if dotted else "yyyymm", from_fields(year, rest, one)
+        kind, dates = "yyyy.mm" if dotted else "yyyymm", from_fields(year, rest)
     elif digits == 7:
         kind, dates = "yyyyddd", from_yearday(year, rest)
     elif digits in (8, 10, 12, 14):
@@ -364,8 +363,7 @@ def _from_calendar(numbers: np.ndarray, name: str) -> tuple[pd.DatetimeIndex, st
 
 def from_yearday(year: np.ndarray, day: np.ndarray) -> pd.DatetimeIndex:
     """Dates from the day of the year, counted from 1, with NaT where there is no such day."""
-    days = pd.to_timedelta(day - 1, unit="D").as_unit("us")
-    dates = from_fields(year, np.ones_like(year), np.ones_like(year)) + days
+    dates = from_fields(year) + (day - 1).astype("timedelta64[D]")
     return pd.DatetimeIndex(dates.where(dates.year == year))
 
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import regex
 
@@ -49,16 +49,15 @@ def match(cell: str) -> regex.Match[str] | None:
     return _NUMBER.fullmatch(cell.strip())
 
 
-def decimal_marks(digits: Iterable[str]) -> set[str]:
-    """The decimal marks that these numbers prove. '1,234' and '1.234' prove nothing."""
-    proven = set()
-    for number in digits:
-        marks = re.findall("[.,]", number)
-        if len(marks) > 1 and len(set(marks)) == 1:
-            proven.add("," if marks[0] == "." else ".")
-        elif len(marks) > 1 or (marks and not _GROUPED.fullmatch(number)):
-            proven.add(marks[-1])
-    return proven
+def proven_marks(cells: Iterable[str]) -> Iterator[str]:
+    """The decimal mark of each written number that proves one. '1,234' and '1.234' do not."""
+    for cell in cells:
+        if not isinstance(cell, StoredNumber) and not cell.isdecimal() and (number := match(cell)):
+            marks = re.findall("[.,]", number["digits"])
+            if len(marks) > 1 and len(set(marks)) == 1:
+                yield "," if marks[0] == "." else "."
+            elif len(marks) > 1 or (marks and not _GROUPED.fullmatch(number["digits"])):
+                yield marks[-1]
 
 
 def value(number: regex.Match[str], decimal: str) -> float | None:

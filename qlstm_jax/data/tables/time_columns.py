@@ -161,11 +161,7 @@ def _is_dated_index(table: Table) -> bool:
     """Whether a first column with no name, which passes for row numbers, holds dates."""
     if 0 in table.content or table.key(0) not in ("", "unnamed 0"):
         return False
-    numbers = plain_numbers(table, 0).to_numpy()
-    if are_years(numbers):
-        return True
-    found = dates.from_numbers(numbers, "") if len(numbers) > 1 else None
-    return found is not None and found[1].startswith("yyyym") and not found[0].hasnans
+    return are_years(plain_numbers(table, 0)) or _are_dates(table, 0)
 
 
 def _check_none_is_unread(table: Table, columns: list[int]) -> None:
@@ -186,11 +182,14 @@ def unknown_spelling(table: Table, column: int) -> InputError:
 
 def is_stamp(table: Table, column: int) -> bool:
     """Whether the numbers are dates such as 20150301, whatever the column's name."""
-    if not all(map(_STAMP.fullmatch, table.sample(column))):
-        return False
+    return all(map(_STAMP.fullmatch, table.sample(column))) and _are_dates(table, column)
+
+
+def _are_dates(table: Table, column: int) -> bool:
+    """Whether each of the numbers is a year with its month, and perhaps more."""
     numbers = plain_numbers(table, column)
-    found = dates.from_numbers(numbers.to_numpy(), "date") if numbers.nunique() > 1 else None
-    return found is not None and found[1].startswith("yyyy") and not found[0].hasnans
+    found = dates.from_numbers(numbers.to_numpy(), "") if numbers.nunique() > 1 else None
+    return found is not None and found[1].startswith("yyyym") and not found[0].hasnans
 
 
 def _clock(table: Table, free: list[int], day: list[int], hour: int | None) -> TimeColumns:
@@ -222,10 +221,8 @@ def clocks(cells: list[str], *, bare: bool) -> np.ndarray:
     for cell in set(plain):
         if time := _CLOCK.fullmatch(re.sub(r"^\d+\.\d$", r"\g<0>0", cell)):
             hour, mark, minute, second, half, until = time.groups("")
-            hours = int(hour) % 12 + 12 * (half == "p") if half else int(hour)
-            sure = bare or mark in (":", "h") or second or half or (until and len(hour) == 2)
-            if sure and hours <= 24 and int(minute or 0) < 60:
-                seconds[cell] = 3600 * hours + 60 * int(minute or 0) + float(second or 0)
+            if bare or mark in (":", "h") or second or half or (until and len(hour) == 2):
+                seconds[cell] = dates.time_of_day(hour, minute, second, half)
     return np.array([seconds.get(cell, np.nan) for cell in plain])
 
 

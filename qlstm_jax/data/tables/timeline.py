@@ -135,21 +135,18 @@ def _read_days(table: Table, columns: TimeColumns, settings: DatedSettings) -> p
     dated = dates.from_numbers(numbers["date"], part_named(table, first) or "date")
     if _hides_a_calendar(numbers["date"], dated[1] if dated else ""):
         raise unknown_spelling(table, first)
-    if dated and "spreadsheet" in dated[1] and _may_be_julian(table.key(first), dated[0]):
+    if not dated:
+        return pd.Index(numbers["date"])
+    late = dated[0].min().year > dates.LAST_SHORT_YEAR
+    if "spreadsheet" in dated[1] and (late or re.search(r"\bm?jd|julian", table.key(first))):
         raise InputError(
             f"{table.where(0)}: {excerpt(table.cells(first)[0])} in {table.show(first)} may be a "
             f"modified Julian day, or a spreadsheet's day in {dated[0][0].year}; give "
             f"{option('date_format', 'mjd', quoted=True)} or "
             f"{option('date_format', 'excel', quoted=True)}"
         )
-    if dated:
-        table.notes.append(f"read {table.show(first)} as dates, in {dated[1]}")
-        return dated[0]
-    return pd.Index(numbers["date"])
-
-
-def _may_be_julian(name: str, days: pd.DatetimeIndex) -> bool:
-    return days.min().year > dates.LAST_SHORT_YEAR or bool(re.search(r"\bm?jd|julian", name))
+    table.notes.append(f"read {table.show(first)} as dates, in {dated[1]}")
+    return dated[0]
 
 
 def _hides_a_calendar(numbers: np.ndarray, taken_for: str) -> bool:
@@ -171,7 +168,7 @@ def _hides_a_calendar(numbers: np.ndarray, taken_for: str) -> bool:
 
 def _from_parts(numbers: dict[str, np.ndarray]) -> pd.DatetimeIndex:
     parts = {part: np.clip(x, -1, 10_000).astype(int) for part, x in numbers.items()}
-    year, one = parts["year"], np.ones_like(parts["year"])
+    year = parts["year"]
     if "yearday" in parts:  # which may have a fraction
         minutes = np.round(numbers["yearday"] % 1 * 1440).astype("timedelta64[m]")
         return dates.from_yearday(year, parts["yearday"]) + minutes
@@ -180,7 +177,7 @@ def _from_parts(numbers: dict[str, np.ndarray]) -> pd.DatetimeIndex:
     if "week" in parts:
         return dates.from_weeks(year, parts["week"])
     month = 3 * parts["quarter"] - 2 if "quarter" in parts else parts["month"]
-    return dates.from_fields(year, month, parts.get("day", one))
+    return dates.from_fields(year, month, parts.get("day", 1))
 
 
 def check_calendar_years(table: Table, times: pd.DatetimeIndex) -> None:
