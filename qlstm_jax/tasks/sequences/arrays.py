@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from qlstm_jax.console import option
 from qlstm_jax.data.notes import Notes
 from qlstm_jax.data.wording import count
 from qlstm_jax.errors import InputError
@@ -14,7 +15,7 @@ from qlstm_jax.tasks.sequences.cases import Cases, Series, as_numbers, spell
 _SHAPES = "give X as [sequences, time, features], or as a list of [time, features] arrays"
 
 
-def read_arrays(source: Any, missing: tuple[str, ...]) -> Cases:
+def read_arrays(source: Any, missing: tuple[str, ...], per_step: bool = False) -> Cases:
     """``X``, or the tuple ``(X, y)``. One feature needs no axis of its own."""
     if isinstance(source, tuple) and len(source) != 2:
         raise InputError(
@@ -36,7 +37,9 @@ def read_arrays(source: Any, missing: tuple[str, ...]) -> Cases:
             f"Warning: X is read as {count(steps, 'step')} of {features:,} features; if time is "
             "its last axis, as in aeon and sktime, pass X.swapaxes(1, 2)"
         )
-    names = None if labels is None else _labels(labels, len(series))
+    names = None
+    if labels is not None:
+        names = _step_labels(labels, series) if per_step else _labels(labels, len(series))
     for code in map(spell, missing):
         if code.lower() == "none":
             continue
@@ -63,6 +66,30 @@ def _labels(given: Any, sequences: int) -> list[str]:
     if labels.shape not in ((sequences,), (sequences, 1)):
         raise InputError(
             f"y has the shape {labels.shape}, but X holds {count(sequences, 'sequence')}; give one "
-            "class or one number for each"
+            f"class or one number for each, or {option('per_step', True)} for one at each step"
         )
+    return _spelt(labels)
+
+
+def _step_labels(given: Any, series: list[Series]) -> list[str]:
+    remedy = "give y as [sequences, time], or as a list with an array for each sequence"
+    each = list(given if isinstance(given, list | tuple) else np.atleast_1d(given))
+    if len(each) != len(series):
+        raise InputError(
+            f"y has {count(len(each), 'row')}, but X holds {count(len(series), 'sequence')}; "
+            f"{remedy}"
+        )
+    found = []
+    for number, (own, values) in enumerate(zip(each, series, strict=True)):
+        labels = np.ma.filled(np.ma.array(own, dtype=object), np.nan)
+        if labels.shape not in ((len(values),), (len(values), 1)):
+            raise InputError(
+                f"y[{number}] has the shape {labels.shape}, but X[{number}] has "
+                f"{count(len(values), 'step')}; {remedy}. One recording is ([X], [y])"
+            )
+        found += _spelt(labels)
+    return found
+
+
+def _spelt(labels: np.ndarray) -> list[str]:
     return ["" if pd.isna(label) else spell(label) for label in labels.reshape(-1)]

@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float
 
 from qlstm_jax.console import option
@@ -23,7 +24,10 @@ _NO_LABEL = re.compile(r"(?i)\??|nan|#n/a|<na>|null|\\n")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Cases:
-    """One source's sequences, in its order. A gap is NaN, and a missing label is empty."""
+    """One source's sequences, in its order. A gap is NaN, and a missing label is empty.
+
+    With ``per_step``, ``labels`` has one for each step, end to end.
+    """
 
     name: str
     series: list[Series]
@@ -34,6 +38,8 @@ class Cases:
     """What the source itself says that its labels are."""
     columns: dict[str, str | list[str]] = field(default_factory=dict)
     groups: list[str] | None = None
+    rows: np.ndarray | None = None
+    """Each step's row in a long table."""
 
     @property
     def width(self) -> int:
@@ -62,29 +68,52 @@ def as_numbers(labels: list[str]) -> np.ndarray | None:
     return numbers if np.isfinite(numbers).all() else None
 
 
+def _check_values(cases: Cases, may_be_gaps: bool) -> None:
+    """``may_be_gaps`` lets a whole sequence be nothing else."""
+    if not cases.series:
+        raise InputError(f"{cases.name} holds no sequence; check that it is the right data")
+    for row, values in enumerate(cases.series):
+        if values.shape[1] != cases.width:
+            raise InputError(
+                f"{cases.name}: {cases.listed([row])} has {count(values.shape[1], 'feature')}, but "
+                f"the first has {cases.width}; give every sequence as [time, features]"
+            )
+        empty = not values.size or (not may_be_gaps and np.isnan(values).all())
+        if empty or np.isinf(values).any():
+            fault = "no value" if empty else "an infinite value"
+            raise InputError(
+                f"{cases.name}: {cases.listed([row])} has {fault}; correct or remove it"
+            )
+
+
+def carried_forward(cases: Cases) -> Cases:
+    """With the last value before it in each gap, so that no step learns of a later one.
+
+    A gap before a feature's first value stays NaN, until the training split's mean is known.
+    """
+    _check_values(cases, may_be_gaps=True)
+    series = list(cases.series)
+    if gapped := [row for row, values in enumerate(series) if np.isnan(values).any()]:
+        cases.notes.append(
+            f"{cases.name}: filled each gap with the last value before it, or else the training "
+            f"mean ({cases.listed(gapped)})"
+        )
+    for row in gapped:
+        series[row] = pd.DataFrame(series[row]).ffill().to_numpy()
+    return replace(cases, series=series)
+
+
 def with_gaps_filled(cases: Cases) -> Cases:
     """Without the empty steps that pad each sequence's end, and with its other gaps filled.
 
     A gap takes the line between its neighbours in the same sequence. A feature with no value in a
     whole sequence stays NaN, until the training split's mean is known.
     """
-    if not cases.series:
-        raise InputError(f"{cases.name} holds no sequence; check that it is the right data")
+    _check_values(cases, may_be_gaps=False)
     series, padded, gapped, lacking = list(cases.series), [], [], []
     for row, values in enumerate(series):
-        if values.shape[1] != cases.width:
-            raise InputError(
-                f"{cases.name}: {cases.listed([row])} has {count(values.shape[1], 'feature')}, but "
-                f"the first has {cases.width}; give every sequence as [time, features]"
-            )
-        if values.size and np.isfinite(values).all():
+        if (known := ~np.isnan(values)).all():
             continue
-        known = ~np.isnan(values)
-        if np.isinf(values).any() or not known.any():
-            fault = "an infinite value" if known.any() else "no value"
-            raise InputError(
-                f"{cases.name}: {cases.listed([row])} has {fault}; correct or remove it"
-            )
         steps = np.arange(np.flatnonzero(known.any(axis=1))[-1] + 1)
         if len(steps) < len(values):
             padded.append(row)
@@ -106,18 +135,39 @@ def with_gaps_filled(cases: Cases) -> Cases:
     return replace(cases, series=series)
 
 
-def labelled(cases: Cases) -> Cases:
-    """Without the sequences that have no label."""
+def _labels(cases: Cases) -> list[str]:
     if cases.labels is None or not any(cases.labels):
         raise InputError(
             f"{cases.name} has no labels; give a file that has, name their column with "
             f"{option('label_column')}, or in Python pass (X, y)"
         )
-    if lost := [row for row, label in enumerate(cases.labels) if not label]:
+    return cases.labels
+
+
+def labelled_steps(cases: Cases) -> Cases:
+    """Without the labels of the empty steps that pad a sequence, or the sequences with no label."""
+    ends = np.cumsum(list(map(len, cases.series)))
+    labels = np.split(np.array(_labels(cases), object), ends[:-1])
+    for values, own in zip(cases.series, labels, strict=True):
+        filled = np.flatnonzero(~np.isnan(values).all(axis=1))
+        own[filled.max(initial=-1) + 1 :] = ""
+    if empty := sum(np.count_nonzero(own == "") for own in labels):
+        cases.notes.append(
+            f"{cases.name}: no score for {count(empty, 'step')} with no label, or with no value at "
+            "a sequence's end"
+        )
+    kept = labelled(replace(cases, labels=[max(own, default="") for own in labels]))
+    return replace(kept, labels=[label for own in labels if any(own) for label in own], rows=None)
+
+
+def labelled(cases: Cases) -> Cases:
+    """Without the sequences that have no label."""
+    given = _labels(cases)
+    if lost := [row for row, label in enumerate(given) if not label]:
         dropped = f"dropped {count(len(lost), 'sequence')} with no label"
         cases.notes.append(f"{cases.name}: {dropped} ({cases.listed(lost)})")
-    kept = [row for row, label in enumerate(cases.labels) if label]
+    kept = [row for row, label in enumerate(given) if label]
     series, ids = [cases.series[row] for row in kept], [cases.ids[row] for row in kept]
-    labels, groups = list(filter(None, cases.labels)), cases.groups
+    labels, groups = list(filter(None, given)), cases.groups
     groups = groups and [groups[row] for row in kept]
     return replace(cases, series=series, labels=labels, ids=ids, groups=groups)

@@ -85,6 +85,19 @@ def check_not_joined(table: Table, columns: list[int], ids: list[int], owners: O
         )
 
 
+def check_one_recording(table: Table, columns: list[int]) -> None:
+    """Refuse to read a table as one while a column has each value in one stretch, as an id has."""
+    for column in columns:
+        names = cells(table, column).dropna()
+        stretches = np.count_nonzero(names != names.shift())
+        if 1 < stretches == names.nunique() <= len(names) / 4:
+            raise InputError(
+                f"{table.name}: {table.show(column)} may name each row's sequence; give "
+                f"{option('id_column', table.title(column), quoted=True)} if it does, or "
+                f"{option('id_column', 'none')} if all the rows are one recording"
+            )
+
+
 def check_no_other(
     table: Table, columns: list[int], owners: Owners, group: int | None, labels: list[str] | None
 ) -> None:

@@ -8,7 +8,7 @@ from qlstm_jax.drawing.markup import BLUE
 from qlstm_jax.tasks.confusion import confusion_matrix
 from qlstm_jax.tasks.views import Subject, View
 
-_SHOWN, _MOST_FEATURES = 6, 12
+_SHOWN, _MOST_FEATURES, _MOST_DOTS = 6, 12, 2000
 
 
 def _answers(run: Subject) -> pd.DataFrame:
@@ -16,23 +16,30 @@ def _answers(run: Subject) -> pd.DataFrame:
     data, rows = run.dataset, run.dataset.split[2]
     with run.best() as (task, model):
         answers = task.answers(model, [data.series[row] for row in rows])
-    truth = [data.labels[row] for row in rows]
-    if data.classes is None:
+    return with_truth(answers, [data.labels[row] for row in rows]).assign(row=rows)
+
+
+def with_truth(answers: pd.DataFrame, truth: list[str]) -> pd.DataFrame:
+    """Predictions with each one's ``truth`` and ``error``."""
+    if "value" in answers:
         values = np.array(truth, float)
-        return answers.assign(row=rows, truth=values, error=abs(answers["value"] - values))
-    right = [answers[f"p_{label}"][place] for place, label in enumerate(truth)]
-    return answers.assign(row=rows, truth=truth, error=1 - np.array(right))
+        return answers.assign(truth=values, error=abs(answers["value"] - values))
+    chances = answers.drop(columns="label")
+    columns = chances.columns.get_indexer(pd.Index([f"p_{label}" for label in truth]))
+    return answers.assign(truth=truth, error=1 - chances.to_numpy()[range(len(truth)), columns])
 
 
-def _confusion(run: Subject) -> Picture:
-    answers = run.once(_answers)
-    if classes := run.dataset.classes:
-        return confusion_matrix(classes, [*answers["truth"]], [*answers["label"]], "sequences")
+def against_truth(answers: pd.DataFrame, classes: list[str] | None, what: str) -> Picture:
+    """A confusion matrix, or for numbers a dot for each answer."""
+    if classes:
+        return confusion_matrix(classes, [*answers["truth"]], [*answers["label"]], what)
     figure = Picture(4.6, 4.4)
     axes, middle = figure.grid(1, 1)[0, 0], answers["truth"].median()
     axes.axline((middle, middle), slope=1, color="grey", linestyle=":")
-    axes.scatter(answers["truth"], answers["value"], s=14, color=BLUE, alpha=0.6)
-    axes.set(xlabel="true", ylabel="predicted", title=f"{len(answers):,} test sequences")
+    many = len(answers) > _MOST_DOTS
+    style = {"s": 3, "alpha": 0.2, "rasterized": True} if many else {"s": 14, "alpha": 0.6}
+    axes.scatter(answers["truth"], answers["value"], color=BLUE, **style)
+    axes.set(xlabel="true", ylabel="predicted", title=f"{len(answers):,} test {what}")
     return figure
 
 
@@ -60,7 +67,7 @@ VIEWS = {
     "confusion": View(
         "Answers against the truth",
         "The best weights' answers on the test split.",
-        _confusion,
+        lambda run: against_truth(run.once(_answers), run.dataset.classes, "sequences"),
         takes_data=True,
     ),
     "hardest": View(

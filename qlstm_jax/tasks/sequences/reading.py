@@ -35,7 +35,6 @@ average. ``1`` and ``1.0`` are one class, and so are two Unicode spellings of ``
 
 import os
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -53,10 +52,18 @@ from qlstm_jax.data.text.cleaning import usual_spellings
 from qlstm_jax.data.wording import count, excerpt, some
 from qlstm_jax.errors import InputError
 from qlstm_jax.tasks.sequences import archive, arrays, groups, tables
-from qlstm_jax.tasks.sequences.cases import Cases, Series, as_numbers, labelled, with_gaps_filled
+from qlstm_jax.tasks.sequences.cases import (
+    Cases,
+    Series,
+    as_numbers,
+    carried_forward,
+    labelled,
+    labelled_steps,
+    with_gaps_filled,
+)
 from qlstm_jax.tasks.sequences.settings import SequencesSettings
 
-_MOST_GUESSED_CLASSES = 100
+_MOST_GUESSED_CLASSES, _MOST_GUESSED_STEP_CLASSES = 100, 20
 _FOR_TABLES = "id_column", "label_column", "date_column", "group_column", "features"
 _CODES = ("-9", "-99", "-999", "-9999")
 
@@ -101,22 +108,37 @@ def read(
         for name in (*_FOR_TABLES, "missing") if is_archive else _FOR_TABLES:
             if to_split and (given := getattr(settings, name)) and given != "none":
                 raise InputError(f"{option(name)} is for tables, not for this data; leave it out")
+        if is_archive and settings.per_step:
+            raise InputError(
+                f"{source} has one label for each sequence; leave out {option('per_step', True)}, "
+                "or give a table with a row for each step"
+            )
         if is_archive:
             cases = archive.read_archive(as_path(source), settings.encoding)
         else:
-            cases = arrays.read_arrays(source, settings.missing)
+            cases = arrays.read_arrays(source, settings.missing, settings.per_step)
+    if settings.per_step:
+        return carried_forward(labelled_steps(cases) if needs_labels and cases.series else cases)
     return with_gaps_filled(labelled(cases) if needs_labels and cases.series else cases)
 
 
-def load_sequences(source: Source, settings: SequencesSettings, *, training: bool) -> Labelled:
-    own, given = _parts(source, settings) if training else (source, None)
+def read_parts(
+    source: Source, settings: SequencesSettings, training: bool
+) -> tuple[list[Cases], Notes]:
+    """The labelled sequences, then any given test set's, and the notes on both."""
+    own, given = settings.sources(source) if training else (source, None)
     parts = [read(own, settings, needs_labels=True, to_split=training)]
     if given is not None:
         parts.append(_test_set(given, parts[0], settings))
-    series = [values for part in parts for values in part.series]
-    labels = [label for part in parts for label in part.labels or ()]
     notes = Notes(*dict.fromkeys(note for part in parts for note in part.notes))
     notes.decided = parts[0].notes.decided
+    return parts, notes
+
+
+def load_sequences(source: Source, settings: SequencesSettings, *, training: bool) -> Labelled:
+    parts, notes = read_parts(source, settings, training)
+    series = [values for part in parts for values in part.series]
+    labels = [label for part in parts for label in part.labels or ()]
     marks = [
         digest([label, str(values.shape), (values + 0.0).astype("<f8").tobytes()])
         for values, label in zip(series, labels, strict=True)
@@ -129,27 +151,15 @@ def load_sequences(source: Source, settings: SequencesSettings, *, training: boo
         content = digest([content, *sorted(map(str.__add__, marks, whose))])
     classes, split = None, NO_SPLIT
     if training:
-        notes.append(_sizes(series))
-        classes = _classes(parts[0], labels, settings, notes)
-        split = _split(parts[0], order, classes is not None, len(series), settings, notes)
+        notes.append(sizes(series))
+        classes = find_classes(parts[0], labels, settings, notes)
+        split = split_sequences(parts[0], order, classes is not None, len(series), settings, notes)
         if shared := {marks[row] for row in split[0]} & {marks[row] for row in split[2]}:
             notes.append(
                 f"{count(len(shared), 'sequence')} in both the training and the test split"
             )
     columns = parts[0].columns
     return Labelled(series, labels, classes, split, digest=content, notes=notes, columns=columns)
-
-
-def _parts(source: Source, settings: SequencesSettings) -> tuple[Any, Any]:
-    """The data to train on, and the test set if one is given."""
-    if not isinstance(source, Mapping):
-        return source, settings.test_data
-    if source.keys() != {"train", "test"} or settings.test_data is not None:
-        raise InputError(
-            f"data is a dict with the keys {some(map(repr, source))}; give it the keys 'train' and "
-            f"'test' alone, and leave out {option('test_data')}"
-        )
-    return source["train"], source["test"]
 
 
 def _test_set(source: object, train: Cases, settings: SequencesSettings) -> Cases:
@@ -174,18 +184,18 @@ def _test_set(source: object, train: Cases, settings: SequencesSettings) -> Case
     return test
 
 
-def _sizes(series: list[Series]) -> str:
+def sizes(series: list[Series]) -> str:
     shortest, longest = min(map(len, series)), max(map(len, series))
     least = f"{shortest:,} to " if shortest < longest else ""
     steps, features = count(longest, "step"), count(series[0].shape[1], "feature")
     return f"{count(len(series), 'sequence')} of {least}{steps}, with {features}"
 
 
-def _classes(
+def find_classes(
     train: Cases, labels: list[str], settings: SequencesSettings, notes: Notes
 ) -> list[str] | None:
     """The classes in order, or None if the labels are numbers to predict."""
-    own = Counter(train.labels)
+    own, what = Counter(train.labels), "step" if settings.per_step else "sequence"
     if len(own) == 1:
         raise InputError(
             f"{train.name}: every label is {excerpt(labels[0])}, and one class or value cannot be "
@@ -194,13 +204,14 @@ def _classes(
     kind = train.declared if settings.labels == "auto" else settings.labels
     values = as_numbers(list(own))
     if kind is None and values is not None:
-        few = len(own) <= min(max(own.total() / 3, 2), _MOST_GUESSED_CLASSES)
+        most = _MOST_GUESSED_STEP_CLASSES if settings.per_step else _MOST_GUESSED_CLASSES
+        few = len(own) <= min(max(own.total() / 3, 2), most)
         kind = "classes" if few and not (values % 1).any() else "numbers"
         notes.append(f"took the labels as {kind}; {option('labels')} says which they are")
     elif kind is None and 2 * sum(as_numbers([x]) is not None for x in own) > max(len(own), 20):
         kind = "numbers"  # with a slip among them, which is reported next
     if values is not None and not train.declared and "none" not in map(str.lower, settings.missing):
-        _check_no_code(train.name, Counter(labels), kind == "numbers")
+        _check_no_code(train.name, Counter(labels), kind == "numbers", what)
     if kind == "numbers":
         require_numbers(labels)
         return None
@@ -214,23 +225,23 @@ def _classes(
     classes = sorted(own, key=str if values is None else float)
     notes.append("classes: " + some((f"{excerpt(name)} ({own[name]:,})" for name in classes), 50))
     if settings.labels == "auto" and not train.declared:
-        _check_no_slip(train.name, own)
+        _check_no_slip(train.name, own, what)
     return classes
 
 
-def _check_no_slip(name: str, labels: Counter[str]) -> None:
+def _check_no_slip(name: str, labels: Counter[str], what: str) -> None:
     """Stop at 'Walk' beside 'walk'. Single letters that are both common may be handwriting."""
     for label, meant in usual_spellings(labels).items():
         times = labels[label]
         if label != meant and (len(label) > 1 or times <= 2):
             raise InputError(
-                f"{name}: the label {excerpt(label)}, in {count(times, 'sequence')}, may be "
+                f"{name}: the label {excerpt(label)}, in {count(times, what)}, may be "
                 f"{excerpt(meant)}; spell them alike, or give {option('labels', 'classes')} to "
                 "keep them apart"
             )
 
 
-def _check_no_code(name: str, labels: Counter[str], numbers: bool) -> None:
+def _check_no_code(name: str, labels: Counter[str], numbers: bool, what: str) -> None:
     """A lone negative label often stands for none. Not so in −1 and 1, or an even −1, 0 and 1."""
     negative = [label for label in labels if label.startswith("-")]
     codes = _CODES if numbers else ("-1", *_CODES)
@@ -239,7 +250,7 @@ def _check_no_code(name: str, labels: Counter[str], numbers: bool) -> None:
     rarest = min(times for label, times in labels.items() if label != code)
     if labels.keys() != {"-1", "0", "1"} or 2 * labels[code] < rarest:
         raise InputError(
-            f"{name}: the label is {code} in {count(labels[code], 'sequence')}, and no other is "
+            f"{name}: the label is {code} in {count(labels[code], what)}, and no other is "
             f"negative; if that stands for no label, give {option('missing', code)}, and "
             f"otherwise {option('missing', 'none')}"
         )
@@ -256,7 +267,7 @@ def require_numbers(labels: list[str]) -> np.ndarray:
     return numbers
 
 
-def _split(
+def split_sequences(
     train: Cases,
     order: np.ndarray,
     stratified: bool,
@@ -272,7 +283,7 @@ def _split(
     whose = _groups(train, settings, notes, tested=total > size)
 
     def hold_out(rows: np.ndarray, number: int) -> tuple[np.ndarray, np.ndarray]:
-        if len(rows) - number < max(classes.max() + 1, 2):
+        if len(rows) - number < max(classes.max() + 1, 1 if settings.per_step else 2):
             raise InputError(
                 f"{train.name}: too few sequences ({size:,}) to hold {number:,} out; add more, "
                 f"give {option('test_data')}, or lower {option('val_fraction')} and "
@@ -294,13 +305,16 @@ def _split(
         rows, test = hold_out(rows, max(round(size * settings.test_fraction), 1))
     wanted = max(round(size * settings.val_fraction), 1) if settings.val_fraction else 0
     if 0 < wanted < settings.min_validation:
-        notes.append(
-            f"{option('min_validation', settings.min_validation)}: {count(wanted, 'sequence')} "
-            "would be too few to choose an epoch by, so none is held out for that, and the last "
-            "weights are kept"
-        )
+        notes.append(too_few_to_validate(count(wanted, "sequence"), settings))
         wanted = 0
     return *hold_out(rows, wanted), test
+
+
+def too_few_to_validate(wanted: str, settings: SequencesSettings) -> str:
+    return (
+        f"{option('min_validation', settings.min_validation)}: {wanted} would be too few to choose "
+        "an epoch by, so none is held out for that, and the last weights are kept"
+    )
 
 
 def _groups(

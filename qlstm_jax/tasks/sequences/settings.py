@@ -1,24 +1,40 @@
 """The settings of ``sequences``."""
 
-import os
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
+from qlstm_jax.console import option
 from qlstm_jax.errors import InputError
 from qlstm_jax.settings import (
     NOT_NEGATIVE,
     POSITIVE,
     SHARE,
+    Check,
     DatedSettings,
     Role,
-    ShuffledSettings,
     setting,
 )
+from qlstm_jax.tasks.tested import TestedSettings
+
+_PER_STEP = {
+    "bidirectional": False,
+    "stretch": 0.0,
+    "label_smoothing": 0.0,
+    "epochs": 100,
+    "batch_size": 16,
+    "learning_rate": 0.015,
+    "weight_decay": 0.01,
+    "hidden_size": 32,
+    "qubits": 4,
+    "dropout": 0.0,
+    "jitter": 0.2,
+}
+"""The defaults with ``per_step``."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class SequencesSettings(DatedSettings, ShuffledSettings):
-    """Give a class or a number to a sequence of vectors."""
+class SequencesSettings(DatedSettings, TestedSettings):
+    """Give a class or a number to a sequence of vectors, or to each of its steps."""
 
     epochs: int = 200
     batch_size: int = 16
@@ -27,10 +43,15 @@ class SequencesSettings(DatedSettings, ShuffledSettings):
     qubits: int = 4
     dropout: float = 0.2
 
-    test_data: str | None = setting(
+    per_step: bool = setting(
+        False,
+        "answer at every step, from that row and earlier ones; this changes some other defaults",
+        roles=Role.SCORING,
+    )
+    window: int | None = setting(
         None,
-        "a file to test on, in place of a share of the data",
-        roles=Role.RESUME | Role.EVALUATE,
+        "per step: the most rows that the cell reads at once; unset, it suits the data",
+        Check(lambda x: 1 <= x <= 100_000, "from 1 to 100,000"),
     )
     id_column: str | None = setting(
         None,
@@ -66,6 +87,13 @@ class SequencesSettings(DatedSettings, ShuffledSettings):
     stretch: float = setting(0.1, "the most that training stretches or shrinks time by", SHARE)
     label_smoothing: float = setting(0.1, "share of a class's weight spread over all", SHARE)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("patch", "stretch") if self.per_step else ("window",):
+            if getattr(self, name):
+                needs = "cannot be used with" if self.per_step else "needs"
+                raise InputError(f"{option(name)} {needs} {option('per_step', True)}; leave it out")
+
     def rows(self, examples: int) -> int:
         # Rounded up, so that small samples of the same data share a compilation.
         return min(self.batch_size, max(1 << (examples - 1).bit_length(), 16))
@@ -75,14 +103,6 @@ class SequencesSettings(DatedSettings, ShuffledSettings):
 
     @classmethod
     def from_given(cls, given: dict[str, Any]) -> Self:
-        if isinstance(test := given.get("test_data"), str | os.PathLike):
-            from qlstm_jax.data.source import as_path
-
-            # A run is resumed from any folder.
-            given = given | {"test_data": as_path(test).resolve()}
-        elif test is not None:
-            raise InputError(
-                f"test_data is a {type(test).__name__}, but it must be a path; for a test set in "
-                'memory, pass the data as {"train": ..., "test": ...}'
-            )
-        return cls(**{"min_validation": 0, **given} if "val_fraction" in given else given)
+        if "val_fraction" in given:
+            given = {"min_validation": 0} | given
+        return super().from_given(_PER_STEP | given if given.get("per_step") else given)

@@ -22,7 +22,9 @@ from qlstm_jax.tasks.sequences.cases import Cases, as_numbers, spell
 from qlstm_jax.tasks.sequences.settings import SequencesSettings
 
 _ID = names.ranked("sequence seq series", "id", "case instance sample recording trial segment")
+_ENGINE = names.ranked("unit engine")
 _LABEL: names.Groups = (*names.LABEL[:2], frozenset({"y", "activity", "outcome"}))
+_STEP_LABEL = (_LABEL[0], *names.ranked("y activity outcome anomaly rul", "state"))
 _TIME = re.compile(
     r"(date ?)?time ?(stamp|steps?|points?|idx|index|\W*(m?s|sec|seconds)\W*)?"
     r"|t|step|frame|tick|day|week|month|year|(.* )?(date|datum|fecha|дата)"
@@ -39,7 +41,8 @@ def read_cases(
     """The table's sequences, in the order in which they first appear."""
     table = read_table(source, settings, "id_column", "label_column", "date_column", "group_column")
     blank_words(table, settings.missing)
-    if table.says("id_column", "none") or not (any(table.headers) or _given_ids(table)):
+    one_a_row = table.says("id_column", "none") or not (any(table.headers) or _given_ids(table))
+    if one_a_row and not settings.per_step:
         return _wide(table, settings, needs_labels, to_split)
     return _long(table, settings, needs_labels, to_split)
 
@@ -174,8 +177,10 @@ def _long(table: Table, settings: SequencesSettings, needs_labels: bool, to_spli
     features = table.find_all(settings.features, option("features"))
     label, time = table.asked_or_none("label_column"), table.asked_or_none("date_column")
     group = _group_column(table, [*features, label, time])
-    identity = _given_ids(table) or [_id_column(table, [*features, label, time], group)]
-    table.drop([not cell.strip() for cell in table.cells(identity[-1])], "with no id")
+    find_ids = _step_ids if settings.per_step else _id_column
+    identity = _given_ids(table) or find_ids(table, [*features, label, time], group)
+    if identity:
+        table.drop([not cell.strip() for cell in table.cells(identity[-1])], "with no id")
     for column in identity if group is None else [*identity, group]:
         groups.check_no_slip(table, column)
     owners, ids = _owners(table, identity)
@@ -189,11 +194,12 @@ def _long(table: Table, settings: SequencesSettings, needs_labels: bool, to_spli
             )
         else:
             group = None
-    if len(ids) == len(table) > 2:
+    if len(ids) == len(table) > 2 and (needs_labels or not settings.per_step):
+        whole = "all the rows are one recording" if settings.per_step else "each row is a whole one"
         raise InputError(
             f"{table.name}: no two rows have the same {table.show(identity[-1])}; give "
             f"{option('id_column')} the column that names each row's sequence, or "
-            f"{option('id_column', 'none')} if each row is a whole one"
+            f"{option('id_column', 'none')} if {whole}"
         )
     group = None if [group] == identity else group
 
@@ -202,13 +208,20 @@ def _long(table: Table, settings: SequencesSettings, needs_labels: bool, to_spli
 
     if label is None and not table.says("label_column", "none"):
         spare = [] if group is None or settings.group_column else [group]
-        label = _label_column(table, free(), spare, owners, needs_labels)
+        if not settings.per_step:
+            label = _label_column(table, free(), spare, owners, needs_labels)
+        elif needs_labels:
+            label = table.only(table.named(_STEP_LABEL, free()), "label", option("label_column"))
         group = None if group == label else group
     if time is None and not table.says("date_column", "none"):
-        time = _time_column(table, free())
-    if len(table) and not table.says("group_column", "none"):
+        time = _time_column(table, free(), settings.per_step)
+    if not identity and not table.says("id_column", "none"):
+        groups.check_one_recording(table, free())
+    if identity and len(table) and not table.says("group_column", "none"):
         groups.check_not_joined(table, free(), identity, owners)
-    labels = None if label is None else _one_label_each(table, label, owners, settings)
+    labels = None
+    if label is not None and not settings.per_step:
+        labels = _one_label_each(table, label, owners, settings)
     if to_split and not settings.group_column:
         parts = [c for c in identity[:-1] if c != group]
         groups.check_no_other(table, parts + free(), owners, group, labels)
@@ -218,7 +231,7 @@ def _long(table: Table, settings: SequencesSettings, needs_labels: bool, to_spli
             f"{table.name}: the features must be columns of numbers other than the id and the "
             f"label; give {option('features')} some of: {table.listing()}"
         )
-    roles = {"id_column": identity[-1], "group_column": group}
+    roles = {"id_column": identity[-1] if identity else None, "group_column": group}
     roles |= {"label_column": label, "date_column": time}
     chosen = {role: column for role, column in roles.items() if column is not None}
     table.also_used += identity[:-1]
@@ -232,11 +245,15 @@ def _long(table: Table, settings: SequencesSettings, needs_labels: bool, to_spli
     values = _numbers(table, features, settings.decimal, settings.missing)[order]
     series = np.split(values, np.cumsum(np.bincount(owners))[:-1]) if len(table) else []
     whose = groups.of_each_respelt(table, group, owners)
-    return Cases(table.name, series, labels, ids, table.notes, columns=used, groups=whose)
+    if label is not None and settings.per_step and needs_labels:
+        labels = np.array(_labels(table, label, settings), object)[order].tolist()
+    return Cases(table.name, series, labels, ids, table.notes, None, used, whose, order)
 
 
 def _owners(table: Table, columns: list[int]) -> tuple[np.ndarray, list[str]]:
     """Each row's sequence, and the sequences' ids. An empty cell repeats the one above."""
+    if not columns:
+        return np.zeros(len(table), int), ["1"]
     keys = [groups.cells(table, column).ffill().fillna("") for column in dict.fromkeys(columns)]
     owners = pd.concat(keys, axis=1).groupby(keys, sort=False).ngroup().to_numpy()
     firsts = np.unique(owners, return_index=True)[1]
@@ -252,19 +269,34 @@ def _is_numeric(table: Table, column: int) -> bool:
     return is_truth(cells) or pd.to_numeric(bare, errors="coerce").notna().mean() > 0.5
 
 
-def _id_column(table: Table, taken: list[int | None], group: int | None) -> int:
+def _named_ids(table: Table, taken: list[int | None], group: int | None) -> list[int]:
     """A name like ``subject_id`` gives way to one like ``trial``, unless that counts steps."""
     columns = [c for c in table.content if c not in taken]
     found = table.named(_ID, [c for c in columns if c != group])
     if group is not None and found and len(_owners(table, [group, *found])[1]) > len(table) / 2:
         found = []
-    if not (found := found or table.named(_ID, columns)):
+    return found or table.named((*_ID, *_ENGINE), columns)
+
+
+def _step_ids(table: Table, taken: list[int | None], group: int | None) -> list[int]:
+    """With no id of its own, a sequence is a group's rows, or else the whole table."""
+    if table.says("id_column", "none"):
+        return []
+    if found := _named_ids(table, taken, group) or ([] if group is None else [group]):
+        return [table.only(found, "sequences' id", option("id_column"))]
+    table.notes.append(f"{table.name}: no column of ids, so all its rows are one recording")
+    return []
+
+
+def _id_column(table: Table, taken: list[int | None], group: int | None) -> list[int]:
+    if not (found := _named_ids(table, taken, group)):
         raise InputError(
             f"{table.name}: found no column that names each row's sequence; give "
             f"{option('id_column')} one of: {table.listing()}; or {option('id_column', 'none')} "
-            "if each row is a whole sequence"
+            f"if each row is a whole sequence; or {option('per_step', True)} if each row of one "
+            "recording has its own label"
         )
-    return table.only(found, "sequences' id", option("id_column"))
+    return [table.only(found, "sequences' id", option("id_column"))]
 
 
 def _label_column(
@@ -278,11 +310,15 @@ def _label_column(
         return table.only(found, "label", option("label_column"))
     steady = [c for c in groups.steady(table, columns, owners) if table.frame[c].nunique() > 1]
     found = table.named(_LABEL, steady) or (steady or spare if needed else [])
+    if needed and not found:  # one that changes is refused next, with the remedy
+        found = table.named(_STEP_LABEL, columns)
     return table.only(found, "label", option("label_column")) if found or needed else None
 
 
-def _time_column(table: Table, columns: list[int]) -> int | None:
+def _time_column(table: Table, columns: list[int], per_step: bool) -> int | None:
     found = [c for c in columns if table.kinds[c] == "date" or _TIME.fullmatch(table.key(c))]
+    if per_step and not found:
+        found = [c for c in columns if table.key(c) in ("cycle", "cycles", "time in cycles")]
     if not found:
         table.notes.append("no column of times, so each sequence's rows keep their order")
         return None
@@ -361,7 +397,8 @@ def _one_label_each(
         if label and label != cells[earlier := first.setdefault(owner, row)]:
             raise InputError(
                 f"{table.name}, {table.places([earlier, row])}: one sequence has the labels "
-                f"{excerpt(cells[earlier])} and {excerpt(label)}; give it one, or check "
-                f"{option('id_column')} and {option('label_column')}"
+                f"{excerpt(cells[earlier])} and {excerpt(label)} in {table.show(column)}; give "
+                f"{option('per_step', True)} to answer at every step, or else give it one label, "
+                f"or check {option('id_column')} and {option('label_column')}"
             )
     return [cells[first[owner]] if owner in first else "" for owner in range(len(set(owners)))]
