@@ -23,14 +23,15 @@ from typing import TYPE_CHECKING, Any
 
 from qlstm_jax.errors import InputError, suggest
 from qlstm_jax.settings import Role, Settings, declarations, read_toml
-from qlstm_jax.tasks import classify, forecast, lm, seq2seq, sequences
+from qlstm_jax.tasks import classify, forecast, lm, seq2seq, sequences, tag
 
 if TYPE_CHECKING:
     from qlstm_jax.data.datasets.base import Dataset
     from qlstm_jax.data.source import Source
     from qlstm_jax.tasks.base import Task
 
-TASKS = {folder.KIND.name: folder.KIND for folder in (classify, forecast, lm, seq2seq, sequences)}
+_FOLDERS = classify, forecast, lm, seq2seq, sequences, tag
+TASKS = {folder.KIND.name: folder.KIND for folder in _FOLDERS}
 
 
 def get(task: str, settings: Settings | None = None) -> "type[Task[Any, Any]]":

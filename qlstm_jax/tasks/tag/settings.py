@@ -1,0 +1,45 @@
+"""The settings of ``tag``."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from qlstm_jax.settings import POSITIVE, SHARE, Role, setting
+from qlstm_jax.tasks.tested import TestedSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class TagSettings(TestedSettings):
+    """Give each word of a sentence a tag, such as its part of speech."""
+
+    has_totals: ClassVar[bool] = False
+
+    epochs: int = 20
+    batch_size: int = 32
+    learning_rate: float = 0.01
+    hidden_size: int = 32
+    qubits: int = 4
+    dropout: float = 0.2
+    val_fraction: float = 0.1
+
+    word_column: str | None = setting(
+        None, "the column of words, by name or number, if not the one detected", roles=Role.READ
+    )
+    tag_column: str | None = setting(
+        None,
+        "the column of tags, such as xpos or 2, if not CoNLL-U's upos or else the last",
+        roles=Role.READ,
+    )
+    id_column: str | None = setting(
+        None,
+        "the column that names each word's sentence, if not the one detected",
+        roles=Role.READ,
+    )
+    embedding_size: int = setting(64, "width of the words' learned vectors", POSITIVE)
+    word_dropout: float = setting(
+        0.25, "share of the words, and of their affixes, that training hides", SHARE
+    )
+    bidirectional: bool = setting(True, "read each sentence in both directions")
+    label_smoothing: float = setting(0.1, "share of a class's weight spread over all", SHARE)
+
+    def sequence_shape(self) -> tuple[int, int]:
+        return 32, self.embedding_size
