@@ -138,6 +138,7 @@ class StepHead(nnx.Module):
             if isinstance(cell, MappedCell):  # angles that start near π/2 are read almost linearly
                 cell.input_map.kernel[...] /= 2
         self.head = linear(self.rnn.out_features + inputs, outputs, rngs)
+        self.head.kernel[...] = self.head.kernel[...].at[-inputs:].set(0)
         self.dropout = blueprint.settings.dropout
 
     def answer(

@@ -23,11 +23,11 @@ _PER_STEP = {
     "epochs": 100,
     "batch_size": 16,
     "learning_rate": 0.015,
-    "weight_decay": 0.01,
+    "weight_decay": 0.1,
     "hidden_size": 32,
     "qubits": 4,
     "dropout": 0.0,
-    "jitter": 0.2,
+    "jitter": 0.1,
 }
 """The defaults with ``per_step``."""
 

@@ -1,6 +1,7 @@
-"""With ``--per-step``, the cell reads one row a step: each feature and its change since the row
-before, standardised by the training split's labelled rows. A feature with one value in all of those
-is left out. A linear map turns the state and that row into the answer.
+"""With ``--per-step``, the cell reads one row a step: each feature, standardised by the training
+split's labelled rows. A feature with one value in all of those is left out. One that usually moves
+by under a fifth of its deviation also gives its change since the row before. A linear map turns the
+state and that row into the answer. The cell's units start with memories of up to half a window.
 
 The cell reads at most ``window`` rows at once. A longer sequence is read in pieces that overlap by
 half, so each answer rests on at least half a window of rows. Unless it is given, the window holds
@@ -42,29 +43,40 @@ from qlstm_jax.tasks.sequences.cases import Series
 from qlstm_jax.tasks.sequences.reading import read, require_numbers
 from qlstm_jax.tasks.sequences.settings import SequencesSettings
 from qlstm_jax.tasks.sequences.steps.baselines import linear_outputs
-from qlstm_jax.tasks.sequences.steps.model import StepLabeller
+from qlstm_jax.tasks.sequences.steps.model import Sizes, StepLabeller
 from qlstm_jax.tasks.sequences.steps.reading import LabelledSteps, varying
 
 _LONGEST_WINDOW, _SHORT_WINDOW = 512, 64
 _ENOUGH_WINDOWS = 32
 """A window is no longer than lets the training rows fill so many, unless it is short anyway."""
 _RARE = 4
+_SMOOTH = 0.2
+"""The cell would overlook smaller changes than this, and larger ones mostly add noise."""
 
 
-def _inputs(series: list[Series], used: list[int]) -> np.ndarray:
-    return np.concatenate([with_changes(values[:, used]) for values in series])
+def _rows(series: list[Series]) -> np.ndarray:
+    return np.concatenate(list(map(with_changes, series)))
+
+
+def _worth_reading(rows: np.ndarray) -> list[int]:
+    """Of the features and their changes, the features that vary and the smooth ones' changes."""
+    width = rows.shape[1] // 2
+    features = varying(rows[:, :width])
+    sizes = [moments(np.nan_to_num(rows[:, features + width])), moments(rows[:, features])]
+    smooth = np.divide(*(size["deviation"] for size in sizes)) < _SMOOTH
+    return [*features.tolist(), *np.intersect1d(features[smooth] + width, varying(rows)).tolist()]
 
 
 class Stepwise(PerStep[SequencesSettings, LabelledSteps]):
     """``fitted`` holds the classes and which are rare, or the labels' scale; the number of
-    features, which are used, and their scale; and the window."""
+    features, which of them and their changes are used, and their scale; and the window."""
 
     kind = KIND
 
     @classmethod
     def fit(cls, settings: SequencesSettings, data: LabelledSteps) -> dict[str, Any]:
         train, _, test = data.split
-        used, lengths = varying(np.concatenate(data.series)[train]).tolist(), data.lengths
+        rows, lengths = _rows(data.series)[train], data.lengths
         labels, rare = [data.labels[row] for row in train], []
         if data.classes:
             if len(set(labels)) == 1:
@@ -85,8 +97,8 @@ class Stepwise(PerStep[SequencesSettings, LabelledSteps]):
             "rare": rare,
             "labels": None if data.classes else moments(require_numbers(labels)[:, None]),
             "features": data.series[0].shape[1],
-            "used": used,
-            "inputs": moments(_inputs(data.series, used)[train]),
+            "used": (used := _worth_reading(rows)),
+            "inputs": moments(rows[:, used]),
             "window": settings.window or usual_window(spans[spans > 0], most),
         }
 
@@ -95,9 +107,9 @@ class Stepwise(PerStep[SequencesSettings, LabelledSteps]):
         return self.settings.label_smoothing
 
     @property
-    def shaping(self) -> tuple[tuple[int, int], list[int]]:
-        sizes = len(self.fitted["inputs"]["mean"]), len(self.classes) if self.classes else 1
-        return sizes, self.fitted["rare"]
+    def shaping(self) -> tuple[Sizes, list[int]]:
+        outputs = len(self.classes) if self.classes else 1
+        return Sizes(len(self.fitted["used"]), outputs, self.fitted["window"]), self.fitted["rare"]
 
     def unlabelled(self, series: list[Series]) -> Steps:
         """Every step of these sequences, to answer for."""
@@ -107,7 +119,7 @@ class Stepwise(PerStep[SequencesSettings, LabelledSteps]):
                 f"the data has {count(found, 'feature')} at each step, but the run was trained on "
                 f"{wanted}; give each sequence as [time, {wanted}], or check {option('features')}"
             )
-        inputs = standardised(_inputs(series, self.fitted["used"]), self.fitted["inputs"])
+        inputs = standardised(_rows(series)[:, self.fitted["used"]], self.fitted["inputs"])
         return Steps(
             inputs.astype(self.settings.precision),
             np.zeros(len(inputs), np.int32 if self.classes else self.settings.precision),
