@@ -9,6 +9,7 @@ from qlstm_jax.data.text.vocabulary import PADDING
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn.blueprint import Blueprint, cell_class
 from qlstm_jax.nn.embedding import dropout
+from qlstm_jax.nn.quantum import Frozen
 from qlstm_jax.tasks.per_step import StepHead
 from qlstm_jax.tasks.protocol import Part
 from qlstm_jax.tasks.tag.settings import TagSettings
@@ -26,15 +27,19 @@ class Tagger(StepHead):
         super().__init__(blueprint, width, tags, settings.bidirectional, rngs)
         # Small, so that a rare clue's first random vector is no noise.
         self.embedding = nnx.Param(0.01 * jax.random.normal(rngs.params(), (clues, width)))
-        self.word_dropout = settings.word_dropout
+        self.hiding = Frozen(jnp.zeros(clues))
+        """How likely training is to hide each clue."""
 
     def __call__(
         self, part: Part, keys: Key[Array, " batch"] | None = None
     ) -> Float[Array, "batch time tags"]:
-        table, ids = self.embedding[...], part["inputs"]
-        shares = (ids != PADDING).astype(table.dtype)
+        ids, shown = part["inputs"], part["inputs"] != PADDING
         if keys is not None:
-            for_clues, keys = jax.vmap(jax.random.split)(keys).T
-            shares = dropout(shares, self.word_dropout, for_clues)
-        vectors = jnp.sum(table[ids] * shares[..., None], axis=-2)
+            for_words, for_vectors, keys = jax.vmap(lambda key: jax.random.split(key, 3))(keys).T
+            # One draw a word, so that it loses its rarest clues together, as an unseen word does.
+            draws = jax.vmap(lambda key: jax.random.uniform(key, (ids.shape[1], 1)))(for_words)
+            shown &= draws >= self.hiding[...][ids]
+        vectors = jnp.sum(self.embedding[...][ids] * shown[..., None], axis=-2)
+        if keys is not None:
+            vectors = dropout(vectors, self.dropout, for_vectors)
         return self.answer(vectors, part["lengths"], keys)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from qlstm_jax.settings import POSITIVE, SHARE, Role, setting
+from qlstm_jax.settings import NOT_NEGATIVE, POSITIVE, SHARE, Role, setting
 from qlstm_jax.tasks.tested import TestedSettings
 
 
@@ -13,12 +13,13 @@ class TagSettings(TestedSettings):
 
     has_totals: ClassVar[bool] = False
 
-    epochs: int = 20
+    epochs: int = 24
     batch_size: int = 32
     learning_rate: float = 0.01
-    hidden_size: int = 32
+    weight_decay: float = 0.1
     qubits: int = 4
-    dropout: float = 0.2
+    heads: int = 4
+    dropout: float = 0.25
     val_fraction: float = 0.1
 
     word_column: str | None = setting(
@@ -34,9 +35,11 @@ class TagSettings(TestedSettings):
         "the column that names each word's sentence, if not the one detected",
         roles=Role.READ,
     )
-    embedding_size: int = setting(64, "width of the words' learned vectors", POSITIVE)
+    embedding_size: int = setting(32, "width of the words' learned vectors", POSITIVE)
     word_dropout: float = setting(
-        0.25, "share of the words, and of their affixes, that training hides", SHARE
+        1.0,
+        "training hides a word or an affix that occurs n times with the odds of this to n",
+        NOT_NEGATIVE,
     )
     bidirectional: bool = setting(True, "read each sentence in both directions")
     label_smoothing: float = setting(0.1, "share of a class's weight spread over all", SHARE)

@@ -1,7 +1,7 @@
 """Tagging: a word's vector is the sum of learned vectors for its clues. These are the word in lower
 case and as written, its first one to four letters, its last one to five, and its shape, such as
-``Xx-d`` for ``Covid-19``. A clue other than the word must occur twice in training. Training hides a
-share of the clues (``word_dropout``), so that the model learns to do without the word itself.
+``Xx-d`` for ``Covid-19``. A clue other than the word must occur twice in training. Training often
+hides rare clues (``word_dropout``), so that the model learns to do without the word itself.
 
 The cell reads those vectors, and a linear map turns its states and the word's own vector into the
 tag. A sentence that is more than about twice as long as the usual one is read in overlapping
@@ -133,6 +133,11 @@ class Tag(PerStep[TagSettings, Tagged]):
 
     def build(self, blueprint: Blueprint, rngs: nnx.Rngs) -> Tagger:
         return Tagger(blueprint, self.settings, self.shaping, rngs)
+
+    def initialise(self, model: Tagger, train: Words) -> None:
+        counts = np.maximum(np.bincount(train.inputs.ravel(), minlength=len(self.clues)), 1)
+        chances = self.settings.word_dropout / (self.settings.word_dropout + counts)
+        model.hiding[...] = chances.astype(model.hiding[...].dtype)
 
     def figures(self, examples: Words, answers: Part) -> Figures:
         predicted = answers["predicted"]

@@ -9,24 +9,27 @@ from qlstm_jax.tasks.per_step import Steps
 
 _MOST_VALUES = 20_000_000
 """In the table that the model is fitted to. Of more steps, it takes an even sample."""
-_PIECES_AT_ONCE = 32
+_PIECES_AT_ONCE, _SINGLE_ROWS = 32, 8
 
 
 def _summaries(examples: Steps) -> Iterator[Float[np.ndarray, "scored terms"]]:
-    """Each step's inputs, and their means over its last 2, 4, 8, … rows within its piece.
+    """The inputs of each step's last few rows, and their means over the last 16, 32, 64, ….
 
-    A cell that reads both ways sees the next rows too, and then so do these.
+    They stay within its piece. If the cell reads both ways, so do they.
     """
-    now = np.arange(examples.window)
-    reaches = 2 ** np.arange(1, (examples.window - 1).bit_length() + 1)
+    longer = 2 ** np.arange(_SINGLE_ROWS.bit_length(), (examples.window - 1).bit_length() + 1)
+    spans = [(-lag, 1 - lag) for lag in range(_SINGLE_ROWS)] + [(1 - n, 1) for n in longer]
+    if examples.both_ways:
+        spans += [(1 - stop, 1 - start) for start, stop in spans[1:]]
     for ids in examples.batches(_PIECES_AT_ONCE, None):
-        part = examples.collate(ids)
+        part, terms = examples.collate(ids), []
         sums = np.pad(part["inputs"].cumsum(axis=1, dtype=float), ((0, 0), (1, 0), (0, 0)))
         piece, step = np.nonzero(part["scored"])
-        spans = [(np.maximum(now - reach + 1, 0)[step], step + 1) for reach in (1, *reaches)]
-        if examples.both_ways:
-            spans += [(step, np.minimum(step + reach, part["lengths"][piece])) for reach in reaches]
-        yield np.hstack([(sums[piece, b] - sums[piece, a]) / (b - a)[:, None] for a, b in spans])
+        for span in spans:
+            start, stop = (np.clip(step + end, 0, part["lengths"][piece]) for end in span)
+            total = sums[piece, stop] - sums[piece, start]
+            terms.append(total / np.maximum(stop - start, 1)[:, None])
+        yield np.hstack(terms)
 
 
 def linear_outputs(

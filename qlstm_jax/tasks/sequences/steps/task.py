@@ -14,8 +14,8 @@ If the test has a rare class, ``precision``, ``recall``, ``f1`` and ``average_pr
 of that class, or their mean over the rare classes. An answer is the likeliest class, while average
 precision covers every threshold. A figure that the steps leave undefined is left out.
 
-``linear`` is ridge or logistic regression on each row's inputs, and on their means over the last
-2, 4, 8, … rows of the same window.
+``linear`` is ridge or logistic regression on the inputs of the last 8 rows, and on their means over
+the last 16, 32, 64, … rows of the same window.
 """
 
 from dataclasses import replace
