@@ -57,6 +57,16 @@ def ramps(rng: random.Random) -> dict[str, list[Any]]:
     }
 
 
+def tagged(rng: random.Random) -> dict[str, list[Any]]:
+    words = {"DET": ["the", "a"], "NOUN": ["cat", "Rat", "walk"], "VERB": ["walk", "sat"]}
+    tags = list(words) * 40
+    return {
+        "sentence": [f"s{row // len(words)}" for row in range(len(tags))],
+        "word": [rng.choice(words[tag]) for tag in tags],
+        "tag": tags,
+    }
+
+
 SMALL = {"epochs": EPOCHS, "patience": 0, "batch_size": 8, "hidden_size": 6, "qubits": 2}
 TEXT = SMALL | {"embedding_size": 4, "learning_rate": 0.05}
 
@@ -67,6 +77,7 @@ CASES: dict[str, Any] = {
     "lm": (sentences, TEXT | {"chunk_length": 8}, {"text": "a c", "temperature": 0, "length": 12}),
     "seq2seq": (reversals, TEXT | {"max_length": 6}, {"text": ["ab", "dca", "bbd"]}),
     "sequences": (ramps, SMALL | {"val_fraction": 0.2}, {"data": [[0, 1, 2], [0.5, -1, -2, -3]]}),
+    "tag": (tagged, TEXT, {"text": ["the walk sat", "a Bat walk " * 9]}),
 }
 STUDY = {"vary": {"cell": ["qlstm", "lstm"]}, **CASES["forecast"][1]}
 

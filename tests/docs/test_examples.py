@@ -196,6 +196,12 @@ def write_samples(reviews):
     )
     pd.DataFrame(sales, columns=["shop", "date", "sales", "offer"]).to_csv("sales.csv", index=False)
     pd.DataFrame(pairs).to_csv("pairs.tsv", sep="\t", index=False)
+    engines = [(unit, t, math.exp(t / 20), 20 + unit - t) for unit in range(9) for t in range(21)]
+    pd.DataFrame(engines, columns=["unit", "cycle", "heat", "rul"]).to_csv(
+        "engines.csv", index=False
+    )
+    for name in ("train.conll", "test.conll"):
+        Path(name).write_text("".join(f"Day\tNOUN\n{day}\tNUM\n\n" for day in days))
     Path("book.txt").write_text("".join(f"Day {day} was like the last.\n" for day in days))
 
 

@@ -76,7 +76,7 @@ def test_it_opens_with_the_settings_that_it_trained_with(stored):
     assert contents(stored) == before
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", [task for task in TASKS if any(FORMATS.glob(f"1*/{task}"))])
 def test_the_runs_of_all_formats_can_be_compared(task):
     runs = [path / "run" for path in STORED if path.name == task]
     comparison = qj.compare(runs)
