@@ -14,7 +14,7 @@ validation:
 nav:
   - Home: index.md
   - Learn: [tutorial.md, model.md, notebooks.md, sharp-bits.md]
-  - Train on your data: [forecast.md, text.md, sequences.md, input-files.md]
+  - Train on your data: [forecast.md, text.md, tagging.md, sequences.md, input-files.md]
   - Run experiments: [runs.md, studies.md, shots.md, noise.md, diagnostics.md]
   - Build a model: [circuits.md, cells.md, pytorch.md]
   - Go faster: [engines.md, devices.md, benchmarks.md]

@@ -30,7 +30,13 @@ _SHARED_IN_1 = {
 }
 _BY_TASK_IN_1: dict[str, dict[str, Any]] = {
     "classify": {"missing": ["none"], "exact_labels": False, "widen": []},
-    "sequences": {"date_format": None, "missing": [], "group_column": "none"},
+    "sequences": {
+        "date_format": None,
+        "missing": [],
+        "group_column": "none",
+        "per_step": False,
+        "window": None,
+    },
     "forecast": {
         "date_format": None,
         "missing": [],

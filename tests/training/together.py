@@ -34,6 +34,10 @@ def job(task):
             [(i, t, np.sin(i + t), "ab"[i % 2]) for i in range(60) for t in range(2 + i % 3)],
             {"id_column": "id", "label_column": "label"},
         ),
+        "tag": (
+            {"id": np.arange(180) // 3, "word": [*"abcde"] * 36, "tag": [*"xxyxy"] * 36},
+            {"heads": 1},
+        ),
     }[task]
     columns = ["id", "time", "x", "label"] if task == "sequences" else None
     shared = {"batch_size": 7, "hidden_size": 4, "qubits": 2, "dropout": 0.3}
