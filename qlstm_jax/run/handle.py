@@ -240,7 +240,9 @@ class Run:
     @overload
     def plot(
         self,
-        kind: Literal["curves", "confusion", "hardest", "forecast", "circuit", "gates"] = "curves",
+        kind: Literal[
+            "curves", "confusion", "hardest", "steps", "forecast", "circuit", "gates"
+        ] = "curves",
         *,
         data: Source = ...,
         step: int = ...,
@@ -255,6 +257,7 @@ class Run:
         - ``curves``: the losses and the validation figures in each epoch.
         - ``confusion``: a classifier's answers on the test split; for numbers, against the truth.
         - ``hardest``: the numeric sequences of the test split that have the highest loss.
+        - ``steps``: a per-step run's answers along some test sequences.
         - ``attention``: each ``text``, coloured by its attention weights.
         - ``forecast``: the test split, ``step`` rows ahead, beside the truth and the baselines.
           Of several targets, it shows the ``target``-th from 1, and of several series the one

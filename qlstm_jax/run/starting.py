@@ -33,8 +33,8 @@ def train(
 ) -> Run:
     """Train a new model, test its best weights, and return the run.
 
-    ``task`` is classify, forecast, lm, seq2seq or sequences. The settings are the flags' names,
-    and override the TOML file ``config``, which overrides ``preset``. ``circuit`` may be a
+    ``task`` is classify, forecast, lm, seq2seq, sequences or tag. The settings are the flags'
+    names, and override the TOML file ``config``, which overrides ``preset``. ``circuit`` may be a
     ``Circuit``, ``cell`` a Flax cell's class, ``noise`` a ``qml.NoiseModel`` and ``optimizer`` an
     Optax transformation. ``callback`` gets each epoch's record once it is saved.
 
