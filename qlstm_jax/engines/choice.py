@@ -189,6 +189,12 @@ def _reason_to_pass(circuit: Circuit, name: str, work: Work) -> str | None:
     )
 
 
+def failed_trial(circuit: Circuit, name: str) -> str | None:
+    """Why an engine disagrees with the plain QNode, or None. Refuses gates that none can trace."""
+    reference.check_gates(circuit)
+    return _disagreement(circuit, name, doubted=False)
+
+
 def _disagreement(circuit: Circuit, name: str, doubted: bool) -> str | None:
     """Why an engine that has no objection fails its trial, which it has only if it is in doubt."""
     if is_preset(circuit) or _method(circuit, name) is statevector:

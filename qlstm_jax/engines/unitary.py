@@ -16,7 +16,7 @@ from qlstm_jax.circuits import Circuit
 from qlstm_jax.circuits.circuit import outline, record, unused_inputs
 from qlstm_jax.circuits.dependence import parameter_forms
 from qlstm_jax.circuits.encoding import leading_runs, opaque_part, reads_inputs, wire_state
-from qlstm_jax.circuits.late_pennylane import Operator, qml
+from qlstm_jax.circuits.late_pennylane import Operator, QuantumScript, qml
 from qlstm_jax.circuits.simulation import simulating
 from qlstm_jax.circuits.tapes import is_mixed
 from qlstm_jax.engines import qnode
@@ -108,17 +108,35 @@ def evaluate(
     def one(sample: Array, prepared: Any) -> Array:
         products, weights = prepared
         tape = record(circuit, sample, weights)
-        plan = _plan(circuit, tape.operations)
-        state = _first_state(circuit, plan.first)
-        for product, (_, singles) in zip(products, plan.stages, strict=True):
-            if product is not None:
-                parts = jnp.concatenate([state.real, state.imag]).astype(product.dtype) @ product
-                state = jax.lax.complex(*jnp.split(parts, 2))
-            state = _upload(circuit, singles, state)
-        return _measure(circuit, tape.measurements, state)
+        return measure(circuit, tape.measurements, evolve(circuit, tape, products))
 
     with simulating():
         return jax.vmap(jax.vmap(one, in_axes=(0, None)))(inputs, prepared)
+
+
+def evolve(
+    circuit: Circuit, tape: QuantumScript, products: list[Any], start: Array | None = None
+) -> Complex[Array, " size"]:
+    """What one sample's gates make of |0⟩, or of another state, up to a global phase."""
+    plan = _plan(circuit, tape.operations)
+    if start is None:
+        state = _first_state(circuit, plan.first)
+    else:
+        state = _apply(circuit, [*map(as_gate, plan.first)], start)
+    for product, (_, singles) in zip(products, plan.stages, strict=True):
+        if product is not None:
+            parts = jnp.concatenate([state.real, state.imag]).astype(product.dtype) @ product
+            state = jax.lax.complex(*jnp.split(parts, 2))
+        state = _upload(circuit, singles, state)
+    return state
+
+
+def as_gate(op: Operator) -> Operator:
+    """A state's preparation as the matrix |ψ⟩⟨0|, which is right for wires that are in |0⟩."""
+    if not isinstance(op, qml.operation.StatePrepBase):
+        return op
+    state = jnp.ravel(op.state_vector()) + 0j
+    return qml.QubitUnitary(jnp.outer(state, np.arange(len(state)) == 0), op.wires)
 
 
 def _apply(circuit: Circuit, gates: list[Operator], state: Array) -> Complex[Array, " size"]:
@@ -152,7 +170,7 @@ def _upload(circuit: Circuit, gates: list[Operator], state: Array) -> Complex[Ar
     return state * _product([(1.0, phase) for phase in phases])  # up to a global phase
 
 
-def _measure(circuit: Circuit, measurements: list[Any], state: Array) -> Float[Array, " outputs"]:
+def measure(circuit: Circuit, measurements: list[Any], state: Array) -> Float[Array, " outputs"]:
     if all(isinstance(m.obs, qml.Z) for m in measurements):
         shifts = [circuit.n_qubits - 1 - m.wires[0] for m in measurements]
         signs = 1 - 2 * (np.arange(len(state))[:, None] >> shifts & 1)

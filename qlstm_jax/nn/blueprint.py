@@ -13,6 +13,7 @@ from qlstm_jax.circuits.noise import Model
 from qlstm_jax.console import option
 from qlstm_jax.engines.device import Backend
 from qlstm_jax.engines.features import Tanh
+from qlstm_jax.engines.memory.presets import with_memory
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn.cells import Cell
 from qlstm_jax.nn.cells.own import OwnCell, explained, prepare
@@ -28,6 +29,14 @@ M = TypeVar("M", bound=nnx.Module)
 def cell_class(settings: Settings) -> type[Cell]:
     """The class of the cell that the settings name. The user's own declares what `Cell` does."""
     return pkgutil.resolve_name(CELLS[settings.cell].code) if settings.cell in CELLS else Cell
+
+
+def _preset(settings: Settings, features: int = 1) -> Circuit:
+    """Only Fellner's circuit with memory depends on how many features it encodes."""
+    sizes = settings.qubits, settings.circuit_layers
+    if settings.cell == "qrnn":
+        return with_memory(settings.circuit, *sizes, settings.memory_qubits, features)
+    return getattr(circuits, settings.circuit)(*sizes)
 
 
 def as_set(circuit: Circuit, settings: Settings, model: Model | None = None) -> Circuit:
@@ -73,10 +82,9 @@ class Blueprint:
         noise: Model | None = None,
     ) -> "Blueprint":
         """``circuit`` and ``cell`` are the user's own, if the settings name none of ours."""
-        if circuit is None:
-            circuit = getattr(circuits, settings.circuit)(settings.qubits, settings.circuit_layers)
+        circuit = circuit or _preset(settings)
         circuit = circuit if cell else as_set(circuit, settings, noise)
-        if settings.heads > 1:
+        if settings.heads > 1 and settings.cell != "qrnn":  # whose heads each have a state
             circuit = circuits.side_by_side(circuit, settings.heads)
         return cls(settings, circuit, backend or settings.engine, cell, noise)
 
@@ -93,6 +101,8 @@ class Blueprint:
             settings = replace(settings, hidden_size=free)
         if self.own is None:
             circuit = Tanh(self.circuit.n_inputs) if settings.classical else self.circuit
+            if settings.cell == "qrnn" and settings.circuit == "fellner":
+                circuit = as_set(_preset(settings, in_features), settings, self.noise)
             cell = cell_class(settings).build(settings, in_features, circuit, self.engine, rngs)
             return Direction(self._finish(cell), reverse, in_features)
         arguments = in_features, settings.hidden_size, self.circuit

@@ -170,6 +170,16 @@ class Bank(nnx.Module):
     def copies(self) -> int:
         return max(len(self.names), 1)
 
+    @property
+    def kind(self) -> tuple[Any, ...]:
+        """Banks of one kind differ only in their weights, so a step can run them together."""
+        return self.circuit, self.request.engine, self.sampler
+
+    @property
+    def width(self) -> int:
+        """How many numbers `run` gives for each sample."""
+        return self.circuit.n_outputs
+
     def choose(self, work: Work) -> Choice:
         """The engine for this work."""
         engine, circuit = self.request.engine, self.circuit
@@ -235,7 +245,7 @@ class Bank(nnx.Module):
         return found.evaluate(runs, weights[which], inputs)
 
     def _run(self, weights: Array, inputs: Array, layout: Layout | None, rngs: Any) -> Array:
-        outputs = self.circuit.n_outputs
+        outputs = self.width
         if self.recorded is not None:
             number = self.recorded + self.part_number
             return circuit_p.bind(*vary_alike(weights, inputs), bank=number, outputs=outputs)

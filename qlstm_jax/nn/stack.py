@@ -1,5 +1,6 @@
 """The tasks' recurrent body: layers of any cell, in one direction or both."""
 
+import math
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ from qlstm_jax.engines.choice import Choice
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn import loop
 from qlstm_jax.nn.cells import Cell
+from qlstm_jax.nn.cells.qrnn import QRNNCell, QRNNHeads
 from qlstm_jax.nn.layout import Layout
 from qlstm_jax.nn.loop.scan import Advance, Inputs, repeated
 from qlstm_jax.nn.loop.step import call, changes, check_cell
@@ -32,6 +34,30 @@ class Direction(nnx.Module):
         """The cell's own first carry, which is the same for every sequence."""
         one = self.cell.initialize_carry((1, self.in_features), nnx.Rngs(0))
         return repeated(loop.widened(one, self.cell, jnp.zeros(0)), batch)
+
+    @property
+    def settable(self) -> int:
+        """How many numbers `started` takes for each sequence."""
+        if isinstance(self.cell, QRNNHeads):
+            return self.cell.kept_wires
+        if any(isinstance(bank, QRNNCell) for bank in banks(self.cell).values()):
+            raise InputError(
+                f"{type(self.cell).__name__} holds a QRNNCell, and adding an encoder's numbers to "
+                f"its carry would leave no quantum state; use {option('cell', 'qrnn')}"
+            )
+        return sum(map(_real_numbers, jax.tree.leaves(self.initial_carry(1))))
+
+    def started(self, numbers: Float[Array, "batch settable"]) -> Any:
+        """The first carry, with these added to its real numbers. A counter, say, stays as it is."""
+        if isinstance(self.cell, QRNNHeads):
+            return self.cell.started(numbers)
+        firsts, tree = jax.tree.flatten(self.initial_carry(len(numbers)))
+        pieces = jax.lax.split(numbers, list(map(_real_numbers, firsts)), axis=1)
+        sums = (
+            first + piece.reshape(first.shape) if piece.size else first
+            for first, piece in zip(firsts, pieces, strict=True)
+        )
+        return jax.tree.unflatten(tree, sums)
 
     def _checked_width(self) -> int:
         """Check a user's cell, and return the width of its output."""
@@ -62,6 +88,10 @@ class Direction(nnx.Module):
                 f"{name}'s output for a batch of 3 is {y}; return one array of [batch, features]"
             )
         return int(y.shape[1])
+
+
+def _real_numbers(part: Array) -> int:
+    return math.prod(part.shape[1:]) if jnp.issubdtype(part.dtype, jnp.floating) else 0
 
 
 class Stack(nnx.Module):

@@ -6,12 +6,15 @@ as ``module:name``, declares the rest.
 
 from typing import Any, NamedTuple
 
+MEMORY = ("memory_qubits", "reset")
+"""The settings that only the qrnn cell has."""
+
 
 class CellKind(NamedTuple):
     code: str
     classical: bool = False
     """Whether it is a control: tanh then stands in for every circuit of the model."""
-    ignores: tuple[str, ...] = ()
+    ignores: tuple[str, ...] = MEMORY
     """The settings that mean nothing to it, beyond the circuits' if it is classical."""
 
 
@@ -19,8 +22,11 @@ CELLS = {
     "qlstm": CellKind("qlstm_jax.nn.cells.qlstm:QLSTMCell"),
     "qgru": CellKind("qlstm_jax.nn.cells.qgru:QGRUCell"),
     "chen": CellKind("qlstm_jax.nn.cells.chen:ChenCell"),
+    "qrnn": CellKind("qlstm_jax.nn.cells.qrnn:QRNNHeads", ignores=("hidden_size", "share")),
     "lstm": CellKind(
-        "qlstm_jax.nn.cells.lstm:LSTMCell", classical=True, ignores=("qubits", "heads", "share")
+        "qlstm_jax.nn.cells.lstm:LSTMCell",
+        classical=True,
+        ignores=("qubits", "heads", "share", *MEMORY),
     ),
     "bottleneck": CellKind("qlstm_jax.nn.cells.qlstm:QLSTMCell", classical=True),
 }
@@ -31,9 +37,8 @@ def cell_kind(name: str, fingerprint: dict[str, Any] | None = None) -> CellKind:
     if name in CELLS:
         return CELLS[name]
     if fingerprint is None:
-        return CellKind(name, ignores=("share",))
-    ignores = "share", *fingerprint["ignores"], *["heads"] * ("qubits" in fingerprint["ignores"])
-    return CellKind(name, not fingerprint["circuits"], ignores)
+        return CellKind(name, ignores=("share", *MEMORY))
+    return CellKind(name, not fingerprint["circuits"], ("share", *MEMORY, *fingerprint["ignores"]))
 
 
 POOLINGS = {

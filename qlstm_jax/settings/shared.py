@@ -7,9 +7,10 @@ A task changes a shared setting's default by plain assignment; the rest is inher
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
+from qlstm_jax.console import option
 from qlstm_jax.errors import InputError
 from qlstm_jax.settings.declaring import Check, Role, declarations, setting
-from qlstm_jax.settings.registry import CELLS, cell_kind
+from qlstm_jax.settings.registry import CELLS, MEMORY, cell_kind
 
 CUSTOM = "custom"
 """Recorded in place of a Python object that a run folder cannot hold."""
@@ -31,6 +32,8 @@ CIRCUIT = Check(
     lambda x: x in (*CIRCUITS, CUSTOM) or ":" in x, f"{', '.join(CIRCUITS)} or file.py:name"
 )
 OWN_OBJECT = Check(lambda x: x == CUSTOM or ":" in x, "FILE.py:NAME")
+_DATA_WIRES = 2
+"""Of the qrnn cell, by default."""
 _RULE = Role.UPDATE | Role.VALUE
 _NOISE = Role.EVALUATE | Role.CIRCUIT | Role.TIMED
 
@@ -105,7 +108,7 @@ class Settings:
         1, "circuits side by side in each gate, each with its own weights", POSITIVE, Role.TIMED
     )
     memory_qubits: int = setting(
-        2, "the qrnn cell's further wires, which carry its state", NOT_NEGATIVE, Role.TIMED
+        2, "how many of the qrnn cell's wires keep their state", NOT_NEGATIVE, Role.TIMED
     )
     reset: bool = setting(
         True, "set the qrnn cell's other wires to |0⟩ after each step", roles=Role.TIMED
@@ -212,6 +215,13 @@ class Settings:
                 f"val_fraction {self.val_fraction} and test_fraction {self.test_fraction} leave "
                 "nothing to train on; their sum must be less than 1"
             )
+        # The user's circuit may put its data on any wire, and ours on those that are not memory.
+        most_memory = self.qubits - 1 if self.circuit in CIRCUITS else self.qubits
+        if self.cell == "qrnn" and self.memory_qubits > most_memory:
+            raise InputError(
+                f"{option('memory_qubits', self.memory_qubits)} leaves none of the {self.qubits} "
+                f"wires for the data; lower it, or raise {option('qubits')}"
+            )
         if self.accumulate > self.batch_size:
             raise InputError(
                 f"accumulate is {self.accumulate}, but it must be at most batch_size "
@@ -236,6 +246,20 @@ class Settings:
     def sequence_shape(self) -> tuple[int, int]:
         """The usual steps and features of a sequence, which ``qlstm doctor`` times."""
         return 64, 1
+
+    @classmethod
+    def with_cell(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """What was given, and what the cell that it names implies."""
+        if "cell" not in given and (stray := [name for name in MEMORY if name in given]):
+            raise InputError(
+                f"{option(stray[0], given[stray[0]])} is for a cell with quantum memory; give "
+                f"{option('cell', 'qrnn')} too"
+            )
+        if given.get("cell") != "qrnn":
+            return given
+        kept = declarations(cls)["memory_qubits"]
+        qubits = _DATA_WIRES + kept.accept(given.get("memory_qubits", kept.default))
+        return {"circuit": "strong", "circuit_layers": 3, "qubits": qubits, "heads": 1} | given
 
     @classmethod
     def from_given(cls, given: dict[str, Any]) -> Self:

@@ -84,7 +84,7 @@ def resolve(
         raise InputError(f"{task} has no preset {preset!r}; {remedy}")
     _check_names(task, filed, f"{config}: ")
     _check_names(task, given, "")
-    return cls.from_given({**(cls.presets[preset] if preset else {}), **filed, **given})
+    return cls.from_given(cls.with_cell((cls.presets[preset] if preset else {}) | filed | given))
 
 
 def restore(task: str, recorded: Mapping[str, Any]) -> Settings:

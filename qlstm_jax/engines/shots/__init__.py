@@ -109,17 +109,17 @@ class Sampler:
         engine = ENGINES[name]
         if not self.shifted:
             prepared = [engine.prepare(circuit, weights) for circuit in self.running()]
-            return Bound(functools.partial(self._estimate, engine), prepared)
+            return Bound(functools.partial(self.estimate, engine), prepared)
         unused = jnp.zeros((len(weights), 1), weights.dtype)
         prepared = [engine.prepare(circuit, unused) for circuit in self.running()]
 
         def evaluate(both: Any, inputs: Array, shot_keys: ShotKeys) -> Array:
             turns = angles(self.circuit, both[0], inputs)
-            return _by_shifts(functools.partial(self._estimate, engine), both[1], turns, shot_keys)
+            return _by_shifts(functools.partial(self.estimate, engine), both[1], turns, shot_keys)
 
         return Bound(evaluate, (weights, prepared))
 
-    def _estimate(
+    def estimate(
         self,
         engine: Engine,
         prepared: Any,

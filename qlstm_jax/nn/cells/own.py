@@ -29,6 +29,7 @@ from qlstm_jax.circuits.user_file import Sought
 from qlstm_jax.console import option
 from qlstm_jax.engines.device import Backend
 from qlstm_jax.errors import InputError, users_lines
+from qlstm_jax.nn.cells.qrnn import QRNNCell
 from qlstm_jax.nn.quantum import banks, circuits_of
 from qlstm_jax.nn.stack import Direction
 from qlstm_jax.settings import CIRCUITS, Settings
@@ -219,7 +220,8 @@ def _made(make: Maker, *arguments: Any) -> nnx.RNNCellBase:
                 f"the cell {_name(make)} gives {path} its own shots, but a run measures all its "
                 f"circuits alike; leave them out of the class, and give {option('shots')}"
             )
-        bank.use(_FakeBackend())
+        if not isinstance(bank, QRNNCell):  # which no backend can run
+            bank.use(_FakeBackend())
     return cell
 
 

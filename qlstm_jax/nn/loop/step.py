@@ -124,7 +124,7 @@ def trace(cell: nnx.Module, weights: Sequence[Any], carry: Any, x: Array) -> Tra
     kinds: dict[tuple[Any, ...], int] = {}
     numbers, paths, circuits = {}, list[tuple[str, int]](), []
     for path, bank in banks(cell).items():
-        kind = bank.circuit, bank.request.engine, bank.sampler
+        kind = bank.kind
         if kind not in kinds:
             kinds[kind] = len(paths)
             paths += [(path, part.part_number) for part in bank.parts]

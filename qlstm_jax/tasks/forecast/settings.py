@@ -23,6 +23,25 @@ RELATIVE = ("adjusted", "changes", "window")
 WIDER = ("qubits", "hidden_size", "batch_size", "learning_rate", "epochs", "averaging")
 """The settings whose defaults depend on the data."""
 _AS_PUBLISHED = {"patch": 1, "weight_decay": 0.0, "loss": "mse", "refit": False}
+_FELLNER = {
+    **_AS_PUBLISHED,
+    "circuit": "fellner",
+    "qubits": 4,
+    "init": "pytorch",
+    "target": "all",
+    "scaling": "zero-one",
+    "window": 4,
+    "split_by": "windows",
+    "val_fraction": 0.2,
+    "test_fraction": 0.2,
+    "epochs": 100_000,
+    "patience": 0,
+    "plateau": 200,
+    "batch_size": 64,
+    "learning_rate": 0.001,
+    "schedule": "constant",
+    "clip_norm": 0.0,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,28 +70,8 @@ class ForecastSettings(DatedSettings):
             "schedule": "constant",
             "clip_norm": 0.0,
         },
-        "fellner": {
-            **_AS_PUBLISHED,
-            "cell": "chen",
-            "circuit": "fellner",
-            "qubits": 4,
-            "circuit_layers": 2,
-            "hidden_size": 0,
-            "init": "pytorch",
-            "target": "all",
-            "scaling": "zero-one",
-            "window": 4,
-            "split_by": "windows",
-            "val_fraction": 0.2,
-            "test_fraction": 0.2,
-            "epochs": 100_000,
-            "patience": 0,
-            "plateau": 200,
-            "batch_size": 64,
-            "learning_rate": 0.001,
-            "schedule": "constant",
-            "clip_norm": 0.0,
-        },
+        "fellner": {**_FELLNER, "cell": "chen", "circuit_layers": 2, "hidden_size": 0},
+        "fellner-qrnn": {**_FELLNER, "cell": "qrnn", "circuit_layers": 1, "reset": False},
         "long-horizon": {
             "target": "all",
             "independent": True,

@@ -4,7 +4,6 @@ The decoder's recurrence reads only the tokens written so far, and attention fol
 tokens given, the recurrence is one call of the kernel and the attention is two matrix products.
 """
 
-import math
 from typing import NamedTuple
 
 import jax
@@ -75,7 +74,7 @@ class Decoder(nnx.Module):
     ) -> None:
         self.reader = Reader(blueprint, tokens, width, rngs)
         hidden = self.reader.out_features
-        carried = sum(map(_bridged, jax.tree.leaves(self.reader.rnn.initial_carry(1))))
+        carried = sum(direction.settable for direction in self.reader.rnn.directions)
         if not carried:
             raise InputError(
                 "the cell's carry holds no real numbers, so the encoder cannot start the decoder; "
@@ -122,14 +121,10 @@ class Decoder(nnx.Module):
         return jax.lax.while_loop(unfinished, advance, start)[2][:, 1:]
 
     def _first_carry(self, state: Array) -> Carries:
-        """The cells' own first carries, with a map of the state added to their real numbers."""
-        firsts, tree = jax.tree.flatten(self.reader.rnn.initial_carry(len(state)))
-        pieces = jax.lax.split(jnp.tanh(self.bridge(state)), list(map(_bridged, firsts)), axis=1)
-        sums = (
-            first + piece.reshape(first.shape) if piece.size else first
-            for first, piece in zip(firsts, pieces, strict=True)
-        )
-        return jax.tree.unflatten(tree, sums)
+        """The cells' first carries, which a map of the state sets."""
+        cells = self.reader.rnn.directions
+        pieces = jax.lax.split(jnp.tanh(self.bridge(state)), [c.settable for c in cells], axis=1)
+        return [cell.started(piece) for cell, piece in zip(cells, pieces, strict=True)]
 
     def _logits(self, outputs: Array, memory: Memory | None, keys: Array | None = None) -> Array:
         features = self.from_state(outputs)
@@ -144,11 +139,6 @@ class Decoder(nnx.Module):
             features += self.from_context(context)
         features = jnp.tanh(features)
         return self.head(features if keys is None else dropout(features, self.dropout, keys))
-
-
-def _bridged(carry: Array) -> int:
-    """How many numbers of each row the encoder sets. A counter, say, starts as it always does."""
-    return math.prod(carry.shape[1:]) if jnp.issubdtype(carry.dtype, jnp.floating) else 0
 
 
 class Matching(nnx.Module):

@@ -1,0 +1,202 @@
+"""Three ways to take a step from the kept wires' state, named after the engines they build on.
+
+Each is an `Engine` whose inputs are the circuit's and then the carry. Its outputs are the circuit's
+and then the next carry, but only the probabilities if the circuit is measured in a basis.
+"""
+
+import functools
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from qlstm_jax.circuits import Circuit
+from qlstm_jax.circuits.circuit import outline, record, with_copied_constants
+from qlstm_jax.circuits.encoding import Bloch, suggest_basis
+from qlstm_jax.circuits.late_pennylane import QuantumScript, qml
+from qlstm_jax.circuits.simulation import as_qnode, simulating
+from qlstm_jax.engines import polynomial, qnode, statevector, unitary
+from qlstm_jax.engines.memory.carry import Kept
+
+_MOST_COEFFICIENTS, _MOST_UNITARY_QUBITS = 2**20, 10
+
+
+def _gives_probabilities(tape: QuantumScript) -> bool:
+    return isinstance(tape.measurements[0], qml.measurements.ProbabilityMP)
+
+
+@dataclass(frozen=True)
+class _Started(statevector.Tapes):
+    """The circuit from a product state of the kept wires, with two more inputs for each of them.
+
+    It measures all their Pauli words too.
+    """
+
+    wires: tuple[int, ...] = ()
+
+    @property
+    def n_inputs(self) -> int:
+        return super().n_inputs + 2 * len(self.wires)
+
+    def __call__(self, inputs: Any, weights: Any) -> QuantumScript:
+        tape = super().__call__(inputs[: super().n_inputs], weights)
+        angles = zip(self.wires, inputs[super().n_inputs :].reshape(-1, 2), strict=True)
+        with qml.QueuingManager.stop_recording():
+            paulis = [[p(wire) for p in (qml.I, qml.X, qml.Y, qml.Z)] for wire in self.wires]
+            first = [qml.Rot(0.0, *pair, wires=wire) for wire, pair in angles]
+            words = [qml.expval(qml.prod(*w or [qml.I(0)])) for w in itertools.product(*paulis)]
+        measurements = tape.measurements + ([] if _gives_probabilities(tape) else words)
+        return qml.tape.QuantumScript([*first, *tape.operations], measurements)
+
+
+@dataclass(frozen=True)
+class Polynomial:
+    """A step is linear in the carry r, and a polynomial in the inputs: Σₜ φₜ(x) Tₜ r.
+
+    So each kept wire is one more axis of probes, and T is found once for each optimiser step.
+    """
+
+    kept: Kept
+
+    def objection(self, circuit: Circuit) -> str | None:
+        if self.kept.pure:
+            return "the state stays pure, and has fewer amplitudes than Pauli words"
+        if isinstance(basis := suggest_basis(circuit), str):
+            return basis
+        gates = outline(circuit).operations
+        encoded = (
+            [gates[run[0]].wires[0] for run in basis.encoders] if isinstance(basis, Bloch) else []
+        )
+        if set(encoded) & set(self.kept.wires):
+            return "a kept wire takes an input that is not a rotation's angle"
+        if (count := math.prod(basis.sizes) * self.kept.size**2) > _MOST_COEFFICIENTS:
+            return f"{count:,} coefficients are too many"
+        return polynomial.objection(circuit)
+
+    def footprint(self, circuit: Circuit, copies: int, batch: int) -> int:
+        probes = polynomial.terms(circuit) * self.kept.size
+        simulator = qnode if statevector.objection(circuit) else statevector
+        preparing = simulator.footprint(circuit, copies, probes)
+        return preparing + 4 * copies * probes * (batch + self.kept.size + circuit.n_outputs)
+
+    def prepare(self, circuit: Circuit, weights: Float[Array, "copies ..."]) -> Any:
+        return polynomial.prepare(circuit, weights, self)
+
+    def __call__(self, tapes: statevector.Tapes, weights: Array, probes: Array) -> Array:
+        """Each probe's matrix, from the carry to the results, flattened."""
+        started = _Started(tapes.circuit, tapes.basis, self.kept.wires)
+        corners, features = Bloch((), False).probes(0)
+        starts = np.array([*itertools.product(corners, repeat=len(self.kept.wires))], probes.dtype)
+        copies, terms, size = *probes.shape[:2], self.kept.size
+        angles = np.tile(starts.reshape(size, -1), (copies, terms, 1))
+        inputs = jnp.concatenate([probes.repeat(size, axis=1), angles], axis=2)
+        unable = statevector.objection(started)
+        run = statevector.simulate_tapes if unable else statevector.evaluate_tapes
+        values = run(started, weights, inputs).reshape(copies, terms, size, -1)
+        inverses = [np.linalg.inv(features)] * len(self.kept.wires)
+        inverse = functools.reduce(np.kron, inverses, np.ones((1, 1))).astype(values.dtype)
+        matrices = jnp.einsum("pk,ctpo->ctko", inverse, values, precision="highest")
+        return matrices.reshape(copies, terms, -1)
+
+    @functools.partial(jax.jit, static_argnums=(0, 1))
+    def evaluate(self, circuit: Circuit, prepared: polynomial.Prepared, inputs: Array) -> Array:
+        def one(prepared: polynomial.Prepared, inputs: Array) -> Array:
+            x, carry = jnp.split(inputs, [circuit.n_inputs], axis=1)
+            features = polynomial.basis_of(circuit).features(circuit, x, prepared.weights)
+            terms = polynomial.kron([*(f.astype(x.dtype) for f in features), carry.T])
+            transfer = prepared.coefficients.reshape(len(terms), -1)
+            return jnp.matmul(terms.T, transfer, precision="highest")
+
+        return jax.vmap(one)(prepared, inputs)
+
+
+@dataclass(frozen=True)
+class _OnEachSample:
+    kept: Kept
+
+    def step(self, circuit: Circuit, prepared: Any, x: Array, carry: Array) -> tuple[Array, Array]:
+        """One sample's outputs, and its kept wires' next amplitudes or density matrix."""
+        raise NotImplementedError
+
+    @functools.partial(jax.jit, static_argnums=(0, 1))
+    def evaluate(self, circuit: Circuit, prepared: Any, inputs: Array) -> Array:
+        def one(sample: Array, prepared: Any) -> Array:
+            outputs, state = self.step(circuit, prepared, *jnp.split(sample, [circuit.n_inputs]))
+            if _gives_probabilities(outline(circuit)):
+                return outputs
+            return jnp.concatenate([outputs, self.kept.carry(state)])
+
+        with simulating():
+            return jax.vmap(jax.vmap(one, in_axes=(0, None)))(inputs, prepared)
+
+
+class Unitary(_OnEachSample):
+    """Without noise, the gates act on a pure state, or else on each basis state of the kept wires.
+
+    If those become the columns of V, all the wires end in the state V ρ V†, which is never formed.
+    """
+
+    def objection(self, circuit: Circuit) -> str | None:
+        if circuit.n_qubits > _MOST_UNITARY_QUBITS:
+            return f"dense matrices cost more than gates beyond {_MOST_UNITARY_QUBITS} qubits"
+        return unitary.objection(circuit)
+
+    def footprint(self, circuit: Circuit, copies: int, batch: int) -> int:
+        columns = 1 if self.kept.pure else 3 * 2 ** len(self.kept.wires)
+        return unitary.footprint(circuit, copies, batch * columns)
+
+    def prepare(self, circuit: Circuit, weights: Float[Array, "copies ..."]) -> Any:
+        return unitary.prepare(circuit, weights)
+
+    def step(self, circuit: Circuit, prepared: Any, x: Array, carry: Array) -> tuple[Array, Array]:
+        products, weights = prepared
+        tape = record(circuit, x, weights)
+        evolve = functools.partial(unitary.evolve, circuit, tape, products)
+        measure = functools.partial(unitary.measure, circuit, tape.measurements)
+        if self.kept.pure:
+            state = evolve(self.kept.amplitudes(carry))
+            return measure(state), state
+        rho, places = self.kept.matrix(carry), self.kept.places(circuit.n_qubits)
+        v = jax.vmap(evolve)(jax.nn.one_hot(places[:, 0], places.size, dtype=rho.dtype))
+        w = rho.T @ v
+        # Measuring is a quadratic form q, so Re ⟨v|O|w⟩ = (q(v + w) − q(v − w)) / 4.
+        outputs = (jax.vmap(measure)(v + w) - jax.vmap(measure)(v - w)).sum(axis=0) / 4
+        return outputs, jnp.einsum("jad,jbd->ab", w[:, places], v[:, places].conj())
+
+
+class QNode(_OnEachSample):
+    """PennyLane's simulator starts from the state, and gives the next one."""
+
+    def objection(self, circuit: Circuit) -> None:
+        return None
+
+    def footprint(self, circuit: Circuit, copies: int, batch: int) -> int:
+        gates = outline(circuit).operations
+        # The simulator takes another wire for each measurement before the end.
+        wires = circuit.n_qubits + sum(isinstance(gate, qml.ops.MidMeasure) for gate in gates)
+        return 4 * copies * batch * (len(gates) + 2) * (2 if self.kept.pure else 4) ** wires
+
+    def prepare(self, circuit: Circuit, weights: Float[Array, "copies ..."]) -> Any:
+        return weights
+
+    def step(self, circuit: Circuit, prepared: Any, x: Array, carry: Array) -> tuple[Array, Array]:
+        tape, kept, wires = record(circuit, x, prepared), self.kept, range(circuit.n_qubits)
+        if kept.pure:
+            first, last = qml.StatePrep(kept.amplitudes(carry), wires), qml.state()
+        else:
+            rho, places = kept.matrix(carry), kept.places(circuit.n_qubits)
+            basis = jax.nn.one_hot(places[:, 0], places.size, dtype=rho.dtype)
+            first = qml.QubitDensityMatrix(basis.T @ rho @ basis, wires)
+            last = qml.density_matrix(kept.wires) if kept.wires else qml.expval(qml.I(0))
+        # A measured wire collapses in the simulator only if some gate follows.
+        gates = [first, *map(unitary.as_gate, tape.operations), *map(qml.I, kept.wires)]
+        whole = qml.tape.QuantumScript(gates, [*tape.measurements, last])
+        *outputs, state = with_copied_constants(
+            lambda: as_qnode(whole, interface="jax", diff_method="backprop")()
+        )
+        return jnp.hstack([jnp.real(output) for output in outputs]), state
