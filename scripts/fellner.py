@@ -21,6 +21,8 @@ MODELS: dict[str, dict[str, Any]] = {
     "qlstm": {},
     "qlstm-3-layers": {"circuit_layers": 3},
     "enhanced": _ENHANCED,
+    "qrnn": {"preset": "fellner-qrnn"},
+    "qrnn-reset": {"preset": "fellner-qrnn", "reset": True},
     "lstm": {"cell": "lstm", "hidden_size": 8},
 }
 """What each changes in the preset."""
@@ -30,7 +32,9 @@ def row(out: Path, model: str, series: str, data: str | Path, **settings: Any) -
     """Train one study, and give its medians over the seeds as a line of a Markdown table."""
     window, lead = settings["window"], settings["lead"]
     folder = out / f"{model}-{series}-window-{window}-lead-{lead}"
-    found = qj.study("forecast", data, out=folder, preset="fellner", **MODELS[model], **settings)
+    found = qj.study(
+        "forecast", data, out=folder, **{"preset": "fellner"} | MODELS[model] | settings
+    )
     summaries = [qj.load(run).summary for runs in found.table["runs"].dropna() for run in runs]
     losses = [summary["test"]["loss"] for summary in summaries]
     epochs, seconds = (

@@ -39,7 +39,7 @@ class Direction(nnx.Module):
     def settable(self) -> int:
         """How many numbers `started` takes for each sequence."""
         if isinstance(self.cell, QRNNHeads):
-            return self.cell.kept_wires
+            return self.cell.wires
         if any(isinstance(bank, QRNNCell) for bank in banks(self.cell).values()):
             raise InputError(
                 f"{type(self.cell).__name__} holds a QRNNCell, and adding an encoder's numbers to "

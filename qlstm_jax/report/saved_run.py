@@ -63,6 +63,9 @@ class SavedRun:
             quantum += ", unentangled"
         if settings.freeze_circuits:
             quantum += ", frozen"
+        if settings.cell == "qrnn":
+            kept = settings.memory_qubits if settings.reset else "all"
+            return f"qrnn cell ({quantum}), keeping {kept if settings.memory else 0} of its wires"
         circuit = "classical" if self.record.classical else quantum
         size = settings.hidden_size or "of the free qubits"
         return f"{own['name'] if own else settings.cell} cell ({circuit}), hidden size {size}"

@@ -118,7 +118,8 @@ def _of_run(opened: Opened, data: Source | None, seed: int) -> Diagnosis:
     if data is not None:  # data that was given must be right, while lost data is done without
         opened = replace(opened, dataset=opened.training_data(settings, data))
     own = opened.own
-    circuits = _of_own_cell(opened) if own.cell else {"": circuit_of(settings, own)}
+    varies = own.cell or settings.cell == "qrnn"
+    circuits = _of_own_cell(opened) if varies else {"": circuit_of(settings, own)}
     (layer, circuit), *others = circuits.items()
     found = _examine(circuit, seed)
     notes = found["notes"]
@@ -127,6 +128,8 @@ def _of_run(opened: Opened, data: Source | None, seed: int) -> Diagnosis:
             f"The cell has {len(circuits)} kinds of circuit, and this is that of {layer}. To "
             "diagnose another, give that circuit in place of the run."
         )
+    if settings.cell == "qrnn":
+        notes.append("The circuit is examined for one step, with its memory in |0⟩.")
     notes.append("These figures are of the design of the cell's circuit, not of trained weights.")
     try:
         found["test"], found["_drawn"]["best_baseline"] = _test_figures(opened, seed, notes)

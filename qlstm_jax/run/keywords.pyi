@@ -51,7 +51,7 @@ class _Shared(TypedDict, total=False):
     """seeds the first weights, the data order and dropout (default: 0)"""
     hidden_size: int
     """width of the recurrent state (default: 32)"""
-    cell: Literal["qlstm", "qgru", "chen", "lstm", "bottleneck"] | Callable[..., RNNCellBase]
+    cell: Literal["qlstm", "qgru", "chen", "qrnn", "lstm", "bottleneck"] | Callable[..., RNNCellBase]
     """the recurrent cell, or your own as file.py:name; lstm and bottleneck are classical (default: 'qlstm')"""
     circuit: str | Circuit
     """chain, basic, strong, chen, reupload, fellner, or your own Circuit as file.py:name (default: 'chain')"""
@@ -62,9 +62,11 @@ class _Shared(TypedDict, total=False):
     heads: int
     """circuits side by side in each gate, each with its own weights (default: 1)"""
     memory_qubits: int
-    """the qrnn cell's further wires, which carry its state (default: 2)"""
+    """how many of the qrnn cell's wires keep their state (default: 2)"""
     reset: bool
     """set the qrnn cell's other wires to |0⟩ after each step (default: True)"""
+    memory: bool
+    """keep the qrnn cell's state; without it, a run is a control (default: True)"""
     rnn_layers: int
     """recurrent layers, stacked (default: 1)"""
     share: Literal["none", "input", "both"]
@@ -339,23 +341,23 @@ def train(task: Literal["sequences"], data: _Data, **settings: Unpack[_Sequences
 def train(task: Never, data: _Data, *, out=..., preset=..., config=..., callback=..., epochs=...,
     batch_size=..., learning_rate=..., optimizer=..., schedule=..., clip_norm=..., weight_decay=...,
     patience=..., plateau=..., averaging=..., seed=..., hidden_size=..., cell=..., circuit=...,
-    qubits=..., circuit_layers=..., heads=..., memory_qubits=..., reset=..., rnn_layers=...,
-    share=..., freeze_circuits=..., entangle=..., depolarizing=..., amplitude_damping=...,
-    readout_error=..., noise=..., shots=..., gradient=..., dropout=..., engine=..., precision=...,
-    device=..., checkpoint_every=..., accumulate=..., nprocs=..., coordinator=..., processes=...,
-    process_id=..., profile=..., tensorboard=..., val_fraction=..., test_fraction=..., encoding=...,
-    separator=..., sheet=..., header=..., header_line=..., split_seed=..., min_batches=...,
-    text_column=..., label_column=..., keep_na=..., missing=..., exact_labels=..., widen=...,
-    limit=..., max_length=..., embeddings=..., embedding_size=..., word_pairs=..., weigh_words=...,
-    word_dropout=..., tune_embeddings=..., vocab_size=..., min_count=..., pooling=...,
-    attention_qubits=..., bidirectional=..., date_column=..., date_format=..., date_order=...,
-    decimal=..., target=..., features=..., known=..., calendar=..., series_column=..., series=...,
-    series_in_rows=..., repeated=..., window=..., patch=..., season=..., horizon=..., lead=...,
-    split_by=..., split=..., loss=..., refit=..., intervals=..., residual=..., independent=...,
-    blend=..., init=..., scaling=..., shuffle=..., chunk_length=..., source_column=...,
-    target_column=..., source_tokens=..., target_tokens=..., teacher_forcing=..., matching=...,
-    test_data=..., id_column=..., group_column=..., labels=..., min_validation=..., jitter=...,
-    stretch=..., label_smoothing=...) -> Run:
+    qubits=..., circuit_layers=..., heads=..., memory_qubits=..., reset=..., memory=...,
+    rnn_layers=..., share=..., freeze_circuits=..., entangle=..., depolarizing=...,
+    amplitude_damping=..., readout_error=..., noise=..., shots=..., gradient=..., dropout=...,
+    engine=..., precision=..., device=..., checkpoint_every=..., accumulate=..., nprocs=...,
+    coordinator=..., processes=..., process_id=..., profile=..., tensorboard=..., val_fraction=...,
+    test_fraction=..., encoding=..., separator=..., sheet=..., header=..., header_line=...,
+    split_seed=..., min_batches=..., text_column=..., label_column=..., keep_na=..., missing=...,
+    exact_labels=..., widen=..., limit=..., max_length=..., embeddings=..., embedding_size=...,
+    word_pairs=..., weigh_words=..., word_dropout=..., tune_embeddings=..., vocab_size=...,
+    min_count=..., pooling=..., attention_qubits=..., bidirectional=..., date_column=...,
+    date_format=..., date_order=..., decimal=..., target=..., features=..., known=..., calendar=...,
+    series_column=..., series=..., series_in_rows=..., repeated=..., window=..., patch=...,
+    season=..., horizon=..., lead=..., split_by=..., split=..., loss=..., refit=..., intervals=...,
+    residual=..., independent=..., blend=..., init=..., scaling=..., shuffle=..., chunk_length=...,
+    source_column=..., target_column=..., source_tokens=..., target_tokens=..., teacher_forcing=...,
+    matching=..., test_data=..., id_column=..., group_column=..., labels=..., min_validation=...,
+    jitter=..., stretch=..., label_smoothing=...) -> Run:
     """No call matches this. It lists the names for Jedi, which does not read ``Unpack``."""
 
 @overload

@@ -122,10 +122,11 @@ def _circuit(run: Views) -> Drawn:
     from qlstm_jax.circuits import Circuit
     from qlstm_jax.report.circuit_diagram import diagram
 
+    whole = "the cell's step" if run.opened.settings.cell == "qrnn" else "the cell's gates"
     users: dict[Circuit, dict[str, None]] = {}
     for name in sorted(found, key=lambda name: name.startswith("attention")):
         part = name.partition(".cell.")[2] if run.opened.own.cell else ""
-        part = "the attention" if name.startswith("attention") else part or "the cell's gates"
+        part = "the attention" if name.startswith("attention") else part or whole
         if not any(part in parts for parts in users.values()):
             users.setdefault(found[name][0], {})[part] = None
     return diagram({" and ".join(parts): circuit for circuit, parts in users.items()})

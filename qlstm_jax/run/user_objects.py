@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from qlstm_jax.console import command, on_command_line, option, user_path
 from qlstm_jax.errors import InputError, Miscomputed
 from qlstm_jax.settings import CELLS, CIRCUITS, CUSTOM, NOISES, Role, Settings, cell_kind, read_toml
+from qlstm_jax.settings.registry import MEMORY
 from qlstm_jax.storage.folder import Record
 from qlstm_jax.tasks import TASKS, resolve
 
@@ -246,6 +247,7 @@ def out_of_reach(settings: Settings, cell: dict[str, Any]) -> dict[str, str]:
     found = dict.fromkeys(ignores, f"{how} the circuit that it is given")
     if kind.classical:
         found |= dict.fromkeys(settings.having(Role.CIRCUIT), "has no qj.QuantumLayer")
+    found |= dict.fromkeys(MEMORY, "is not the built-in qrnn")
     return found | {"share": "makes its own linear maps"}
 
 

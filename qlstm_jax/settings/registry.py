@@ -6,7 +6,7 @@ as ``module:name``, declares the rest.
 
 from typing import Any, NamedTuple
 
-MEMORY = ("memory_qubits", "reset")
+MEMORY = ("memory_qubits", "reset", "memory")
 """The settings that only the qrnn cell has."""
 
 

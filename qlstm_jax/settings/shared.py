@@ -113,6 +113,9 @@ class Settings:
     reset: bool = setting(
         True, "set the qrnn cell's other wires to |0⟩ after each step", roles=Role.TIMED
     )
+    memory: bool = setting(
+        True, "keep the qrnn cell's state; without it, a run is a control", roles=Role.TIMED
+    )
     rnn_layers: int = setting(1, "recurrent layers, stacked", POSITIVE, Role.TIMED)
     share: Share = setting(  # noqa: RUF009
         "none",

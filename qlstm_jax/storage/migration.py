@@ -20,6 +20,7 @@ _SHARED_IN_1 = {
     "heads": 1,
     "memory_qubits": 2,
     "reset": True,
+    "memory": True,
     "noise": None,
     "share": "none",
     "entangle": True,

@@ -132,6 +132,17 @@ def test_gate_noise_reaches_the_memory_and_readout_errors_do_not(engine, keep):
 
 
 @pytest.mark.slow
+def test_a_noise_model_reads_out_with_errors_that_spare_the_memory():
+    def reference(weights, xs):
+        y, rho = plain(TWO, [1], weights, xs)
+        return 0.6 * y, rho
+
+    flips = {qml.noise.meas_eq(qml.expval): qml.noise.partial_wires(qml.BitFlip, 0.2)}
+    noisy = TWO.with_noise(qml.NoiseModel({}, meas_map=flips))
+    assert_agrees(qj.QRNNCell(noisy, [1], rngs=nnx.Rngs(0)), reference)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["unitary", "qnode"])
 def test_a_state_is_prepared_on_the_reset_wires(engine):
     def prepared(inputs, weights):

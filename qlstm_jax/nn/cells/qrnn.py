@@ -139,8 +139,8 @@ class QRNNHeads(Cell):
     def __init__(
         self, settings: Settings, in_features: int, circuit: Circuit, engine: Any, rngs: nnx.Rngs
     ) -> None:
-        data_wires = circuit.n_qubits - settings.memory_qubits
-        keep = range(data_wires if settings.reset else 0, circuit.n_qubits)
+        kept = settings.memory_qubits if settings.reset else circuit.n_qubits
+        keep = range(circuit.n_qubits - kept, circuit.n_qubits) if settings.memory else ()
         heads = [QRNNCell(circuit, keep, engine, rngs=rngs) for _ in range(settings.heads)]
         self.heads = nnx.List(heads)
         as_written = settings.circuit == "fellner" or settings.circuit not in CIRCUITS
@@ -161,13 +161,13 @@ class QRNNHeads(Cell):
         return [head.initialize_carry(input_shape) for head in self.heads]
 
     @property
-    def kept_wires(self) -> int:
-        return sum(len(head.keep) for head in self.heads)
+    def wires(self) -> int:
+        return sum(head.circuit.n_qubits for head in self.heads)
 
-    def started(self, numbers: Float[Array, "batch kept_wires"]) -> list[Array]:
-        """A carry that holds these numbers from −1 to 1, each as the turn of a kept wire."""
-        angles = jnp.split(numbers * math.pi / 2, len(self.heads), axis=-1)
-        return [head.kept.turned(own) for head, own in zip(self.heads, angles, strict=True)]
+    def started(self, numbers: Float[Array, "batch wires"]) -> list[Array]:
+        """A carry in which each kept wire is turned by its number, which is from −1 to 1."""
+        each = zip(self.heads, jnp.split(numbers * math.pi / 2, len(self.heads), 1), strict=True)
+        return [head.kept.turned(angles[:, np.array(head.keep, int)]) for head, angles in each]
 
     def __call__(self, carry: list[Array], inputs: Array) -> tuple[list[Array], Array]:
         x, count = as_features(self, inputs, self.in_features), len(self.heads)

@@ -16,6 +16,7 @@ from qlstm_jax.settings import Role
 _CONTROLS = {
     "unentangled": "an unentangled row lacks the gates on several wires",
     "frozen": "a frozen row keeps the circuits' first, random weights",
+    "memoryless": "a memoryless row resets every wire after each step",
     "bottleneck": "bottleneck is the qlstm cell with tanh in place of each circuit",
 }
 
@@ -61,7 +62,11 @@ def _sentence(contrast: Contrast) -> str:
     if contrast.interval and contrast.p_adjusted is not None:
         gap += ", 95% interval {:+.3g} to {:+.3g}".format(*contrast.interval)
         gap += f", adjusted p {contrast.p_adjusted:.2g}"
-    parts = {"unentangled": "entangling", "frozen": "training the circuits"}
+    parts = {
+        "unentangled": "entangling",
+        "frozen": "training the circuits",
+        "memoryless": "the quantum memory",
+    }
     shown = "which is better"
     if contrast.control is not None:
         shown = f"that {parts.get(contrast.control, 'the quantum cell')} helps or hurts"

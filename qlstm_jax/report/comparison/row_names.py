@@ -16,6 +16,7 @@ Words = dict[str, str]
 ABLATIONS: dict[str, tuple[str, Any]] = {
     "unentangled": ("entangle", False),
     "frozen": ("freeze_circuits", True),
+    "memoryless": ("memory", False),
 }
 """The controls that keep the circuit, each with the setting that makes it."""
 
@@ -79,7 +80,7 @@ def words(
         varied.insert(0, "circuit")
     shown = {name: _shown([r[name] for r in recipes if name in r]) for name in varied}
     found = [{n: f"{n}={shown[n][str(r[n])]}" for n in varied if n in r} for r in recipes]
-    models = [place for place, recipe in enumerate(recipes) if recipe["cell"] != "lstm"]
+    models = [i for i, r in enumerate(recipes) if r["cell"] != "lstm" and "hidden_size" in r]
     if "data" in tests[0]:
         for cell in {recipe["cell"] for recipe in recipes}:
             places = [place for place, recipe in enumerate(recipes) if recipe["cell"] == cell]

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from qlstm_jax.engines.shots import executions
+from qlstm_jax.nn.cells import QRNNCell
 from qlstm_jax.nn.programs import Program
 from qlstm_jax.nn.quantum import Bank, Frozen, banks
 from qlstm_jax.nn.shots import give_shots, seed_shots
@@ -71,5 +72,7 @@ def _executions(trainer: Trainer, examples: Examples, training: bool) -> int | N
 
 def _each_call(bank: Bank) -> int:
     assert bank.sampler is not None
+    if isinstance(bank, QRNNCell) and bank.differentiated:
+        return _NO_RULE
     each = executions(bank.sampler.circuit, bank.differentiated, isinstance(bank.weights, Frozen))
     return _NO_RULE if each is None else each

@@ -1,4 +1,4 @@
-"""The controls of a study: for each quantum row, four that each lack one thing that it has."""
+"""The controls of a study: for each quantum row, some that each lack one thing that it has."""
 
 import bisect
 import functools
@@ -88,10 +88,14 @@ def _controls(model: Member) -> Iterator[Member | str]:
             "unentangled": _why_not_unentangled(model, circuits_of(ours)),
             "frozen": _why_not_frozen(model, circuits_of(ours)),
         }
-    for word, (name, value) in ABLATIONS.items():
-        if reasons[word]:
-            yield f"{_name(model)} has no {word} control: {reasons[word]}."
+    if settings.cell == "qrnn":
+        keeps = settings.memory and (settings.memory_qubits or not settings.reset)
+        reasons["memoryless"] = None if keeps else "it keeps no wire already"
+    for word, reason in reasons.items():
+        if reason:
+            yield f"{_name(model)} has no {word} control: {reason}."
         else:
+            name, value = ABLATIONS[word]
             changed = replace(model.settings, **{name: value})
             yield replace(model, row=f"{grid.CONTROL}{word}_{model.row}", settings=changed)
 
