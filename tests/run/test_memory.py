@@ -76,7 +76,7 @@ def test_the_published_circuit_remembers_only_without_its_reset():
 def test_each_task_trains_loads_and_reports(task, options, tmp_path, request):
     data = request.config.rootpath / "tests/formats/2" / task / "data.csv"
     run = qj.train(task, data, out=tmp_path / "run", cell="qrnn", epochs=3, **options)
-    losses = [epoch["loss"] for epoch in run.history]
+    losses = [epoch["train_loss"] for epoch in run.history]
     assert losses[-1] < losses[0]
     again = qj.load(run.path).evaluate()
     assert again["loss"] == pytest.approx(run.summary["test"]["loss"], rel=1e-5)

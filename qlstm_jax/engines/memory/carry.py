@@ -1,6 +1,6 @@
 """The state of the wires that are kept from step to step, as an array of real numbers."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -58,11 +58,11 @@ class Kept(NamedTuple):
         entries = state.reshape((2, 2) * len(self.wires)).transpose(np.argsort(self._rows_first))
         return self._on_each_wire(_TO_COEFFICIENTS, entries.reshape(-1)).real
 
-    def places(self, n_qubits: int) -> np.ndarray:
-        """All basis states, with a row for these wires' bits and a column for the others'."""
-        states = np.arange(2**n_qubits).reshape((2,) * n_qubits)
-        first = np.moveaxis(states, self.wires, range(len(self.wires)))
-        return first.reshape(2 ** len(self.wires), -1)
+    def basis_states(self, n_qubits: int, dtype: Any) -> Complex[Array, "states amplitudes"]:
+        """Each basis state of these wires, with all the others in |0⟩."""
+        index = tuple(slice(None) if wire in self.wires else 0 for wire in range(n_qubits))
+        places = np.arange(2**n_qubits).reshape((2,) * n_qubits)[index]
+        return jax.nn.one_hot(places.reshape(-1), 2**n_qubits, dtype=dtype)
 
     @property
     def _rows_first(self) -> list[int]:

@@ -138,7 +138,8 @@ class _OnEachSample:
 class Unitary(_OnEachSample):
     """Without noise, the gates act on a pure state, or else on each basis state of the kept wires.
 
-    If those become the columns of V, all the wires end in the state V ρ V†, which is never formed.
+    If those become the columns of V, all the wires end in the state V ρ V†. Only its partial traces
+    are formed, on the kept wires and on those of each output.
     """
 
     def objection(self, circuit: Circuit) -> str | None:
@@ -147,8 +148,11 @@ class Unitary(_OnEachSample):
         return unitary.objection(circuit)
 
     def footprint(self, circuit: Circuit, copies: int, batch: int) -> int:
-        columns = 1 if self.kept.pure else 3 * 2 ** len(self.kept.wires)
-        return unitary.footprint(circuit, copies, batch * columns)
+        if self.kept.pure:
+            return unitary.footprint(circuit, copies, batch)
+        traces = sum(4 ** len(wires) for wires in {m.wires for m in outline(circuit).measurements})
+        columns = 3 * 2 ** len(self.kept.wires)
+        return unitary.footprint(circuit, copies, batch * columns) + 4 * copies * batch * traces
 
     def prepare(self, circuit: Circuit, weights: Float[Array, "copies ..."]) -> Any:
         return unitary.prepare(circuit, weights)
@@ -157,16 +161,26 @@ class Unitary(_OnEachSample):
         products, weights = prepared
         tape = record(circuit, x, weights)
         evolve = functools.partial(unitary.evolve, circuit, tape, products)
-        measure = functools.partial(unitary.measure, circuit, tape.measurements)
         if self.kept.pure:
             state = evolve(self.kept.amplitudes(carry))
-            return measure(state), state
-        rho, places = self.kept.matrix(carry), self.kept.places(circuit.n_qubits)
-        v = jax.vmap(evolve)(jax.nn.one_hot(places[:, 0], places.size, dtype=rho.dtype))
-        w = rho.T @ v
-        # Measuring is a quadratic form q, so Re ⟨v|O|w⟩ = (q(v + w) − q(v − w)) / 4.
-        outputs = (jax.vmap(measure)(v + w) - jax.vmap(measure)(v - w)).sum(axis=0) / 4
-        return outputs, jnp.einsum("jad,jbd->ab", w[:, places], v[:, places].conj())
+            return unitary.measure(circuit, tape.measurements, state), state
+        rho = self.kept.matrix(carry)
+        columns = jax.vmap(evolve)(self.kept.basis_states(circuit.n_qubits, rho.dtype))
+        both = (rho.T @ columns, columns.conj())
+
+        @functools.cache
+        def state_of(*wires: int) -> Array:
+            left, right = (side.T.reshape(*(2,) * circuit.n_qubits, -1) for side in both)
+            left, right = (jnp.moveaxis(a, wires, range(len(wires))) for a in (left, right))
+            return left.reshape(2 ** len(wires), -1) @ right.reshape(2 ** len(wires), -1).T
+
+        outputs = [
+            jnp.diag(state_of(*m.wires))
+            if m.obs is None
+            else (qml.matrix(m.obs, wire_order=m.wires).T * state_of(*m.wires)).sum()
+            for m in tape.measurements
+        ]
+        return jnp.hstack(outputs).real.astype(x.dtype), state_of(*self.kept.wires)
 
 
 class QNode(_OnEachSample):
@@ -189,8 +203,8 @@ class QNode(_OnEachSample):
         if kept.pure:
             first, last = qml.StatePrep(kept.amplitudes(carry), wires), qml.state()
         else:
-            rho, places = kept.matrix(carry), kept.places(circuit.n_qubits)
-            basis = jax.nn.one_hot(places[:, 0], places.size, dtype=rho.dtype)
+            rho = kept.matrix(carry)
+            basis = kept.basis_states(circuit.n_qubits, rho.dtype)
             first = qml.QubitDensityMatrix(basis.T @ rho @ basis, wires)
             last = qml.density_matrix(kept.wires) if kept.wires else qml.expval(qml.I(0))
         # A measured wire collapses in the simulator only if some gate follows.

@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any, Self
 
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Complex, Float
 
