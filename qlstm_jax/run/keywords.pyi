@@ -275,6 +275,8 @@ class _Seq2Seq(_Shared, total=False):
 class _Sequences(_Shared, total=False):
     split_seed: int
     """seeds the split into training, validation and test (default: 42)"""
+    test_data: str | None
+    """a file to test on, in place of a share of the data (default: None)"""
     date_column: str | int | None
     """the column of dates, several as a,b, or none to keep the rows' order (default: None)"""
     date_format: str | None
@@ -285,8 +287,10 @@ class _Sequences(_Shared, total=False):
     """the decimal mark in numbers (default: 'auto')"""
     missing: Sequence[str | int]
     """codes that stand for a gap, such as -999; none reads all as data (default: ())"""
-    test_data: str | None
-    """a file to test on, in place of a share of the data (default: None)"""
+    per_step: bool
+    """answer at every step, from that row and earlier ones; this changes some other defaults (default: False)"""
+    window: int | None
+    """per step: the most rows that the cell reads at once; unset, it suits the data (default: None)"""
     id_column: str | int | None
     """the column that names each row's sequence, if not the one detected; none if a row is one (default: None)"""
     label_column: str | int | None
@@ -307,6 +311,26 @@ class _Sequences(_Shared, total=False):
     """noise added to the standardised inputs in training, as a deviation (default: 0.2)"""
     stretch: float
     """the most that training stretches or shrinks time by (default: 0.1)"""
+    label_smoothing: float
+    """share of a class's weight spread over all (default: 0.1)"""
+
+class _Tag(_Shared, total=False):
+    split_seed: int
+    """seeds the split into training, validation and test (default: 42)"""
+    test_data: str | None
+    """a file to test on, in place of a share of the data (default: None)"""
+    word_column: str | int | None
+    """the column of words, by name or number, if not the one detected (default: None)"""
+    tag_column: str | int | None
+    """the column of tags, such as xpos or 2, if not CoNLL-U's upos or else the last (default: None)"""
+    id_column: str | int | None
+    """the column that names each word's sentence, if not the one detected (default: None)"""
+    embedding_size: int
+    """width of the words' learned vectors (default: 32)"""
+    word_dropout: float
+    """training hides a word or an affix that occurs n times with the odds of this to n (default: 1.0)"""
+    bidirectional: bool
+    """read each sentence in both directions (default: True)"""
     label_smoothing: float
     """share of a class's weight spread over all (default: 0.1)"""
 
@@ -334,8 +358,14 @@ def train(task: Literal["seq2seq"], data: _Data, **settings: Unpack[_Seq2Seq]) -
 @overload
 def train(task: Literal["sequences"], data: _Data, **settings: Unpack[_Sequences]) -> Run:
     """Train a new model, test its best weights, and return the run. sequences: Give a class or a
-    number to a sequence of vectors. Its own defaults are epochs=200, batch_size=16,
-    learning_rate=0.015, weight_decay=0.01, qubits=4, dropout=0.2."""
+    number to a sequence of vectors, or to each of its steps. Its own defaults are epochs=200,
+    batch_size=16, learning_rate=0.015, weight_decay=0.01, qubits=4, dropout=0.2."""
+
+@overload
+def train(task: Literal["tag"], data: _Data, **settings: Unpack[_Tag]) -> Run:
+    """Train a new model, test its best weights, and return the run. tag: Give each word of a
+    sentence a tag, such as its part of speech. Its own defaults are epochs=24, batch_size=32,
+    learning_rate=0.01, weight_decay=0.1, qubits=4, heads=4, dropout=0.25, val_fraction=0.1."""
 
 @overload
 def train(task: Never, data: _Data, *, out=..., preset=..., config=..., callback=..., epochs=...,
@@ -356,8 +386,9 @@ def train(task: Never, data: _Data, *, out=..., preset=..., config=..., callback
     season=..., horizon=..., lead=..., split_by=..., split=..., loss=..., refit=..., intervals=...,
     residual=..., independent=..., blend=..., init=..., scaling=..., shuffle=..., chunk_length=...,
     source_column=..., target_column=..., source_tokens=..., target_tokens=..., teacher_forcing=...,
-    matching=..., test_data=..., id_column=..., group_column=..., labels=..., min_validation=...,
-    jitter=..., stretch=..., label_smoothing=...) -> Run:
+    matching=..., test_data=..., per_step=..., id_column=..., group_column=..., labels=...,
+    min_validation=..., jitter=..., stretch=..., label_smoothing=..., word_column=...,
+    tag_column=...) -> Run:
     """No call matches this. It lists the names for Jedi, which does not read ``Unpack``."""
 
 @overload
