@@ -16,6 +16,7 @@ from qlstm_jax.distributed import processes
 
 QUBITS = (4, 6, 8, 10, 12, 16, 20)
 LAYERS = 2
+MOST_QUBITS = {"tensorcircuit": 16}  # its first call takes minutes at 20
 # Each peer's label, module and package.
 PEERS = {
     "lightning": ("lightning.qubit", "pennylane_lightning", "pennylane-lightning"),
@@ -75,11 +76,12 @@ def measure(lab: Lab, reference: Reference, options: Namespace) -> Row:
         _, module, package = PEERS[name]
         if find_spec(module) is None:
             raise Unavailable(f"it is missing; run pip install {package}")
+        sizes = [n for n in qubits if n <= MOST_QUBITS.get(name, n)]
         # Samples are independent, so a peer is best run as one process on each core.
         with mock.patch.dict(os.environ, OMP_NUM_THREADS="1", QULACS_NUM_THREADS="1"):
-            row = lab.run("peers.circuits", name, qubits, enough)
+            row = lab.run("peers.circuits", name, sizes, enough)
         cores = 1 if name == "tensorcircuit" else len(processes.cores())  # XLA uses them all
-        counts = [4 * p.batch * p.length for p in points]
+        counts = [4 * p.batch * p.length for p in points[: len(sizes)]]
         return {"seconds": [t * n / cores for t, n in zip(row["points"], counts, strict=True)]}
 
     ours = lab.run("jax_layers.layers", "auto", points, enough)["points"]
@@ -90,9 +92,9 @@ def measure(lab: Lab, reference: Reference, options: Namespace) -> Row:
 def markdown(results: Row) -> str:
     rows, lines = taken(results["rows"]), []
     for i, (p, ours) in enumerate(zip(results["points"], results["ours"], strict=True)):
-        ms = [1000 * row["seconds"][i] for row in rows.values()]
-        own = 1000 * ours["seconds"]
-        lines.append([p["qubits"], f"{p['batch']} × {p['length']}", own, *ms, min(ms) / own])
+        ms = {name: 1000 * r["seconds"][i] for name, r in rows.items() if i < len(r["seconds"])}
+        own, size = 1000 * ours["seconds"], f"{p['batch']} × {p['length']}"
+        lines.append([p["qubits"], size, own, *map(ms.get, rows), min(ms.values()) / own])
     heading = ["qubits", "batch × steps", "our layer", *(PEERS[name][0] for name in rows)]
     return paragraphs(
         f"Milliseconds, forward and backward, for `strong` with {LAYERS} layers. Ours is the whole "
