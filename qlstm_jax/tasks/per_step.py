@@ -145,7 +145,7 @@ class StepHead(nnx.Module):
         self,
         x: Float[Array, "batch time inputs"],
         lengths: Int[Array, " batch"],
-        keys: Key[Array, " batch"] | None,
+        keys: Key[Array, " batch"] | None = None,
     ) -> Float[Array, "batch time outputs"]:
         x *= min(1, math.sqrt(_NARROW / x.shape[-1]))
         states = self.rnn(x, Layout.padded(lengths, x.shape[1]))[1]

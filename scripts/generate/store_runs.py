@@ -70,13 +70,18 @@ def tagged(rng: random.Random) -> dict[str, list[Any]]:
 SMALL = {"epochs": EPOCHS, "patience": 0, "batch_size": 8, "hidden_size": 6, "qubits": 2}
 TEXT = SMALL | {"embedding_size": 4, "learning_rate": 0.05}
 
-# For each task: its data, its settings, and what to ask of `predict`.
+# For each task, or after a dash a sort of its runs: its data, its settings, and what to ask of `predict`.
 CASES: dict[str, Any] = {
     "classify": (reviews, TEXT, {"text": ["the plot was superb", "awful cast", "a new film"]}),
     "forecast": (series, SMALL | {"window": 8, "horizon": 2}, {"steps": 3}),
     "lm": (sentences, TEXT | {"chunk_length": 8}, {"text": "a c", "temperature": 0, "length": 12}),
     "seq2seq": (reversals, TEXT | {"max_length": 6}, {"text": ["ab", "dca", "bbd"]}),
     "sequences": (ramps, SMALL | {"val_fraction": 0.2}, {"data": [[0, 1, 2], [0.5, -1, -2, -3]]}),
+    "sequences-per-step": (
+        ramps,
+        SMALL | {"per_step": True, "val_fraction": 0.2, "window": 4},
+        {"data": [[0, 1, 2], [0.5, -1, -2, -3, -4, -5, -6]]},
+    ),
     "tag": (tagged, TEXT, {"text": ["the walk sat", "a Bat walk " * 9]}),
 }
 STUDY = {"vary": {"cell": ["qlstm", "lstm"]}, **CASES["forecast"][1]}
@@ -104,7 +109,7 @@ def store(task: str, place: Path, scratch: Path) -> None:
     make, settings, question = CASES[task]
     frame = pd.DataFrame(make(random.Random(0)))
     # A run records the path of a file, but nothing of a DataFrame except its digest.
-    run = qj.train(task, frame, out=scratch, **settings)
+    run = qj.train(task.partition("-")[0], frame, out=scratch, **settings)
     copy_run(scratch, place / "run")
     frame.to_csv(place / "data.csv", index=False, lineterminator="\n")
     answer = json.loads(run.predict(**question).to_json(orient="records", date_format="iso"))

@@ -57,7 +57,7 @@ def test_every_format_is_stored_and_the_present_one_with_every_task():
     assert set(formats.values()) == set(range(1, FORMAT + 1)), (
         "run: python scripts/generate/store_runs.py"
     )
-    assert {path.name for path in STORED if formats[path] == FORMAT} == set(TASKS)
+    assert {path.name for path in STORED if formats[path] == FORMAT} >= set(TASKS)
     assert FORMATS / str(FORMAT) / "study" in STUDIES
 
 

@@ -85,12 +85,17 @@ def check_not_joined(table: Table, columns: list[int], ids: list[int], owners: O
         )
 
 
-def check_one_recording(table: Table, columns: list[int]) -> None:
-    """Refuse to read a table as one while a column has each value in one stretch, as an id has."""
+def check_one_recording(table: Table, columns: list[int], time: int | None) -> None:
+    """Refuse to read a table as one while a column may be an id.
+
+    Such a column has each value in one stretch of rows, or tells apart the rows of each time.
+    """
+    repeats = time is not None and table.frame[time].duplicated().mean() > 0.25
     for column in columns:
         names = cells(table, column).dropna()
         stretches = np.count_nonzero(names != names.shift())
-        if 1 < stretches == names.nunique() <= len(names) / 4:
+        interleaved = repeats and not table.frame[[column, time]].duplicated().any()
+        if 1 < names.nunique() <= len(names) / 4 and (interleaved or stretches == names.nunique()):
             raise InputError(
                 f"{table.name}: {table.show(column)} may name each row's sequence; give "
                 f"{option('id_column', table.title(column), quoted=True)} if it does, or "

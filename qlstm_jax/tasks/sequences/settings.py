@@ -26,6 +26,7 @@ _PER_STEP = {
     "weight_decay": 0.1,
     "hidden_size": 32,
     "qubits": 4,
+    "heads": 1,
     "dropout": 0.0,
     "jitter": 0.1,
 }

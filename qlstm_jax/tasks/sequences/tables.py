@@ -24,7 +24,7 @@ from qlstm_jax.tasks.sequences.settings import SequencesSettings
 _ID = names.ranked("sequence seq series", "id", "case instance sample recording trial segment")
 _ENGINE = names.ranked("unit engine")
 _LABEL: names.Groups = (*names.LABEL[:2], frozenset({"y", "activity", "outcome"}))
-_STEP_LABEL = (_LABEL[0], *names.ranked("y activity outcome anomaly rul", "state"))
+_STEP_LABEL = (_LABEL[0], *names.ranked("activity outcome anomaly rul"))
 _TIME = re.compile(
     r"(date ?)?time ?(stamp|steps?|points?|idx|index|\W*(m?s|sec|seconds)\W*)?"
     r"|t|step|frame|tick|day|week|month|year|(.* )?(date|datum|fecha|дата)"
@@ -216,7 +216,7 @@ def _long(table: Table, settings: SequencesSettings, needs_labels: bool, to_spli
     if time is None and not table.says("date_column", "none"):
         time = _time_column(table, free(), settings.per_step)
     if not identity and not table.says("id_column", "none"):
-        groups.check_one_recording(table, free())
+        groups.check_one_recording(table, free(), time)
     if identity and len(table) and not table.says("group_column", "none"):
         groups.check_not_joined(table, free(), identity, owners)
     labels = None

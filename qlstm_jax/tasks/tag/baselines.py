@@ -23,7 +23,7 @@ def linear_tags(train: Steps, test: Steps, n_clues: int) -> Int[np.ndarray, " sc
     """A linear support-vector machine's, from the clues of each word and of its neighbours."""
     from sklearn.svm import LinearSVC
 
-    model = LinearSVC(C=0.05, random_state=0).fit(_in_context(train, n_clues), train.truth)
+    model = LinearSVC(C=0.25, random_state=0).fit(_in_context(train, n_clues), train.truth)
     return model.predict(_in_context(test, n_clues))
 
 

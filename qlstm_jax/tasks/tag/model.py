@@ -35,11 +35,11 @@ class Tagger(StepHead):
     ) -> Float[Array, "batch time tags"]:
         ids, shown = part["inputs"], part["inputs"] != PADDING
         if keys is not None:
-            for_words, for_vectors, keys = jax.vmap(lambda key: jax.random.split(key, 3))(keys).T
+            for_words, keys = jax.vmap(jax.random.split)(keys).T
             # One draw a word, so that it loses its rarest clues together, as an unseen word does.
             draws = jax.vmap(lambda key: jax.random.uniform(key, (ids.shape[1], 1)))(for_words)
             shown &= draws >= self.hiding[...][ids]
         vectors = jnp.sum(self.embedding[...][ids] * shown[..., None], axis=-2)
         if keys is not None:
-            vectors = dropout(vectors, self.dropout, for_vectors)
-        return self.answer(vectors, part["lengths"], keys)
+            vectors = dropout(vectors, self.dropout, keys)
+        return self.answer(vectors, part["lengths"])

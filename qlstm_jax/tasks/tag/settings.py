@@ -13,13 +13,13 @@ class TagSettings(TestedSettings):
 
     has_totals: ClassVar[bool] = False
 
-    epochs: int = 24
+    epochs: int = 20
     batch_size: int = 32
-    learning_rate: float = 0.01
-    weight_decay: float = 0.1
+    learning_rate: float = 0.02
+    weight_decay: float = 0.4
     qubits: int = 4
     heads: int = 4
-    dropout: float = 0.25
+    dropout: float = 0.3
     val_fraction: float = 0.1
 
     word_column: str | None = setting(
@@ -37,7 +37,7 @@ class TagSettings(TestedSettings):
     )
     embedding_size: int = setting(32, "width of the words' learned vectors", POSITIVE)
     word_dropout: float = setting(
-        1.0,
+        0.5,
         "training hides a word or an affix that occurs n times with the odds of this to n",
         NOT_NEGATIVE,
     )

@@ -105,15 +105,15 @@ class Tag(PerStep[TagSettings, Tagged]):
         counts = Counter(filter(None, tags))
         times = sum(counts[tag] for tag in strange)
         found = (
-            f"{count(times, 'word')} of {counts.total():,} in the {name} have a tag that training "
-            f"lacks ({some(map(excerpt, strange))})"
+            f"the {name} has a tag that training lacks ({some(map(excerpt, strange))}) on "
+            f"{times:,} of {count(counts.total(), 'word')}"
         )
         if 2 * times > counts.total():
             raise InputError(
                 f"{found}; give data with the tags {some(map(excerpt, self.fitted['classes']))}, "
                 f"or check {option('tag_column')}"
             )
-        say(f"Warning: {found}, and count as wrong.")
+        say(f"Warning: {found}, so any answer there is wrong.")
 
     def part(self, data: Tagged, rows: Any, name: str) -> Words:
         """These sentences of the data."""

@@ -164,6 +164,11 @@ def test_arrays_have_a_label_at_each_step(read):
         (engines(3).rename(columns={"wear": "rul"}).assign(fixed=""), {}, "give --per-step"),
         (recording(), {}, "or --per-step if each row"),
         (recording().assign(pump=np.arange(600) // 200), {"per_step": True}, "--id-column 'pump'"),
+        (
+            recording().assign(pump=np.arange(600) % 3, time=np.arange(600) // 3),
+            {"per_step": True},
+            "--id-column 'pump'",
+        ),
         (recording().assign(level=1), {"per_step": True}, "no feature changes"),
         (recording(), {"per_step": True, "patch": 2}, "--patch cannot be used with --per-step"),
         (recording(), {"window": 8}, "--window needs --per-step"),

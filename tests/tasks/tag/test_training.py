@@ -54,7 +54,7 @@ def test_each_word_gets_one_tag_however_long_the_sentence(run):
     assert answers["sentence"].tolist() == [1] * 2000 + [2]
     with pytest.raises(qj.InputError, match="--text with no words"):
         run.predict(text=" ")
-    with pytest.raises(qj.InputError, match="have a tag that training lacks"):
+    with pytest.raises(qj.InputError, match="has a tag that training lacks"):
         run.evaluate(TEST.assign(tag="NOUN"))
 
 

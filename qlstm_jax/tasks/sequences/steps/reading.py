@@ -2,12 +2,12 @@
 ``y`` is [sequences, time], or a list with an array for each sequence. The columns are found as for
 whole sequences, with these differences.
 
-- The label's column must be named, or be called ``label``, ``class``, ``target``, ``y``,
-  ``activity``, ``outcome``, ``state``, ``anomaly`` or ``rul``.
+- The label's column must be named, or be called ``label``, ``class``, ``target``, ``activity``,
+  ``outcome``, ``anomaly`` or ``rul``.
 - A column called ``cycle`` is the time too.
 - With no id, the group is the id. With neither, the table is one recording, as it is with
-  ``--id-column none``. If a column then holds each of its values in one stretch of rows, as an id
-  does, the table is refused until ``--id-column`` decides.
+  ``--id-column none``. If a column then holds each of its values in one stretch of rows, or tells
+  apart the rows of each time, it may be an id: the table is refused until ``--id-column`` decides.
 - A gap takes the last value before it, and before the first value the training mean. Steps with no
   value at a sequence's end are padding, and are not scored.
 - Whole numbers are classes only if there are at most 20 different ones.
