@@ -193,12 +193,13 @@ def read_folder(folder: Path, encoding: str | None, notes: list[str]) -> pd.Data
         )
     notes += [f"skipped {count(times, what)}" for what, times in skipped.items()]
     notes += [f"{count(times, 'file')}: {note}" for note, times in Counter(encodings).items()]
-    index = pd.Index([str(file.relative_to(folder)) for file in files], name="file")
+    index = pd.Index([file.relative_to(folder).as_posix() for file in files], name="file")
     return pd.DataFrame(rows, index, ["text", "label"], dtype=object)
 
 
 def _listing(folder: Path) -> list[Path]:
     try:
-        return sorted(x for x in folder.iterdir() if not x.name.startswith((".", "__MACOSX")))
+        entries = sorted(folder.iterdir(), key=str)  # Windows would ignore the case
+        return [x for x in entries if not x.name.startswith((".", "__MACOSX"))]
     except OSError as error:
         raise InputError(f"{folder} cannot be read: {error.strerror}") from None
