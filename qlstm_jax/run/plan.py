@@ -2,6 +2,8 @@
 
 import os
 import shlex
+import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -176,4 +178,5 @@ def _resume_hint(record: Record, path: Path) -> str:
         passed += [f"{name}={spec!r}" for name, spec in files.items()]
         return f"qj.load({', '.join([repr(str(path)), *passed])}).resume()"
     flags = [word for name, spec in files.items() for word in (f"--{name}", spec)]
-    return shlex.join(["qlstm", "resume", str(path), *flags])
+    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    return join(["qlstm", "resume", str(path), *flags])
