@@ -27,7 +27,8 @@ _ALIGNMENT = 64
 _F = TypeVar("_F", bound=Callable[..., Any])
 _forked: list[bool] = []
 """For each fork that led to this process, whether JAX had started its threads, which it lost."""
-os.register_at_fork(after_in_child=lambda: _forked.append(backends_are_initialized()))
+if hasattr(os, "register_at_fork"):  # Windows cannot fork
+    os.register_at_fork(after_in_child=lambda: _forked.append(backends_are_initialized()))
 
 
 def call(function: Function, *tensors: Tensor | None) -> tuple[Tensor, ...]:
