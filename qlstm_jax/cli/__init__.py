@@ -1,6 +1,7 @@
 """The ``qlstm`` command: flags in, text out. JAX is imported only by commands that compute."""
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -28,6 +29,14 @@ def _report_unraisable(event: "sys.UnraisableHookArgs") -> None:
     """After a failed save, Orbax's other writes come back to a closed loop. That is no news."""
     if str(event.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(event)
+
+
+def _print_any_text() -> None:
+    """Write UTF-8 to a file or a pipe, where Windows would take a code page of 256 characters."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        encoding = None if sys.stdout.isatty() else "utf-8"
+        errors = "backslashreplace" if sys.stdout.errors == "strict" else sys.stdout.errors
+        sys.stdout.reconfigure(encoding=encoding, errors=errors)
 
 
 @command_line()
@@ -58,6 +67,7 @@ def main() -> int:
     """The entry point: ``execute``, after setting up what belongs to the whole process."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.unraisablehook = _report_unraisable
+    _print_any_text()
     _cache_compilations()
     # The dependencies' imports make a million lasting objects. Searching those for garbage, as
     # they appear and again at the exit, takes seconds.
