@@ -54,7 +54,8 @@ class _Estimator(BaseEstimator):
     _labels: ClassVar[str]
 
     hidden_size: int = _USUAL.hidden_size
-    qubits: int = _USUAL.qubits
+    qubits: int | None = None
+    heads: int | None = None
     circuit: str | Circuit = _USUAL.circuit
     circuit_layers: int = _USUAL.circuit_layers
     cell: str | Maker = _USUAL.cell
@@ -98,7 +99,7 @@ class _Estimator(BaseEstimator):
         if not isinstance(seed, numbers.Integral) or not SEED.holds(seed):
             seed = check_random_state(seed).randint(2**31 - 1)
         plain = {name: x.item() if isinstance(x, np.generic) else x for name, x in own.items()}
-        changed = {name: x for name, x in plain.items() if x != getattr(_USUAL, name)}
+        changed = {name: x for name, x in plain.items() if x != getattr(_Estimator, name)}
         return changed | more | {"seed": seed, "labels": self._labels}
 
     def _fit(self, X: Sequences, targets: np.ndarray) -> None:
@@ -214,7 +215,8 @@ class QLSTMClassifier(ClassifierMixin, _Estimator):
 
     ``X`` is [samples, time, features], or [samples, time] for one feature, or a list of sequences
     of any lengths. The parameters are settings of the ``sequences`` task, with its defaults, and
-    ``settings`` is a dict of any others. ``history_`` has a record for each epoch.
+    ``settings`` is a dict of any others. ``qubits`` and ``heads`` of None leave the choice to the
+    task. ``history_`` has a record for each epoch.
 
     For [samples, features, time], as in aeon and sktime, give ``time_axis=2``. An array that looks
     so is refused until ``time_axis`` is 1 or 2. DataFrames' columns go by their names.

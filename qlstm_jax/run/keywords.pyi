@@ -239,6 +239,8 @@ class _Lm(_Shared, total=False):
     """the most tokens in a vocabulary (default: 30000)"""
     min_count: int
     """occurrences that a token needs to enter a vocabulary (default: 1)"""
+    not_given: Sequence[str | int]
+    """which of qubits and heads were left to the defaults (default: ())"""
     text_column: str | int | None
     """the column of texts, if the data is a table (default: None)"""
     limit: int | None
@@ -255,6 +257,8 @@ class _Seq2Seq(_Shared, total=False):
     """the most tokens in a vocabulary (default: 30000)"""
     min_count: int
     """occurrences that a token needs to enter a vocabulary (default: 1)"""
+    not_given: Sequence[str | int]
+    """which of qubits and heads were left to the defaults (default: ())"""
     source_column: str | int | None
     """the column of sources, if not the one detected (default: None)"""
     target_column: str | int | None
@@ -287,6 +291,8 @@ class _Sequences(_Shared, total=False):
     """the decimal mark in numbers (default: 'auto')"""
     missing: Sequence[str | int]
     """codes that stand for a gap, such as -999; none reads all as data (default: ())"""
+    not_given: Sequence[str | int]
+    """which of qubits and heads were left to the defaults (default: ())"""
     per_step: bool
     """answer at every step, from that row and earlier ones; this changes some other defaults (default: False)"""
     window: int | None
@@ -348,18 +354,18 @@ def train(task: Literal["forecast"], data: _Data, **settings: Unpack[_Forecast])
 @overload
 def train(task: Literal["lm"], data: _Data, **settings: Unpack[_Lm]) -> Run:
     """Train a new model, test its best weights, and return the run. lm: Model a text, character by
-    character. Its own defaults are batch_size=32, learning_rate=0.03, hidden_size=128, qubits=4."""
+    character. Its own defaults are batch_size=32, learning_rate=0.03, hidden_size=128, heads=8."""
 
 @overload
 def train(task: Literal["seq2seq"], data: _Data, **settings: Unpack[_Seq2Seq]) -> Run:
     """Train a new model, test its best weights, and return the run. seq2seq: Turn one sequence into
-    another. Its own defaults are learning_rate=0.02, hidden_size=64, qubits=4."""
+    another. Its own defaults are learning_rate=0.02, hidden_size=64, heads=8."""
 
 @overload
 def train(task: Literal["sequences"], data: _Data, **settings: Unpack[_Sequences]) -> Run:
     """Train a new model, test its best weights, and return the run. sequences: Give a class or a
     number to a sequence of vectors, or to each of its steps. Its own defaults are epochs=200,
-    batch_size=16, learning_rate=0.015, weight_decay=0.01, qubits=4, dropout=0.2."""
+    batch_size=16, learning_rate=0.015, weight_decay=0.01, heads=8, dropout=0.2."""
 
 @overload
 def train(task: Literal["tag"], data: _Data, **settings: Unpack[_Tag]) -> Run:
@@ -384,10 +390,10 @@ def train(task: Never, data: _Data, *, out=..., preset=..., config=..., callback
     date_format=..., date_order=..., decimal=..., target=..., features=..., known=..., calendar=...,
     series_column=..., series=..., series_in_rows=..., repeated=..., window=..., patch=...,
     season=..., horizon=..., lead=..., split_by=..., split=..., loss=..., refit=..., intervals=...,
-    residual=..., independent=..., blend=..., init=..., scaling=..., shuffle=..., chunk_length=...,
-    source_column=..., target_column=..., source_tokens=..., target_tokens=..., teacher_forcing=...,
-    matching=..., test_data=..., per_step=..., id_column=..., group_column=..., labels=...,
-    min_validation=..., jitter=..., stretch=..., label_smoothing=..., word_column=...,
+    residual=..., independent=..., blend=..., init=..., scaling=..., shuffle=..., not_given=...,
+    chunk_length=..., source_column=..., target_column=..., source_tokens=..., target_tokens=...,
+    teacher_forcing=..., matching=..., test_data=..., per_step=..., id_column=..., group_column=...,
+    labels=..., min_validation=..., jitter=..., stretch=..., label_smoothing=..., word_column=...,
     tag_column=...) -> Run:
     """No call matches this. It lists the names for Jedi, which does not read ``Unpack``."""
 

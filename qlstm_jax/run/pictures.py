@@ -141,10 +141,13 @@ def _gates(run: Views, *chosen: int) -> list[Drawn]:
         cells = list(probing.cells(model).items())
         for cell in chosen:
             check_from_one("cell", cell, len(cells), "the number of the model's cells")
-        return [
-            plots.gates(place, one.probe_names, probing.SWEEP, probing.responses(one))
-            for place, one in [cells[cell - 1] for cell in chosen] or cells
-        ]
+        heads, pictures = run.opened.settings.heads, list[Drawn]()
+        for place, one in [cells[cell - 1] for cell in chosen] or cells:
+            names = one.probe_names[: len(one.probe_names) // heads]
+            responses = probing.responses(one, len(names))
+            title = f"{place}, by the first head's inputs" if heads > 1 else place
+            pictures.append(plots.gates(title, names, probing.SWEEP, responses))
+        return pictures
 
 
 def _diagnosis(run: Views) -> list[Drawn]:

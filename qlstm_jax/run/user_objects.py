@@ -107,7 +107,7 @@ def separate(
     with _trying(objects.get("cell", settings.cell)) as (own, cell):
         if not isinstance(cell, own.OwnCell):
             cell = own.examined(cell, settings.cell, settings, circuit)
-    usual = resolve(task, given.get("preset") if preset is None else preset)
+    usual = resolve(task, given.get("preset") if preset is None else preset, cell=settings.cell)
     if not among_cells:
         check_reaches(cell.fingerprint, settings, usual)
     unreached = {name: getattr(usual, name) for name in out_of_reach(settings, cell.fingerprint)}

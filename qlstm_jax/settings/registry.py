@@ -38,7 +38,8 @@ def cell_kind(name: str, fingerprint: dict[str, Any] | None = None) -> CellKind:
         return CELLS[name]
     if fingerprint is None:
         return CellKind(name, ignores=("share", *MEMORY))
-    return CellKind(name, not fingerprint["circuits"], ("share", *MEMORY, *fingerprint["ignores"]))
+    ignores = *fingerprint["ignores"], *["heads"] * ("qubits" in fingerprint["ignores"])
+    return CellKind(name, not fingerprint["circuits"], ("share", *MEMORY, *ignores))
 
 
 POOLINGS = {

@@ -67,6 +67,8 @@ _BY_TASK_IN_1: dict[str, dict[str, Any]] = {
 def _from_1_to_2(record: dict[str, Any]) -> dict[str, Any]:
     settings = _SHARED_IN_1 | _BY_TASK_IN_1.get(record["task"], {}) | record["settings"]
     settings.pop("reader_version", None)
+    if record["task"] in ("lm", "seq2seq", "sequences"):
+        settings["not_given"] = ["unrecorded"]
     if record["task"] in ("forecast", "lm"):  # they split in order, so it had no effect
         del settings["split_seed"]
     return record | {"settings": settings}

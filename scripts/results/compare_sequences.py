@@ -2,7 +2,8 @@
 
     python scripts/results/compare_sequences.py FOLDER ItalyPowerDemand JapaneseVowels
 
-FOLDER holds NAME_TRAIN.ts and NAME_TEST.ts, at any depth. The `aeon` package has a few small sets.
+FOLDER holds NAME_TRAIN.ts and NAME_TEST.ts, at any depth. The `aeon` package has a few small sets,
+and `sktime` has PLAID too.
 """
 
 import argparse
@@ -17,7 +18,7 @@ def main() -> None:
     )
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="+")
-    parser.add_argument("--cells", nargs="+", default=["qlstm", "lstm"])
+    parser.add_argument("--cells", nargs="+", default=["qlstm", "bottleneck", "lstm"])
     parser.add_argument("--out", type=Path, default=Path("runs/archive"))
     options = parser.parse_args()
     for name in options.names:

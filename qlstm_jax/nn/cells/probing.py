@@ -27,15 +27,15 @@ def cells(model: nnx.Module) -> dict[str, Cell]:
     return dict(sorted(found.items(), key=lambda item: not item[0].startswith("encoder")))
 
 
-def responses(cell: Cell) -> dict[str, Float[np.ndarray, "inputs sweep units"]]:
-    """Each gate's activation as one of its circuit's inputs moves, and the others are held."""
+def responses(cell: Cell, moved: int) -> dict[str, Float[np.ndarray, "inputs sweep units"]]:
+    """Each gate's activation as one of the first so many inputs moves, and the others are held."""
     inputs = len(cell.probe_names)
-    moves = np.where(np.eye(inputs)[:, None], SWEEP[:, None], _HELD).reshape(-1, inputs)
+    moves = np.where(np.eye(moved, inputs)[:, None], SWEEP[:, None], _HELD).reshape(-1, inputs)
     give_shots(cell := nnx.clone(cell), None)
     z = np.asarray(nnx.jit(type(cell).probe)(cell, jnp.asarray(moves)))
     return {
         name: np.tanh(one) if name == "candidate" else (np.tanh(one / 2) + 1) / 2
         for name, one in zip(
-            cell.gate_names, z.reshape(len(z), inputs, len(SWEEP), -1), strict=True
+            cell.gate_names, z.reshape(len(z), moved, len(SWEEP), -1), strict=True
         )
     }

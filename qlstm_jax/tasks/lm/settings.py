@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from qlstm_jax.settings import POSITIVE, GeneratingSettings, Role, setting
+from qlstm_jax.tasks.wide import WideSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class LMSettings(GeneratingSettings):
+class LMSettings(WideSettings, GeneratingSettings):
     """Model a text, character by character."""
 
     batch_size: int = 32

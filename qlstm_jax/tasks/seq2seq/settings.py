@@ -11,10 +11,11 @@ from qlstm_jax.settings import (
     ShuffledSettings,
     setting,
 )
+from qlstm_jax.tasks.wide import WideSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class Seq2SeqSettings(GeneratingSettings, ShuffledSettings):
+class Seq2SeqSettings(WideSettings, GeneratingSettings, ShuffledSettings):
     """Turn one sequence into another."""
 
     decodes: ClassVar[bool] = True

@@ -17,23 +17,26 @@ def number_figures(truth: np.ndarray, predicted: np.ndarray, unit: float) -> dic
     return figures | ({"r2": 1 - mse / float(truth.var())} if np.ptp(truth) else {})
 
 
-def nearest(train: Padded, test: Padded) -> Int[np.ndarray, " test"]:
+def nearest(train: Padded, test: Padded, changes: int) -> Int[np.ndarray, " test"]:
     """Each test sequence's closest training one, by the Euclidean distance between their features.
 
-    Sequences are first stretched to the training split's median length.
+    The last so many inputs are ``changes``, and do not count. Sequences are first stretched to the
+    training split's median length.
     """
     from sklearn.metrics import pairwise_distances_argmin
 
     steps = int(np.median(train.lengths))
     return pairwise_distances_argmin(
-        _stretched(test.series, steps), _stretched(train.series, steps)
+        _stretched(test.series, steps, changes), _stretched(train.series, steps, changes)
     )
 
 
-def _stretched(series: Sequence[Series], steps: int) -> Float[np.ndarray, "sequences values"]:
+def _stretched(
+    series: Sequence[Series], steps: int, changes: int
+) -> Float[np.ndarray, "sequences values"]:
     def stretch(values: Series) -> np.ndarray:
         places, known = np.linspace(0, len(values) - 1, steps), np.arange(len(values))
-        features = values.T[: values.shape[1] // 2]  # the rest are their changes
+        features = values.T[:-changes]
         return np.concatenate([np.interp(places, known, feature) for feature in features])
 
     return np.stack(list(map(stretch, series)))

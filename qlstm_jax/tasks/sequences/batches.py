@@ -17,11 +17,34 @@ _MOST_PADDING = 6
 """Past this many padded steps for each real one, a batch is padded to its own longest."""
 _FURTHEST = 1e6
 """In deviations. An angle means nothing long before that, and float32 must not overflow."""
+_UNEVEN = 30
+"""A feature is uneven if the quartiles of its sizes are more than so many times apart."""
 
 
 def with_changes(values: Series) -> Float[np.ndarray, "time 2*features"]:
     """Each feature, and beside them each one's change since the step before."""
     return np.concatenate([values, np.diff(values, axis=0, prepend=values[:1])], axis=1)
+
+
+def uneven_features(series: Sequence[Series]) -> list[int]:
+    """Those whose size differs so much among the sequences that no one scale suits them all."""
+    sizes = np.array(list(map(_sizes, series)))
+    known = {k: own[own > 0] for k, own in enumerate(sizes.T) if (own > 0).any()}
+    quartiles = {k: np.quantile(own, [0.25, 0.75]) for k, own in known.items()}
+    return [k for k, (low, high) in quartiles.items() if high / _UNEVEN > low]
+
+
+def _sizes(values: Series) -> Float[np.ndarray, " features"]:
+    """Each feature's mean absolute value, leaving out NaN. With no value, it is 0."""
+    return np.nansum(np.abs(values) / np.maximum(np.isfinite(values).sum(axis=0), 1), axis=0)
+
+
+def as_inputs(values: Series, uneven: Sequence[int]) -> Float[np.ndarray, "time inputs"]:
+    """The logarithms of the uneven features' sizes, and then `with_changes` over those sizes."""
+    sizes, divisors = _sizes(values[:, uneven]), np.ones(values.shape[1])
+    divisors[uneven] = np.where(sizes > 0, sizes, 1)
+    logarithms = np.log(np.where(sizes > 0, sizes, np.nan))
+    return np.hstack([np.tile(logarithms, (len(values), 1)), with_changes(values / divisors)])
 
 
 def moments(rows: np.ndarray) -> dict[str, list[float]]:

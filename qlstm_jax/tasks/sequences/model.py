@@ -24,7 +24,7 @@ _NARROW = 12
 
 class Sizes(NamedTuple):
     inputs: int
-    """At each step: the features, and their changes."""
+    """At each step: the features, their changes, and the sizes of any that are uneven."""
     patch: int
     outputs: int
 

@@ -15,6 +15,7 @@ from qlstm_jax.settings import (
     setting,
 )
 from qlstm_jax.tasks.tested import TestedSettings
+from qlstm_jax.tasks.wide import WideSettings
 
 _PER_STEP = {
     "bidirectional": False,
@@ -34,14 +35,13 @@ _PER_STEP = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class SequencesSettings(DatedSettings, TestedSettings):
+class SequencesSettings(WideSettings, DatedSettings, TestedSettings):
     """Give a class or a number to a sequence of vectors, or to each of its steps."""
 
     epochs: int = 200
     batch_size: int = 16
     learning_rate: float = 0.015
     weight_decay: float = 0.01
-    qubits: int = 4
     dropout: float = 0.2
 
     per_step: bool = setting(

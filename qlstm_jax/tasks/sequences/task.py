@@ -5,13 +5,17 @@ Unless it is given, the patch is the least of 1, 2, 3, 4, 6, 8, 12, … that tak
 median length in at most 32 moves. With ``stretch``, training also starts each sequence anywhere
 within its first patch. Label smoothing applies to the training loss only.
 
+A feature's size in a sequence is its mean absolute value there. If the upper quartile of those
+sizes is over 30 times the lower, one scale would flatten most sequences. Such a feature is divided
+by its size in each sequence, and the logarithm of the size is a further input.
+
 Classes get ``accuracy`` and ``f1``. Numbers are standardised and trained on the squared error, and
 get ``rmse`` and ``mae`` in their own unit, and ``r2``. ``nearest`` goes by the Euclidean distance
 between the standardised features, with every sequence stretched to the median length.
 
 The defaults were chosen by cross-validation within the training files of eight small archive sets:
 ArrowHead, BasicMotions, GunPoint, ItalyPowerDemand, JapaneseVowels, OSULeaf, PickupGestureWiimoteZ
-and PLAID. No test file played a part. They do badly on PLAID.
+and PLAID. No test file played a part.
 """
 
 from typing import Any
@@ -33,7 +37,13 @@ from qlstm_jax.tasks.protocol import Part, Result, TrainingPass
 from qlstm_jax.tasks.scoring import class_columns, class_figures, class_numbers
 from qlstm_jax.tasks.sequences import KIND
 from qlstm_jax.tasks.sequences.baselines import nearest, number_figures
-from qlstm_jax.tasks.sequences.batches import Padded, moments, standardised, with_changes
+from qlstm_jax.tasks.sequences.batches import (
+    Padded,
+    as_inputs,
+    moments,
+    standardised,
+    uneven_features,
+)
 from qlstm_jax.tasks.sequences.cases import Series, spell
 from qlstm_jax.tasks.sequences.model import Labeller, Sizes
 from qlstm_jax.tasks.sequences.reading import Labelled, read, require_numbers
@@ -45,16 +55,17 @@ _LONGEST_PATCH = 10_000
 
 
 class Sequences(Task[SequencesSettings, Labelled]):
-    """``fitted`` holds the classes or the labels' scale, the features' scale, the patch, and the
-    training sequences' length if they all have one."""
+    """``fitted`` holds the classes or the labels' scale, the inputs' scale, the uneven features,
+    the patch, and the training sequences' length if they all have one."""
 
     kind = KIND
 
     @classmethod
     def fit(cls, settings: SequencesSettings, data: Labelled) -> dict[str, Any]:
         series = [data.series[row] for row in data.split[0]]
-        rows, lengths = np.concatenate(list(map(with_changes, series))), list(map(len, series))
-        if (empty := np.isnan(rows).all(axis=0)).any():
+        uneven, lengths = uneven_features(series), list(map(len, series))
+        rows = np.concatenate([as_inputs(values, uneven) for values in series])
+        if (empty := np.isnan(rows[:, len(uneven) :]).all(axis=0)).any():
             raise InputError(
                 f"feature {empty.argmax() + 1} has no value in the training split; leave it out"
             )
@@ -70,6 +81,7 @@ class Sequences(Task[SequencesSettings, Labelled]):
             "classes": data.classes,
             "labels": None if data.classes else moments(require_numbers(labels)[:, None]),
             "inputs": moments(rows),
+            "uneven": uneven,
             "patch": patch,
             "length": lengths[0] if len(set(lengths)) == 1 else None,
         }
@@ -79,18 +91,27 @@ class Sequences(Task[SequencesSettings, Labelled]):
         return self.fitted["classes"]
 
     @property
+    def uneven(self) -> list[int]:
+        return self.fitted.get("uneven", [])  # a run of format 1 has none
+
+    @property
+    def features(self) -> int:
+        return (self.shaping.inputs - len(self.uneven)) // 2
+
+    @property
     def shaping(self) -> Sizes:
         outputs = len(self.classes) if self.classes else 1
         return Sizes(len(self.fitted["inputs"]["mean"]), self.fitted["patch"], outputs)
 
     def _padded(self, series: list[Series], targets: np.ndarray) -> Padded:
-        wanted, found = self.shaping.inputs // 2, series[0].shape[1]
+        wanted, found = self.features, series[0].shape[1]
         if found != wanted:
             raise InputError(
                 f"the data has {count(found, 'feature')} at each step, but the run was trained on "
                 f"{wanted}; give each sequence as [time, {wanted}], or check {option('features')}"
             )
-        scaled = [standardised(with_changes(values), self.fitted["inputs"]) for values in series]
+        inputs = (as_inputs(values, self.uneven) for values in series)
+        scaled = [standardised(values, self.fitted["inputs"]) for values in inputs]
         return Padded.of(scaled, targets, self.settings.precision)
 
     def splits(self, data: Labelled) -> Splits[Padded]:
@@ -133,7 +154,7 @@ class Sequences(Task[SequencesSettings, Labelled]):
         usual = np.bincount(train.targets).argmax() if self.classes else train.targets.mean()
         answers = {
             "majority" if self.classes else "mean": np.full(len(test), usual),
-            "nearest": train.targets[nearest(train, test)],
+            "nearest": train.targets[nearest(train, test, self.features)],
         }
         return {name: self._figures(test, predicted) for name, predicted in answers.items()}
 
