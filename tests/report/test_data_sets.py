@@ -133,3 +133,12 @@ def test_each_horizon_of_each_data_set_is_a_column(on):
         for horizon in (1, 6)
     ]
     assert qj.compare(*runs[:2]).by_data is None
+
+
+def test_a_studys_dataframes_keep_their_numbers_in_any_order(make, tmp_path):
+    runs = []
+    for word, score in (("in-memory-10", 0.3), ("in-memory-2", 0.2), ("in-memory", 0.1)):
+        (run,) = make(score, record={"data_digest": str(score) * 9})
+        runs.append(run.rename(tmp_path / f"data-{word}_seed-0"))
+    row = qj.compare(runs).by_data.loc["qlstm"]
+    assert [row[f"in-memory#{n} accuracy"] for n in (1, 2, 3)] == [0.1, 0.2, 0.3]

@@ -41,9 +41,9 @@ def differing_within(parts: Iterable[object], recipes: Iterable[dict[str, Any]])
 def sources(runs: Sequence[SavedRun]) -> list[str]:
     """Each run's data by its name, with a number where one name has held different data."""
     digests = defaultdict(list)
-    for digest, record in _by_digest(runs).items():
-        names = record.settings.having(Role.READ | Role.SCORING)
-        how = repr([getattr(record.settings, name) for name in names])
+    for digest, record in _by_digest(sorted(runs, key=_number_in_study)).items():
+        names = [*record.settings.having(Role.READ | Role.SCORING), "test_data"]
+        how = repr([getattr(record.settings, name, None) for name in names])
         digests[record.data_path or "in-memory", how].append(digest)
     shown, named = _shown([path for path, _ in digests]), {}
     for (path, _), alike in digests.items():
@@ -131,6 +131,12 @@ def names(recipes: Sequence[dict[str, Any]], spelled: Sequence[Words]) -> list[s
         cuts = [word for word, (name, value) in ABLATIONS.items() if recipe.get(name) == value]
         found.append(" ".join([cells[recipe["cell"]], *own_words.values(), *cuts]))
     return found
+
+
+def _number_in_study(run: SavedRun) -> int:
+    """A study numbers its DataFrames, and they keep that order however the runs are listed."""
+    found = re.search(r"data-in-memory-(\d+)_", run.path.name)
+    return int(found[1]) if found else 0
 
 
 def _by_digest(runs: Sequence[SavedRun]) -> dict[str, Record]:
