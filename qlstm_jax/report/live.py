@@ -246,7 +246,7 @@ def _chart(recent: Points, training: Points, validation: Points, epochs: int) ->
         parts.append(line(points, colour, stroke_width=2))
         dots = (at(*point) for point in (points[-1:] if epochs > MOST_DOTS else points))
         parts += [tag("circle", cx=x, cy=y, r=3, fill=colour) for x, y in dots]
-    keys = [
+    keys: list[tuple[Points, str, str, dict[str, float]]] = [
         (training, "training loss, by epoch", BLUE, {"stroke_width": 2}),
         (validation, "validation loss, by epoch", ORANGE, {"stroke_width": 2}),
         (recent, "training loss, by step", BLUE, {"opacity": 0.35}),

@@ -1,6 +1,7 @@
 """The table of models by data sets, from made-up run folders."""
 
 import io
+import itertools
 
 import numpy as np
 import pandas as pd
@@ -107,6 +108,13 @@ def test_a_model_is_named_by_what_was_varied_and_not_by_what_the_data_chose(on):
         "qlstm window=24",
         "linear",
     ]
+
+
+def test_a_default_that_follows_the_varied_setting_does_not_take_its_place(on, tmp_path):
+    for place, (window, decay) in itertools.product((0, 1), [(12, 0.1), (24, 0.2)]):
+        for run in on(place, 0.5, window=window, weight_decay=decay):
+            run.rename(tmp_path / f"window-{window}_{run.name}")
+    assert list(qj.compare(tmp_path).by_data.index[:2]) == ["qlstm window=12", "qlstm window=24"]
 
 
 def test_the_lstm_that_matches_a_model_is_one_row_whatever_its_size(on):

@@ -37,7 +37,7 @@ def cells(table: pd.DataFrame) -> list[list[str]]:
     """The headings, then a line for each row. ``NAME_std`` and ``NAME_rank`` join ``NAME``."""
 
     def cell(row: dict[Any, Any], name: str) -> str:
-        value, spread, rank = row[name], row.get(f"{name}_std"), row.get(f"{name}_rank")
+        value, spread, rank = (row.get(f"{name}{end}", math.nan) for end in ("", "_std", "_rank"))
         if pd.isna(value):
             text = _MISSING
         elif name in _FORMATS or isinstance(value, str):

@@ -56,7 +56,8 @@ def _models(groups: Sequence[Group]) -> dict[str, dict[str, Group]]:
     The LSTM that matches a model in parameters may have another size on each data set. It is one
     row all the same.
     """
-    models, nearest = defaultdict[str, dict[str, Group]](dict), defaultdict(dict)
+    models: dict[str, dict[str, Group]] = defaultdict(dict)
+    nearest: dict[str, dict[str, Group]] = defaultdict(dict)
     for group in groups:
         models[group.model][group.test] = group
     for model, lstm, control, _ in controls([group for group in groups if group.runs]):
@@ -73,7 +74,7 @@ def _models(groups: Sequence[Group]) -> dict[str, dict[str, Group]]:
 
 def _notes(groups: Sequence[Group], unranked: list[str], tests: int) -> list[str]:
     said = [
-        f"A mean rank sums up {count(tests, 'test')}, whatever the size of each gap. It is no "
+        f"A mean rank sums up {count(tests, 'column')}, whatever the size of each gap. It is no "
         "evidence that one model is better on other data."
     ]
     if unranked:

@@ -82,6 +82,8 @@ def words(
     found = [{n: f"{n}={shown[n][str(r[n])]}" for n in varied if n in r} for r in recipes]
     models = [i for i, r in enumerate(recipes) if r["cell"] != "lstm" and "hidden_size" in r]
     if "data" in tests[0]:
+        # The folders of a study name what it varied, so those settings come first.
+        varied.sort(key=lambda name: not any(f"{name}-" in run.path.name for run in runs))
         for cell in {recipe["cell"] for recipe in recipes}:
             places = [place for place, recipe in enumerate(recipes) if recipe["cell"] == cell]
             rows = [(repr(tests[place]), recipes[place]) for place in places]
@@ -111,13 +113,12 @@ def _telling_apart(
     def told_apart(names: list[str]) -> int:
         return len({(test, *(repr(recipe.get(n)) for n in names)) for test, recipe in rows})
 
-    def order(name: str) -> tuple[bool, int]:
+    def depends_on_test(name: str) -> bool:
         values = {repr(recipe.get(name)) for _, recipe in rows}
-        is_everywhere = told_apart([name]) == told_apart([]) * len(values)
-        return not is_everywhere, -len(values)
+        return told_apart([name]) < told_apart([]) * len(values)
 
     needed = [*_plain(), *always]
-    for name in sorted(varied, key=order):
+    for name in sorted(varied, key=depends_on_test):
         if told_apart([*needed, name]) > told_apart(needed):
             needed.append(name)
     return needed

@@ -43,7 +43,7 @@ def words(
             f"{option('test_data')} is the test of one data set, and this study has several; make "
             "a study of each, and compare their folders"
         )
-    paths, digests = [tasks.locate(task, source) for source in sources], []
+    paths, digests = [tasks.locate(task, source) for source in sources], list[str]()
     for place, source in enumerate(sources):
         with quietly():
             digest = tasks.load(task, source, settings).digest
