@@ -8,8 +8,8 @@ except ModuleNotFoundError as error:
 
 from qlstm_jax.engines.machine.backends import share_the_cards
 from qlstm_jax.torch.quantum_layer import QuantumLayer
-from qlstm_jax.torch.recurrent import QLSTM
+from qlstm_jax.torch.recurrent import QGRU, QLSTM, QLSTMCell
 
-__all__ = ["QLSTM", "QuantumLayer"]
+__all__ = ["QGRU", "QLSTM", "QLSTMCell", "QuantumLayer"]
 
 share_the_cards()  # before the caller's own code makes JAX's first array

@@ -1,4 +1,4 @@
-"""A JAX function as a step of PyTorch's autograd. Tensors cross through DLPack, uncopied."""
+"""A JAX function as a step of PyTorch's autograd. Large tensors cross uncopied."""
 
 import functools
 import os
@@ -24,6 +24,7 @@ Function = Callable[..., tuple[Array, ...]]
 
 _EXACT_SHAPES = 2
 _ALIGNMENT = 64
+_MOST_COPIED = 4096
 _F = TypeVar("_F", bound=Callable[..., Any])
 _forked: list[bool] = []
 """For each fork that led to this process, whether JAX had started its threads, which it lost."""
@@ -53,21 +54,22 @@ def refuse_tracing() -> None:
 def _call(function: Function, *tensors: Any) -> tuple[Tensor, ...]:
     if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors):
         return _Step.apply(function, *tensors)
-    with computing_as(tensors[0].device, tensors[0].dtype):
-        return tuple(map(to_torch, _values(function, *map(to_jax, tensors))))
+    with computing_as(device := tensors[0].device, tensors[0].dtype):
+        return tuple(to_torch(x, device) for x in _values(function, *map(to_jax, tensors)))
 
 
 class _Step(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, function: Function, *tensors: Any) -> tuple[Tensor, ...]:
-        ctx.place = tensors[0].device, tensors[0].dtype
+        ctx.place = device, _ = tensors[0].device, tensors[0].dtype
         with computing_as(*ctx.place):
             wanted = ctx.needs_input_grad[1:]
             results, kept, ctx.recipe = _forward(function, wanted, *map(to_jax, tensors))
-            outputs = tuple(map(to_torch, results))
+            outputs = tuple(to_torch(x, device) for x in results)
             # Held as tensors, they are freed after the backward pass, and PyTorch notices an
             # input that is changed in place before it.
-            ctx.save_for_backward(*(tensors[i] for i in ctx.recipe.inputs), *map(to_torch, kept))
+            inputs = [tensors[i] for i in ctx.recipe.inputs]
+            ctx.save_for_backward(*inputs, *(to_torch(x, device) for x in kept))
         ctx.set_materialize_grads(False)
         ctx.shapes = [output.shape for output in outputs]
         return outputs
@@ -82,8 +84,9 @@ class _Step(torch.autograd.Function):
         with computing_as(*ctx.place):
             pairs = zip(gradients, ctx.shapes, strict=True)
             given = [to_jax(_zeros(shape, *ctx.place) if g is None else g) for g, shape in pairs]
-            found = iter(_backward(ctx.recipe, list(map(to_jax, ctx.saved_tensors)), given))
-            return None, *(to_torch(next(found)) if n else None for n in ctx.needs_input_grad[1:])
+            arrays = _backward(ctx.recipe, list(map(to_jax, ctx.saved_tensors)), given)
+            found = (to_torch(array, ctx.place[0]) for array in arrays)
+            return None, *(next(found) if n else None for n in ctx.needs_input_grad[1:])
 
 
 @jax.tree_util.register_static
@@ -137,16 +140,20 @@ def _zeros(shape: torch.Size, device: torch.device, dtype: torch.dtype) -> Tenso
 
 
 def to_jax(tensor: Tensor | None) -> Any:
-    """The same memory, unless the tensor is a view that JAX cannot describe."""
+    """The same memory as an argument of ``jit``, unless it is a view that JAX cannot describe."""
     if tensor is None:
         return None
+    if tensor.is_cpu:  # a JAX array takes longer to make than a small step takes to run
+        return tensor.contiguous().numpy(force=True)
     tensor = tensor.detach().resolve_neg().contiguous()
     # XLA takes only memory that starts on a cache line, as a slice of a larger tensor may not.
     return jax.dlpack.from_dlpack(tensor.clone() if tensor.data_ptr() % _ALIGNMENT else tensor)
 
 
-def to_torch(array: Array) -> Tensor:
-    """The same memory."""
+def to_torch(array: Array, device: torch.device) -> Tensor:
+    """The same memory, unless a copy is quicker."""
+    if device.type == "cpu" and array.size <= _MOST_COPIED:
+        return torch.from_numpy(np.array(array))
     return torch.from_dlpack(array.block_until_ready())
 
 
@@ -244,10 +251,10 @@ class Shapes:
         self._least, self._exact = least, list[tuple[int, ...]]()
 
     def admits(self, *sizes: int) -> bool:
-        """Whether these sizes run unpadded."""
+        """Whether these sizes run unpadded, as one step of one sample always does."""
         if sizes not in self._exact and len(self._exact) < _EXACT_SHAPES and all(sizes):
             self._exact.append(sizes)
-        return sizes in self._exact
+        return sizes in self._exact or set(sizes) == {1}
 
     def rounded(self, *sizes: int) -> tuple[int, ...]:
         """The next powers of two."""

@@ -1,9 +1,9 @@
-"""The QLSTM as a PyTorch module: the Flax cells' weights as parameters, and their own time loop."""
+"""The recurrent PyTorch modules: the Flax cells' weights as parameters, and their own time loop."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -25,11 +25,12 @@ from qlstm_jax.settings import PROBABILITY, Gradient, Share
 from qlstm_jax.settings.declaring import checked
 from qlstm_jax.torch import bridge
 
-State = tuple[Tensor, Tensor]
+State = Sequence[Tensor]
+"""An LSTM's h and c, or a GRU's h alone. It is empty where the caller gave none."""
 
 _CPU = torch.device("cpu")
 _FEWEST_STEPS = 16
-"""A sequence that is padded gets at least so many."""
+"""A sequence that is padded gets at least so many, unless it is a single step."""
 
 
 @dataclass(frozen=True)
@@ -44,13 +45,14 @@ class _Layer:
     directions: int
     shots: int | None
     gradient: Gradient
+    kind: Any = recurrent.QLSTM
     time_first: bool = False
     """Whether a call has [time, batch, features]. Turning them in the program spares two copies."""
 
-    def flax(self, seed: int = 0, time_major: bool = False) -> recurrent.QLSTM:
+    def flax(self, seed: int = 0, time_major: bool = False) -> recurrent.RNN:
         """One direction, with new weights."""
         sizes, rngs = (self.in_features, self.hidden), nnx.Rngs(seed)
-        return recurrent.QLSTM(
+        return self.kind(
             *sizes,
             self.circuit,
             self.engine,
@@ -62,7 +64,12 @@ class _Layer:
         )
 
     def __call__(self, *arrays: Any) -> tuple[Array, ...]:
-        """From the inputs, lengths, h, c, seed and each cell's weights, to the outputs, h, c."""
+        """From the inputs, lengths, h, c, seed and each cell's weights, to outputs and state."""
+        # A single step is quicker to repeat on the way back than its parts are to hand over.
+        single = arrays[0].shape[1] == 1
+        return jax.checkpoint(self._run)(*arrays) if single else self._run(*arrays)
+
+    def _run(self, *arrays: Any) -> tuple[Array, ...]:
         x, lengths, h, c, seed, *weights = arrays
         x = x.swapaxes(0, 1) if self.time_first else x
         batch, time, _ = x.shape
@@ -76,14 +83,17 @@ class _Layer:
             [[Direction(cell, bool(k), self.in_features) for k, cell in enumerate(cells)]]
         )
         layout = Layout.padded(jnp.full(batch, time) if lengths is None else lengths, time)
-        first: Carries = stack.initial_carry(batch) if h is None else list(zip(c, h, strict=True))
+        first: Carries = stack.initial_carry(batch)
+        if h is not None:
+            first = list(h if c is None else zip(c, h, strict=True))
         finals: Any
         finals, outputs = bridge.seeded(stack, self.shots, self.gradient, seed)(x, layout, first)
         outputs = outputs.swapaxes(0, 1) if self.time_first else outputs
-        return outputs, jnp.stack([h for _, h in finals]), jnp.stack([c for c, _ in finals])
+        last = jax.tree.map(lambda *directions: jnp.stack(directions), *finals)
+        return outputs, *reversed(jax.tree.leaves(last))  # Flax has c before h
 
 
-def _weights(layer: recurrent.QLSTM) -> dict[str, Any]:
+def _weights(layer: recurrent.RNN) -> dict[str, Any]:
     """The cell's variables by name, in the order in which JAX flattens them."""
     return {
         ".".join(map(str, path)): x
@@ -112,7 +122,7 @@ class _Cell(torch.nn.Module):
         return [functools.reduce(getattr, name.split("."), self) for name in self.names]  # type: ignore[misc]
 
     @torch.no_grad()
-    def take(self, layer: recurrent.QLSTM) -> None:
+    def take(self, layer: recurrent.RNN) -> None:
         for ours, theirs in zip(self.weights(), _weights(layer).values(), strict=True):
             ours.copy_(torch.tensor(np.asarray(theirs.get_raw_value())))
         for name, fixed in self.named_buffers():
@@ -120,25 +130,10 @@ class _Cell(torch.nn.Module):
                 fixed.zero_()
 
 
-class QLSTM(torch.nn.Module):
-    """``qj.QLSTM`` for PyTorch, made and called as ``torch.nn.LSTM`` is.
+class _Recurrent(torch.nn.Module):
+    """Layers of one kind of cell. Each call reads the weights afresh."""
 
-    ``circuit`` is a ``qj.Circuit``, by default ``qj.circuits.chain()``. ``cells`` holds the weights
-    of each layer's directions in turn, under the Flax cell's names. It has first derivatives only.
-    ``shots`` and ``gradient`` are as for ``qj.QuantumLayer``, and ``torch.manual_seed`` seeds them.
-
-    It takes a batch, one sequence or a ``PackedSequence``, with or without ``(h, c)``.
-    ``torch.manual_seed`` decides the first weights. It computes in float32 or float64, and under
-    autocast keeps its weights' precision. Padding, which it adds to share compiled programs,
-    changes results by rounding at most. A loss that reads every output of a large batch costs more
-    here than in Flax, where XLA fuses it into the step.
-
-    >>> import torch
-    >>> from qlstm_jax.torch import QLSTM
-    >>> outputs, (h, c) = QLSTM(3, 8, batch_first=True)(torch.ones(2, 10, 3))
-    >>> outputs.shape, h.shape
-    (torch.Size([2, 10, 8]), torch.Size([1, 2, 8]))
-    """
+    _kind: ClassVar[Any] = recurrent.QLSTM
 
     def __init__(
         self,
@@ -167,7 +162,7 @@ class QLSTM(torch.nn.Module):
                 "after num_layers, as in nn.LSTM, so give dropout by name"
             )
         if proj_size:
-            raise InputError(f"proj_size={proj_size}: QLSTM has no projection; leave it out")
+            raise InputError(f"proj_size={proj_size}: the cell has no projection; leave it out")
         self.bias, self.proj_size = bool(bias), 0
         self.input_size, self.hidden_size, self.num_layers = input_size, hidden_size, num_layers
         self.dropout = checked("dropout", dropout, float, PROBABILITY)
@@ -176,7 +171,7 @@ class QLSTM(torch.nn.Module):
         directions = 2 if self.bidirectional else 1
         widths = [input_size] + [directions * hidden_size] * (num_layers - 1)
         self._layers = [
-            _Layer(n, hidden_size, circuit, engine, share, directions, shots, gradient)
+            _Layer(n, hidden_size, circuit, engine, share, directions, shots, gradient, self._kind)
             for n in widths
         ]
         self._shapes = bridge.Shapes(1, _FEWEST_STEPS)
@@ -198,44 +193,27 @@ class QLSTM(torch.nn.Module):
             for layer, cell in self._each_cell():
                 cell.take(layer.flax(int(torch.randint(2**31, (), device=_CPU))))
 
-    def flatten_parameters(self) -> None:
-        """Do nothing. Code that was written for cuDNN's LSTM often calls it."""
-
     def extra_repr(self) -> str:
         first = self._layers[0]
         bias = "" if self.bias else ", bias=False"
         shots = f", shots={first.shots}" if first.shots else ""
+        layers = (
+            f"num_layers={self.num_layers}, batch_first={self.batch_first}, "
+            f"dropout={self.dropout}, bidirectional={self.bidirectional}, "
+        )
         return (
-            f"{self.input_size}, {self.hidden_size}, num_layers={self.num_layers}, "
-            f"batch_first={self.batch_first}, dropout={self.dropout}, "
-            f"bidirectional={self.bidirectional}, circuit={first.circuit.name} on "
-            f"{first.circuit.n_qubits} qubits, engine={first.engine!r}, share={first.share!r}"
-            f"{bias}{shots}"
+            f"{self.input_size}, {self.hidden_size}, {layers * isinstance(self, _Sequences)}"
+            f"circuit={first.circuit.name} on {first.circuit.n_qubits} qubits, "
+            f"engine={first.engine!r}, share={first.share!r}{bias}{shots}"
         )
 
-    def forward(self, input: Tensor | PackedSequence, hx: State | None = None) -> tuple[Any, State]:
-        """The last layer's outputs, and every layer's final ``(h, c)``."""
+    def _inputs(self, given: object, ranks: tuple[int, ...], axes: str, single: str) -> Tensor:
         bridge.refuse_tracing()
-        if isinstance(input, PackedSequence):
-            return self._packed(input, hx)
-        x = self._inputs(input, (2, 3))
-        if x.dim() == 2:
-            state = self._state(hx, ())
-            outputs, (h, c) = self._padded(
-                x[None], state and (state[0][:, None], state[1][:, None])
-            )
-            return outputs[0], (h[:, 0], c[:, 0])
-        x = x if self.batch_first else x.transpose(0, 1)
-        outputs, last = self._padded(x, self._state(hx, x.shape[:1]))
-        return (outputs if self.batch_first else outputs.transpose(0, 1)).contiguous(), last
-
-    def _inputs(self, given: object, ranks: tuple[int, ...]) -> Tensor:
         x = bridge.like_weights("input", given, self._a_weight)
         if x.dim() not in ranks or x.shape[-1] != self.input_size:
-            axes = "batch, time" if self.batch_first else "time, batch"
             raise InputError(
-                f"input has the shape {list(x.shape)}; give [{axes}, {self.input_size}], or "
-                f"[time, {self.input_size}] for one sequence"
+                f"input has the shape {list(x.shape)}; give [{axes}{self.input_size}], or "
+                f"[{single}{self.input_size}] without a batch"
             )
         return x
 
@@ -243,68 +221,95 @@ class QLSTM(torch.nn.Module):
     def _a_weight(self) -> Any:
         return self.cells[0].readout_bias
 
-    def _state(self, hx: Any, batch: tuple[int, ...]) -> State | None:
+    def _state(self, hx: Any, x: Tensor, *leading: int) -> State:
         if hx is None:
-            return None
-        shape = [len(self.cells), *batch, self.hidden_size]
-        if not isinstance(hx, tuple | list) or len(hx) != 2:
+            return []
+        shape = [*leading, self.hidden_size]
+        if self._kind is recurrent.QGRU:
+            named = {"hx": hx}
+        elif isinstance(hx, tuple | list) and len(hx) == 2:
+            named = {"h": hx[0], "c": hx[1]}
+        else:
             raise InputError(f"hx must be the pair (h, c), each of the shape {shape}")
-        h, c = (bridge.like_weights(*pair, self._a_weight) for pair in zip("hc", hx, strict=True))
-        if not list(h.shape) == list(c.shape) == shape:
-            raise InputError(
-                f"h and c have the shapes {list(h.shape)} and {list(c.shape)}; this input needs "
-                f"{shape} for both"
-            )
-        return h, c
+        state = [bridge.like_weights(name, part, x) for name, part in named.items()]
+        for name, part in named.items():
+            if list(part.shape) != shape:
+                raise InputError(
+                    f"{name} has the shape {list(part.shape)}; this input needs {shape}"
+                )
+        return state
 
-    def _packed(self, packed: PackedSequence, hx: State | None) -> tuple[PackedSequence, State]:
-        data, (_, sizes, order, restore) = self._inputs(packed.data, (2,)), packed
+    def _padded(
+        self, x: Tensor, state: State, lengths: Tensor | None = None
+    ) -> tuple[Tensor, State]:
+        """All the layers, on [batch, time, features]."""
+        batch, time, _ = x.shape
+        if not (exact := lengths is None and self._shapes.admits(batch, time)):
+            rows, steps = self._shapes.rounded(batch, time)
+            lengths = torch.full((batch,), time, device=x.device) if lengths is None else lengths
+            lengths = functional.pad(lengths, (0, rows - batch)).int()
+            x = functional.pad(x, (0, 0, 0, 0 if time == 1 else steps - time, 0, rows - batch))
+            state = [functional.pad(part, (0, 0, 0, rows - batch)) for part in state]
+        lasts = []
+        for number, layer in enumerate(self._layers):
+            own = range(number * layer.directions, (number + 1) * layer.directions)
+            first: list[Tensor | None] = [None, None, bridge.shot_seed(layer.shots, x.device)]
+            first[: len(state)] = [part[own.start : own.stop] for part in state]
+            weights = [weight for place in own for weight in self.cells[place].weights()]  # type: ignore[operator]
+            x = functional.dropout(x, self.dropout, self.training) if number else x
+            if exact and not self.batch_first and min(batch, time) > 1:
+                layer = replace(layer, time_first=True)
+                x, *last = bridge.call(layer, x.transpose(0, 1), None, *first, *weights)
+                x = x.transpose(0, 1)
+            else:
+                x, *last = bridge.call(layer, x, lengths, *first, *weights)
+            lasts.append(last if exact else [part[:, :batch] for part in last])
+        state = [torch.cat(parts) for parts in zip(*lasts, strict=True)]
+        return x if exact else x[:batch, :time], state
+
+
+class _Sequences(_Recurrent):
+    """The layers over whole sequences."""
+
+    def flatten_parameters(self) -> None:
+        """Do nothing. Code that was written for cuDNN's LSTM often calls it."""
+
+    def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
+        """The last layer's outputs, and every layer's final state."""
+        run = self._packed if isinstance(input, PackedSequence) else self._plain
+        outputs, last = run(input, hx)
+        return outputs, last[0] if self._kind is recurrent.QGRU else tuple(last)
+
+    def _plain(self, input: Any, hx: Any) -> tuple[Any, State]:
+        axes = "batch, time, " if self.batch_first else "time, batch, "
+        x = self._inputs(input, (2, 3), axes, "time, ")
+        if x.dim() == 2:
+            state = [part[:, None] for part in self._state(hx, x, len(self.cells))]
+            outputs, last = self._padded(x[None], state)
+            return outputs[0], [part[:, 0] for part in last]
+        x = x if self.batch_first else x.transpose(0, 1)
+        outputs, last = self._padded(x, self._state(hx, x, len(self.cells), x.shape[0]))
+        return (outputs if self.batch_first else outputs.transpose(0, 1)).contiguous(), last
+
+    def _packed(self, packed: Any, hx: Any) -> tuple[Any, State]:
+        data, sizes, order, restore = packed
+        data = self._inputs(data, (2,), "batch, time, ", "time, ")
         # The data holds step after step, each for as many of the sorted sequences as reach it.
         real = (torch.arange(int(sizes[0]), device=_CPU) < sizes[:, None]).to(data.device)
         steps, rows = real.nonzero(as_tuple=True)
         rows = rows if order is None else order[rows]
         x = data.new_zeros(*real.T.shape, self.input_size).index_put((rows, steps), data)
-        outputs, last = self._padded(x, self._state(hx, x.shape[:1]), rows.bincount())
+        state = self._state(hx, x, len(self.cells), len(x))
+        outputs, last = self._padded(x, state, rows.bincount())
         return PackedSequence(outputs[rows, steps], sizes, order, restore), last
 
-    def _padded(
-        self, x: Tensor, state: State | None, lengths: Tensor | None = None
-    ) -> tuple[Tensor, State]:
-        """All the layers, on [batch, time, features]."""
-        batch, time, _ = x.shape
-        exact = lengths is None and self._shapes.admits(batch, time)
-        rows, steps = (batch, time) if exact else self._shapes.rounded(batch, time)
-        if not exact:
-            lengths = torch.full((batch,), time, device=x.device) if lengths is None else lengths
-            lengths = functional.pad(lengths, (0, rows - batch))
-            x = functional.pad(x, (0, 0, 0, steps - time, 0, rows - batch))
-        lengths = None if lengths is None else lengths.int()
-        hs, cs = [], []
-        for number, layer in enumerate(self._layers):
-            own = range(number * layer.directions, (number + 1) * layer.directions)
-            first: list[Tensor | None] = [None, None]
-            if state is not None:
-                first = [functional.pad(part[own], (0, 0, 0, rows - batch)) for part in state]
-            first.append(bridge.shot_seed(layer.shots, x.device))
-            weights = [weight for place in own for weight in self.cells[place].weights()]  # type: ignore[operator]
-            x = functional.dropout(x, self.dropout, self.training) if number else x
-            if exact and not self.batch_first:
-                layer = replace(layer, time_first=True)
-                x, h, c = bridge.call(layer, x.transpose(0, 1), None, *first, *weights)
-                x = x.transpose(0, 1)
-            else:
-                x, h, c = bridge.call(layer, x, lengths, *first, *weights)
-            hs.append(h[:, :batch])
-            cs.append(c[:, :batch])
-        return x if exact else x[:batch, :time], (torch.cat(hs), torch.cat(cs))
-
     def to_flax(self) -> nnx.Module:
-        """A copy as a ``qj.QLSTM``, inside ``nnx.Bidirectional`` and ``nnx.Sequential`` as needed.
+        """A copy as the Flax layer, inside ``nnx.Bidirectional`` and ``nnx.Sequential`` as needed.
 
         It reads the same order of axes, and has no dropout. Biases that are off here start at 0.
         """
         time_major = not self.batch_first
-        rnns: list[recurrent.QLSTM] = []
+        rnns: list[recurrent.RNN] = []
         with jax.enable_x64(self._a_weight.dtype == torch.float64):
             for layer, cell in self._each_cell():
                 rnns.append(layer.flax(len(rnns), time_major))
@@ -322,12 +327,11 @@ class QLSTM(torch.nn.Module):
         layers: list[Any] = list(model.layers) if isinstance(model, nnx.Sequential) else [model]
         both = bool(layers) and all(isinstance(layer, nnx.Bidirectional) for layer in layers)
         rnns = [r for x in layers for r in (x.forward_rnn, x.backward_rnn)] if both else layers
-        if not rnns or any(
-            type(r) is not recurrent.QLSTM or (r.reverse and not both) for r in rnns
-        ):
+        if not rnns or any(type(r) is not cls._kind or (r.reverse and not both) for r in rnns):
             raise InputError(
-                f"from_flax cannot copy this {type(model).__name__}; give a qj.QLSTM that reads "
-                "forward, an nnx.Bidirectional of two, or an nnx.Sequential of either"
+                f"from_flax cannot copy this {type(model).__name__}; give a "
+                f"qj.{cls._kind.__name__} that reads forward, an nnx.Bidirectional of two, or an "
+                "nnx.Sequential of either"
             )
         if both and not all(map(_joins_side_by_side, layers)):
             raise InputError(
@@ -357,6 +361,75 @@ class QLSTM(torch.nn.Module):
         return module
 
 
+class QLSTM(_Sequences):
+    """``qj.QLSTM`` for PyTorch, made and called as ``torch.nn.LSTM`` is.
+
+    ``circuit`` is a ``qj.Circuit``, by default ``qj.circuits.chain()``. ``cells`` holds the weights
+    of each layer's directions in turn, under the Flax cell's names. It has first derivatives only.
+    ``shots`` and ``gradient`` are as for ``qj.QuantumLayer``, and ``torch.manual_seed`` seeds them.
+
+    It takes a batch, one sequence or a ``PackedSequence``, with or without ``(h, c)``.
+    ``torch.manual_seed`` decides the first weights. It computes in float32 or float64, and under
+    autocast keeps its weights' precision. Padding, which it adds to share compiled programs,
+    changes results by rounding at most. A loss that reads every output of a large batch costs more
+    here than in Flax, where XLA fuses it into the step.
+
+    >>> import torch
+    >>> from qlstm_jax.torch import QLSTM
+    >>> outputs, (h, c) = QLSTM(3, 8, batch_first=True)(torch.ones(2, 10, 3))
+    >>> outputs.shape, h.shape
+    (torch.Size([2, 10, 8]), torch.Size([1, 2, 8]))
+    """
+
+
+class QGRU(_Sequences):
+    """``qj.QGRU`` for PyTorch, made and called as ``torch.nn.GRU`` is, and otherwise as `QLSTM`.
+
+    >>> import torch
+    >>> from qlstm_jax.torch import QGRU
+    >>> outputs, h = QGRU(3, 8)(torch.ones(10, 3))
+    >>> outputs.shape, h.shape
+    (torch.Size([10, 8]), torch.Size([1, 8]))
+    """
+
+    _kind = recurrent.QGRU
+
+
+class QLSTMCell(_Recurrent):
+    """One step of `QLSTM`, made and called as ``torch.nn.LSTMCell`` is.
+
+    ``options`` are `QLSTM`'s ``circuit``, ``engine``, ``share``, ``shots`` and ``gradient``. Its
+    ``state_dict`` is that of a `QLSTM` with one layer, so either loads the other's.
+
+    >>> import torch
+    >>> from qlstm_jax.torch import QLSTMCell
+    >>> h, c = QLSTMCell(3, 8)(torch.ones(3))
+    >>> h.shape
+    torch.Size([8])
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+        **options: Any,
+    ) -> None:
+        one_layer = 1, bias, True, 0.0, False, 0
+        super().__init__(input_size, hidden_size, *one_layer, device, dtype, **options)
+
+    def forward(self, input: Tensor, hx: State | None = None) -> tuple[Tensor, Tensor]:
+        """The next ``(h, c)``."""
+        x = self._inputs(input, (1, 2), "batch, ", "")
+        batch, hidden = x.shape[:-1], self.hidden_size
+        state = [part.reshape(1, batch.numel(), hidden) for part in self._state(hx, x, *batch)]
+        _, (h, c) = self._padded(x.reshape(batch.numel(), 1, self.input_size), state)
+        # Callers cut the graph with detach_(), which refuses a view.
+        return h.view(*batch, hidden).clone(), c.view(*batch, hidden).clone()
+
+
 def _joins_side_by_side(layer: Any) -> bool:
     forward, backward = jnp.full((1, 1, 1), 2.0), jnp.full((1, 1, 1), 3.0)
     return np.array_equal(layer.merge_fn(forward, backward), [[[2, 3]]])
@@ -376,4 +449,5 @@ def _described(rnn: Any, directions: int) -> _Layer:
         directions,
         bank.shots,
         bank.gradient,
+        type(rnn),
     )
