@@ -40,15 +40,14 @@ class LoopQLSTM:
             torch.stack(cs),
         )
 
-    def step(self, cell: torch.nn.Module, x: Tensor, h: Tensor, c: Tensor) -> State:
+    def gate(self, cell: torch.nn.Module, k: int, x: Tensor, h: Tensor) -> Tensor:
         before, after = len(cell.recurrent_kernel), len(cell.readout_kernel)
         drives = (x @ cell.input_map.kernel + cell.input_map.bias).chunk(before, dim=1)
+        angles = drives[k % before] + h @ cell.recurrent_kernel[k % before].T
+        measured = torch.stack(self.qnode(angles, cell.circuits.weights[k]), dim=1).to(x.dtype)
+        return measured @ cell.readout_kernel[k % after] + cell.readout_bias[k % after]
 
-        def gate(k: int) -> Tensor:
-            angles = drives[k % before] + h @ cell.recurrent_kernel[k % before].T
-            measured = torch.stack(self.qnode(angles, cell.circuits.weights[k]), dim=1).to(x.dtype)
-            return measured @ cell.readout_kernel[k % after] + cell.readout_bias[k % after]
-
-        f, i, g, o = map(gate, range(4))
+    def step(self, cell: torch.nn.Module, x: Tensor, h: Tensor, c: Tensor) -> State:
+        f, i, g, o = (self.gate(cell, k, x, h) for k in range(4))
         c = f.sigmoid() * c + i.sigmoid() * g.tanh()
         return o.sigmoid() * c.tanh(), c

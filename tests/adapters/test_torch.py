@@ -4,6 +4,7 @@ import copy
 import io
 import multiprocessing
 import os
+import pickle
 import subprocess
 import sys
 
@@ -18,7 +19,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.testing import assert_close
 
 import qlstm_jax as qj
-from qlstm_jax.torch import QLSTM, QuantumLayer, bridge
+from qlstm_jax.torch import QGRU, QLSTM, QLSTMCell, QuantumLayer, bridge
 
 pytestmark = pytest.mark.heavy
 
@@ -186,10 +187,121 @@ def test_an_input_that_changes_before_the_backward_pass_is_noticed(small):
         y.sum().backward()
 
 
-def test_tensors_cross_without_a_copy():
-    tensor = torch.randn(64, 8)
-    array = bridge.to_jax(tensor)
-    assert array.unsafe_buffer_pointer() == tensor.data_ptr() == bridge.to_torch(array).data_ptr()
+def test_large_tensors_cross_without_a_copy():
+    tensor = torch.randn(1024, 8)
+    array = jax.device_put(bridge.to_jax(tensor))
+    back = bridge.to_torch(array, tensor.device)
+    assert array.unsafe_buffer_pointer() == tensor.data_ptr() == back.data_ptr()
+
+
+@pytest.fixture(scope="module")
+def cell():
+    return QLSTMCell(2, 3, dtype=torch.float64, circuit=BASIC)
+
+
+def test_stepping_a_cell_matches_a_loop_over_pennylane(cell):
+    xs, first = numbers(4, 1, 2), (numbers(1, 3), numbers(1, 3))
+    loop, ours, theirs = LoopQLSTM(cell), [first], [first]
+    for x in xs:
+        ours.append(cell(x, ours[-1]))
+        theirs.append(loop.step(cell.cells[0], x, *theirs[-1]))
+    assert_close(ours, theirs, rtol=1e-9, atol=1e-11)
+    tensors = [xs, *first, *cell.parameters()]
+    found, wanted = (gradients(states[-1], tensors) for states in (ours, theirs))
+    assert all(gradient.any() for gradient in wanted)
+    assert_close(found, wanted, rtol=1e-8, atol=1e-10)
+
+
+def test_a_step_follows_weights_that_change_in_place(cell):
+    module, x, state = copy.deepcopy(cell), numbers(1, 2), (numbers(1, 3), numbers(1, 3))
+    loop, optimizer = LoopQLSTM(module), torch.optim.SGD(module.parameters(), 0.5)
+    angles = module.cells[0].circuits.weights
+    before = module(x, state)[0]
+    before.sum().backward()
+    for change in (
+        optimizer.step,
+        lambda: angles.data.add_(1),
+        lambda: setattr(angles, "data", angles.data / 2),
+        lambda: module.load_state_dict(cell.state_dict()),
+    ):
+        change()
+        after = module(x, state)[0]
+        assert_close(after, loop.step(module.cells[0], x, *state)[0])
+        assert not torch.allclose(after, before)
+        before = after
+
+
+@torch.no_grad()
+def test_a_cell_is_called_and_copied_as_pytorchs_is(cell):
+    x, zeros = numbers(3, 2), torch.zeros(3, 3, dtype=torch.float64)
+    wanted = LoopQLSTM(cell).step(cell.cells[0], x, zeros, zeros)
+    layer = QLSTM(2, 3, circuit=BASIC).double()
+    layer.load_state_dict(cell.state_dict())
+    assert_close(layer(x[:1])[1], [part[:1] for part in wanted])
+    for other in (cell, copy.deepcopy(cell), pickle.loads(pickle.dumps(cell))):
+        h, c = other(x[0])
+        assert_close((h.detach_(), c.detach_()), [part[0] for part in wanted])
+    padded = copy.deepcopy(cell)
+    padded._shapes._exact += [(98, 1), (99, 1)]
+    assert_close(padded(x), wanted)
+
+
+def test_a_single_step_is_never_padded_in_time(small, monkeypatch):
+    module, shapes = copy.deepcopy(small), []
+    module._shapes._exact += [(98, 1), (99, 1)]
+
+    def call(layer, x, *others):
+        shapes.append(x.shape)
+        return x, x, x
+
+    monkeypatch.setattr(bridge, "call", call)
+    module(torch.ones(1, 1, 2))
+    module(torch.ones(3, 1, 2))
+    assert shapes == [(1, 1, 2), (4, 1, 2)]
+
+
+def gru_loop(module, x, first):
+    """The GRU's equations, on [time, batch, features]."""
+    gate, ways, lasts = LoopQLSTM(module).gate, 1 + module.bidirectional, []
+    for layer in range(module.num_layers):
+        outputs = []
+        for way, i in enumerate(range(layer * ways, (layer + 1) * ways)):
+            cell, h, hs = module.cells[i], first[i], []
+            for step in x.flip(0) if way else x:
+                update, reset = (gate(cell, k, step, h).sigmoid() for k in range(2))
+                h = update * h + (1 - update) * gate(cell, 2, step, reset * h).tanh()
+                hs.append(h)
+            outputs.append(torch.stack(hs[::-1] if way else hs))
+            lasts.append(h)
+        x = torch.cat(outputs, dim=-1)
+    return x, torch.stack(lasts)
+
+
+@pytest.mark.parametrize(
+    ("layers", "both", "time"), [(1, False, 3), pytest.param(2, True, 1, marks=pytest.mark.slow)]
+)
+def test_a_gru_matches_a_loop_over_pennylane(layers, both, time):
+    module = QGRU(2, 3, layers, bidirectional=both, circuit=BASIC).double()
+    x, h = numbers(time, 2, 2), numbers(len(module.cells), 2, 3)
+    ours, theirs = module(x, h), gru_loop(module, x, h)
+    assert_close(ours, theirs, rtol=1e-9, atol=1e-11)
+    tensors = [x, h, *module.parameters()]
+    assert_close(gradients(ours, tensors), gradients(theirs, tensors), rtol=1e-8, atol=1e-10)
+
+
+@pytest.mark.slow
+@torch.no_grad()
+def test_a_gru_is_called_and_copied_as_pytorchs_is():
+    module, x = QGRU(2, 3, circuit=BASIC).double(), numbers(4, 2, 2)
+    wanted, last = gru_loop(module, x, x.new_zeros(1, 2, 3))
+    fresh = QGRU(2, 3, circuit=BASIC).double()
+    fresh.load_state_dict(module.state_dict())
+    copies = copy.deepcopy(module), pickle.loads(pickle.dumps(module))
+    for other in (module, fresh, *copies, QGRU.from_flax(module.to_flax())):
+        assert_close(other(x[:, 0]), (wanted[:, 0], last[:, 0]))
+    packed, h = module(pack_padded_sequence(x, [2, 4], enforce_sorted=False))
+    assert_close(pad_packed_sequence(packed)[0][:, 1], wanted[:, 1])
+    assert_close(h[0], torch.stack([wanted[1, 0], wanted[3, 1]]))
 
 
 def test_weights_go_to_flax_and_back(deep):
@@ -278,6 +390,10 @@ def test_a_card_is_refused_where_two_cudas_have_overwritten_each_other(tmp_path,
         (lambda m: m(np.ones((4, 5, 2))), "input is a ndarray"),
         (lambda m: m(torch.ones(4, 5, 2), torch.ones(1, 4, 3)), r"the pair \(h, c\)"),
         (lambda m: m(torch.ones(4, 5, 2), [torch.ones(4, 3)] * 2), r"needs \[1, 4, 3\]"),
+        (lambda m: QGRU(2, 3)(torch.ones(5, 2), (torch.ones(1, 3),) * 2), "hx is a tuple"),
+        (lambda m: QLSTMCell(2, 3)(torch.ones(4, 5, 2)), r"give \[batch, 2\], or \[2\]"),
+        (lambda m: QLSTMCell(2, 3)(torch.ones(2), [torch.ones(1, 3)] * 2), r"needs \[3\]"),
+        (lambda m: QGRU.from_flax(m.to_flax()), r"this QLSTM; give a qj\.QGRU"),
         (lambda m: m.half()(torch.ones(4, 5, 2).half()), r"\.float\(\) or \.double\(\)"),
         (lambda m: m.to("meta")(torch.ones(4, 5, 2, device="meta")), "tensors on meta"),
         (lambda m: m(torch.ones(8, 6, 2))[0].sum().backward(create_graph=True), "first deriv"),
