@@ -9,14 +9,16 @@ from jupyter_client import AsyncKernelManager
 from nbclient import NotebookClient
 
 FOLDER = Path(__file__).parent.parent / "notebooks"
+NAMES = sorted(path.stem for path in FOLDER.glob("*.ipynb"))
 
 SMALL = {
     "1-sentiment": {"SETTINGS": {"limit": 200, "max_length": 32, "epochs": 1}},
     "2-forecasting": {"EPOCHS": 2, "SEEDS": 2, "CONTROLS": False},
     "3-your-own-circuit": {"STEPS": 3, "NOISE": [0.01], "SHOTS": [10], "EPOCHS": 1},
     "4-from-pytorch": {"TAGGER_EPOCHS": 2, "FORECASTER_EPOCHS": 2, "DAYS": 50},
+    "6-an-agent": {"ROUNDS": 20, "EPISODES": 32, "TEST_EPISODES": 32, "SEEDS": 1},
 }
-"""What replaces each notebook's cell with the tag ``parameters``."""
+"""What replaces the cell with the tag ``parameters``. Any other notebook runs at its own sizes."""
 
 NO_TORCH = """
 import sys
@@ -53,8 +55,11 @@ for table in tagging, forecasting:
     assert abs(table["last loss"].iloc[0] - table["last loss"].iloc[1]) < 1e-4
     assert (table["last loss"] < table["first loss"]).all()
 """,
+    "6-an-agent": """
+assert table.shape == (3, 2) and table.loc["QLSTM", "mean"] > 2 * curves["QLSTM"][0]
+""",
 }
-"""A last cell for each."""
+"""A last cell, where a notebook has one."""
 
 
 def read(name):
@@ -65,12 +70,13 @@ def reduced(name):
     notebook = read(name)
     (cell,) = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", [])]
     exec(cell.source, {}, given := {})
-    assert given.keys() == SMALL[name].keys()
-    cell.source = "\n".join(f"{key} = {value!r}" for key, value in SMALL[name].items())
+    sizes = SMALL.get(name, given)
+    assert given.keys() == sizes.keys()
+    cell.source = "\n".join(f"{key} = {value!r}" for key, value in sizes.items())
     return notebook
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in FOLDER.glob("*.ipynb")))
+@pytest.mark.parametrize("name", NAMES)
 def test_it_is_stored_without_outputs_and_its_links_lead_somewhere(name):
     notebook = reduced(name)
     nbformat.validate(notebook)
@@ -83,13 +89,13 @@ def test_it_is_stored_without_outputs_and_its_links_lead_somewhere(name):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("name", SMALL)
+@pytest.mark.parametrize("name", NAMES)
 @pytest.mark.one_in(2)
 def test_it_runs_and_only_one_needs_pytorch(name, tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     notebook, code = reduced(name), nbformat.v4.new_code_cell
     before = [] if "pytorch" in name else [code(NO_TORCH)]
-    notebook.cells = [*before, *notebook.cells, code(CHECKS[name])]
+    notebook.cells = [*before, *notebook.cells, code(CHECKS.get(name, ""))]
     manager = AsyncKernelManager(kernel_name="python3")
     client = NotebookClient(notebook, manager, timeout=600, startup_timeout=300)
     client.execute(cwd=tmp_path, cleanup_kc=True)
