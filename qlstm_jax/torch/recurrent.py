@@ -197,12 +197,8 @@ class _Recurrent(torch.nn.Module):
         first = self._layers[0]
         bias = "" if self.bias else ", bias=False"
         shots = f", shots={first.shots}" if first.shots else ""
-        layers = (
-            f"num_layers={self.num_layers}, batch_first={self.batch_first}, "
-            f"dropout={self.dropout}, bidirectional={self.bidirectional}, "
-        )
         return (
-            f"{self.input_size}, {self.hidden_size}, {layers * isinstance(self, _Sequences)}"
+            f"{self.input_size}, {self.hidden_size}, "
             f"circuit={first.circuit.name} on {first.circuit.n_qubits} qubits, "
             f"engine={first.engine!r}, share={first.share!r}{bias}{shots}"
         )
@@ -270,6 +266,12 @@ class _Recurrent(torch.nn.Module):
 
 class _Sequences(_Recurrent):
     """The layers over whole sequences."""
+
+    def extra_repr(self) -> str:
+        return (
+            f"{super().extra_repr()}, num_layers={self.num_layers}, dropout={self.dropout}, "
+            f"batch_first={self.batch_first}, bidirectional={self.bidirectional}"
+        )
 
     def flatten_parameters(self) -> None:
         """Do nothing. Code that was written for cuDNN's LSTM often calls it."""

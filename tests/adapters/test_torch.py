@@ -327,6 +327,7 @@ def gradients(module, x, rank, folder):
         for _ in range(2):
             together.zero_grad()
             together(x[rank])[0].square().mean().backward()
+        del together  # if it outlives the group, PyTorch may deadlock in freeing them
         return [weight.grad for weight in module.parameters()]
     finally:
         torch.distributed.destroy_process_group()
