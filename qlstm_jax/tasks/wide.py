@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from qlstm_jax.settings import CELLS, CIRCUITS, POSITIVE, Role, Settings, cell_kind, setting
 
-_NARROW = {"qubits": 4, "heads": 1}
+_NARROW: dict[str, Any] = {"qubits": 4, "heads": 1}
 """The defaults of a cell that may not suit a wide circuit, and of every run of format 1."""
 _UNRECORDED = ("unrecorded",)
 """What a run of format 1 has under ``not_given``."""
