@@ -11,3 +11,4 @@ from .nn.quantum import QuantumLayer as QuantumLayer
 from .nn.recurrent import QGRU as QGRU, QLSTM as QLSTM, RNN as RNN, ChenQLSTM as ChenQLSTM
 from .nn.recurrent import choose_engine as choose_engine
 from .run import Run as Run, compare as compare, diagnose as diagnose, load as load, study as study
+from .run import robustness as robustness

@@ -1,11 +1,15 @@
 """Noise, by three rates or by a PennyLane model: which channels act, and where."""
 
+import io
+import pickle
+import pkgutil
 import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+import cloudpickle
 import jax
 
 from qlstm_jax.circuits.checks.changes import structure
@@ -97,6 +101,10 @@ class Model:
                 "qml.NoiseModel. The docs' page on noise models makes one of a Qiskit device"
             )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        _Pickler(file := io.BytesIO()).dump(self.source)
+        return _unpickled, (file.getvalue(),)
+
     def gates(self, tape: QuantumScript) -> list[Operator]:
         """The gates that the conditions see."""
         gates = open_for_conditions(tape.operations)
@@ -167,7 +175,7 @@ class Model:
     def coverage(self, tapes: Iterable[QuantumScript]) -> str:
         """A sentence on what gets noise. A model whose conditions are never met is refused."""
         parts = [part for tape in tapes for part in (*self.gates(tape), *tape.measurements)]
-        hit, missed = [], []
+        hit, missed = list[Any](), list[Any]()
         for part in parts:
             (hit if self.effects(part) else missed).append(part)
         kinds = dict.fromkeys(map(_kind, hit))
@@ -191,6 +199,19 @@ class Model:
         """The converter's functions go by names such as ``QubitChannel(…, num_wires=2)``."""
         names = (getattr(function, "__name__", "") for function in self.source.model_map.values())
         return any(name.endswith("num_wires=2)") for name in names)
+
+
+class _Pickler(cloudpickle.Pickler):
+    """What ``qml.noise.partial_wires`` makes refers to a transform, which cannot be pickled."""
+
+    def reducer_override(self, obj: object) -> Any:
+        if obj is qml.map_wires:
+            return pkgutil.resolve_name, ("pennylane:map_wires",)
+        return super().reducer_override(obj)
+
+
+def _unpickled(source: bytes) -> Model:
+    return Model(pickle.loads(source))
 
 
 def _is_copy(gate: Operator, other: Operator) -> bool:

@@ -80,8 +80,10 @@ def gate_names(gate_set: Any) -> set[str]:
 
 def in_gate_set(operations: Iterable[Operator], names: set[str]) -> Iterator[Operator]:
     """Each gate rewritten on its own in the gates of these names. None is merged or cancelled."""
-    no_gates = qml.operation.Channel, qml.operation.StatePrepBase, qml.Identity, qml.Barrier
-    no_gates += qml.GlobalPhase, qml.Snapshot, qml.ops.MidMeasure, qml.ops.Conditional
+    no_gates = (
+        *(qml.operation.Channel, qml.operation.StatePrepBase, qml.Identity, qml.Barrier),
+        *(qml.GlobalPhase, qml.Snapshot, qml.ops.MidMeasure, qml.ops.Conditional),
+    )
     for op in operations:
         if op.name in names or isinstance(op, no_gates):
             yield op

@@ -9,7 +9,7 @@ from qlstm_jax.cli.parser import varied
 from qlstm_jax.console import option, say, user_path
 from qlstm_jax.errors import InputError
 from qlstm_jax.report.text import figures_line, summary_text
-from qlstm_jax.settings import declarations
+from qlstm_jax.settings import Settings, declarations
 from qlstm_jax.storage import outputs
 from qlstm_jax.storage.folder import RunFolder
 from qlstm_jax.tasks import TASKS, load, resolve
@@ -188,3 +188,15 @@ def compare(
     comparison = qlstm_jax.compare(runs, against=against)
     hint = "For the plots, add --out compare.html."
     return _saved(comparison, as_json(comparison), out, hint, **plot)
+
+
+def robustness(
+    runs: list[str], vary: Sequence[str], out: str | None = None, **options: Any
+) -> Answer:
+    from qlstm_jax.report.robustness import FILES
+
+    if out is not None:  # it is refused before the work is done
+        outputs.Output(out, FILES)
+    result = qlstm_jax.robustness(runs, vary=varied(vary, declarations(Settings)), **options)
+    found = {"table": result.table.to_dict("index"), "scores": result.scores.to_dict("records")}
+    return _saved(result, found, out, "For the plot, add --out robustness.png.")

@@ -10,6 +10,7 @@ from qlstm_jax.settings import NOISES, Declaration, Role, Settings, declarations
 from qlstm_jax.storage.folder import versions
 from qlstm_jax.tasks import TASKS
 
+_CIRCUIT_AGAIN = "--circuit", "FILE:NAME", "your own circuit again, if the run used one"
 _CELL_AGAIN = "--cell", "FILE:NAME", "your own cell again, if the run used one"
 _AGAINST = "--against", "ROW", "also test every row against this row or baseline"
 
@@ -72,7 +73,7 @@ def _run_command(
 ) -> Parser:
     parser = _command(top, function, text, f"runs/classify-1 {example}")
     parser.add_argument("run", metavar="RUN", help="the run folder")
-    parser.flag("--circuit", "FILE:NAME", "your own circuit again, if the run used one")
+    parser.flag(*_CIRCUIT_AGAIN)
     parser.flag(*_CELL_AGAIN)
     if Role.EVALUATE not in roles:
         parser.flag("--noise", "FILE:NAME", "your own noise model again, if the run used one")
@@ -146,6 +147,20 @@ def build_parser() -> Parser:
     compare.flag("--out", "FILE", text, "print the table only")
     compare.flag("--plot", "curves|seeds", "the learning curves, or a dot a seed", "curves")
     compare.flag(*_AGAINST)
+
+    text = "Test trained runs at several strengths of noise or numbers of shots."
+    example = "runs/s --vary shots=10,100,1000 --out shots.png"
+    robustness = _command(top, commands.robustness, text, example)
+    robustness.add_argument("runs", metavar="RUN", nargs="+", help="runs, or a study's folder")
+    text = f"the values of one of shots, {', '.join(NOISES)} and noise"
+    robustness.add_argument("--vary", metavar="NAME=A,B", required=True, action="append", help=text)
+    text = "write the table (.csv, .md, .tex), the plot (.png, .svg, .pdf) or both (.html)"
+    robustness.flag("--out", "FILE", text, "print the table only")
+    robustness.flag(*moved)
+    robustness.flag(*_CIRCUIT_AGAIN)
+    robustness.flag(*_CELL_AGAIN)
+    robustness.flag(*shots, type=_whole_or_word)
+    robustness.add_settings("what else may differ", _having(Role.EVALUATE), "each run's")
 
     _task_commands(top, commands.inspect, "Show what is read, without training.")
 

@@ -61,7 +61,7 @@ class Backend:
 
         If it ``decodes``, its length depends on the device's answers.
         """
-        self._counted = batches = []
+        self._counted = batches = list[int]()
         try:
             work()
             jax.effects_barrier()

@@ -8,5 +8,6 @@ from qlstm_jax.run.diagnosing import diagnose
 from qlstm_jax.run.handle import Run, load
 from qlstm_jax.run.starting import train
 from qlstm_jax.run.studies import study
+from qlstm_jax.run.studies.robustness import robustness
 
-__all__ = ["Run", "compare", "diagnose", "load", "study", "train"]
+__all__ = ["Run", "compare", "diagnose", "load", "robustness", "study", "train"]

@@ -141,7 +141,8 @@ class Plan:
     def new_record(self, dataset: Dataset) -> Record:
         """All that a new run's ``run.json`` can say before there is a model."""
         settings, path = dataset.suit(self.settings.recorded()), tasks.locate(self.task, self.data)
-        own = self.own.fingerprints() | {"noise": noise_fingerprint(settings, self.own)}
+        own = self.own.fingerprints()
+        own["noise"] = noise_fingerprint(settings, self.own)
         return Record(self.task, settings, path, dataset.digest, columns=dataset.columns, **own)
 
     def _record(self, job: "Job", dataset: Dataset, earlier: Record | None) -> Record:

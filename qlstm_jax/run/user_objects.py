@@ -214,7 +214,8 @@ def is_same_noise(record: Record, own: UserObjects) -> bool:
 def same_noise(record: Record, own: UserObjects, given: object) -> "Model | None":
     """The run's own noise model, if ``given`` acts as that did."""
     other = f"to test the run under other noise, give that to {command('evaluate')}"
-    clean = replace(record.settings, noise=None, **dict.fromkeys(NOISES, 0.0))
+    rates: dict[str, Any] = dict.fromkeys(NOISES, 0.0)
+    clean = replace(record.settings, noise=None, **rates)
     settings, model = (clean, None) if is_no_noise(given) else under_noise(clean, given)
     if any(getattr(settings, name) != getattr(record.settings, name) for name in NOISES):
         raise InputError(f"the run trained under other noise; leave it out, and {other}")

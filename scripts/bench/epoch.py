@@ -34,6 +34,7 @@ CONTENDERS = {
     "kernel_alone": Contender("the kernel alone", "part"),
     "unpacked": Contender("qlstm-jax auto, no padding to skip", "part"),
     "noise": Contender("qlstm-jax auto, under noise", "part"),
+    "ibm": Contender("qlstm-jax auto, under an IBM device's noise", "part"),
     "shots": Contender(f"qlstm-jax auto, with {SHOTS:,} shots", "part"),
 }
 
@@ -64,6 +65,8 @@ def measure(lab: Lab, reference: Reference, options: Namespace) -> Row:
                 return "jax_epochs.unpacked", reference, work().lengths
             case "noise":
                 return "jax_epochs.ours", reference.but(**NOISE)
+            case "ibm":
+                return "jax_epochs.under_ibm_noise", reference
             case "shots":
                 return "jax_epochs.ours", reference.but(shots=SHOTS)
         return "jax_epochs.ours", reference.but(engine=name)
@@ -105,6 +108,8 @@ def _findings(rows: dict[str, Row]) -> list[str]:
         lines.append(line)
     if (engine := rows.get("shots", {}).get("engine")) in rows:
         lines.append(f"With {SHOTS:,} shots, `{engine}` takes {times(engine, 'shots')} as long.")
+    if (engine := rows.get("ibm", {}).get("engine")) in rows:
+        lines.append(f"Under the device's noise, `{engine}` takes {times(engine, 'ibm')} as long.")
     if {"kernel_alone", "cpu_kernel"} <= rows.keys():
         share = rows["kernel_alone"]["seconds"] / rows["cpu_kernel"]["seconds"]
         lines.append(f"The whole training step has {share:.0%} of the speed of the kernel alone.")

@@ -1,6 +1,8 @@
 """An epoch in JAX: by our trainer, by plain JAX, and by the kernel alone."""
 
 import time
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -52,6 +54,16 @@ def ours(reference: Reference, enough: float) -> Row:
     if reference.settings.engine == "cpu_kernel":
         require_kernel()
     return epochs(reference.job(), enough)
+
+
+def under_ibm_noise(reference: Reference, enough: float) -> Row:
+    """Our epoch under the model of the docs' example."""
+    if find_spec("pennylane_qiskit") is None:
+        raise Unavailable("it needs pennylane-qiskit")
+    page = (Path(__file__).parents[2] / "docs/noise.md").read_text(encoding="utf-8")
+    names: dict[str, Any] = {}
+    exec(page.partition("# ibm.py\n")[2].partition("```")[0], names)
+    return epochs(reference.job(noise=names["model"]), enough)
 
 
 def unpacked(reference: Reference, lengths: np.ndarray, enough: float) -> Row:

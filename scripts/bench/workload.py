@@ -33,16 +33,18 @@ class Reference(NamedTuple):
     def settings(self) -> Any:
         return resolve("classify", "reference", **self.changes)
 
-    def job(self, fill: np.ndarray | None = None) -> "Job":
-        """``fill`` says how many words to add to each training text."""
+    def job(self, fill: np.ndarray | None = None, noise: Any = None) -> "Job":
+        """``fill`` says how many words to add to each training text. ``noise`` is a model."""
         from qlstm_jax.run.fitting import Job
+        from qlstm_jax.run.user_objects import separate
 
         dataset: Any = tasks.load("classify", self.source, self.settings)
         if fill is not None:
             more = dict(zip(dataset.split[0].tolist(), fill.tolist(), strict=True))
             texts = [text + " the" * more.get(row, 0) for row, text in enumerate(dataset.texts)]
             dataset = replace(dataset, texts=texts)
-        return Job("classify", self.settings, dataset)
+        settings, own = separate("classify", "reference", None, self.changes | {"noise": noise})
+        return Job("classify", settings, dataset, own)
 
 
 class Workload(NamedTuple):

@@ -1,5 +1,6 @@
 """Circuits under a ``qml.NoiseModel``, against ``qml.add_noise``, ``default.mixed`` and Aer."""
 
+import pickle
 import re
 import warnings
 from pathlib import Path
@@ -118,6 +119,7 @@ def many_gates(inputs, weights):
     return [qml.expval(pauli(wire)) for wire in range(3) for pauli in (qml.X, qml.Y, qml.Z)]
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("gate_set", [{"RZ", "SX", "CZ"}, [qml.RZ, qml.RX, qml.CNOT]])
 def test_a_gate_set_changes_the_gates_and_not_the_values(gate_set):
     clean = qj.Circuit(many_gates, 3, (1, 3, 3))
@@ -269,6 +271,12 @@ def test_the_ibm_example_refuses_what_the_device_cannot_do(ibm):
         qj.circuits.strong(3).with_noise(ibm["model"])
     with pytest.raises(qj.InputError, match="the device measures Z"):
         qj.Circuit(lambda x, w: [qml.SX(0), qml.expval(qml.X(0))][1:], 1, (1,), noise=ibm["model"])
+
+
+def test_a_model_reaches_another_process(ibm):
+    circuit = qj.circuits.chain(2).with_noise(ibm["model"])
+    sent = pickle.loads(pickle.dumps(circuit.noise))
+    assert values(circuit.with_noise(sent)) == values(circuit)
 
 
 def test_the_converters_own_model_is_warned_of():

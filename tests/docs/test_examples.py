@@ -241,7 +241,7 @@ def marked(page):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("page", map(marked, PAGES))
+@pytest.mark.parametrize("page", [marked(page) for page in PAGES])
 def test_the_examples_run(small, page):
     execute(page.read_text(encoding="utf-8"), str(page))
 

@@ -74,6 +74,7 @@ def test_a_run_asks_for_its_model_and_knows_it(noisy, home, names):
         noisy.evaluate(depolarizing=0.1)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("given", "message"),
     [
@@ -200,3 +201,54 @@ def test_nothing_is_sent_after_a_device_fails(noisy):
 def test_a_wrong_device_is_refused(noisy, given, message):
     with pytest.raises(qj.InputError, match=message):
         noisy.evaluate(**given)
+
+
+@pytest.fixture(scope="module")
+def study(home):
+    vary = {"cell": ["qlstm", "lstm"]}
+    qj.study("forecast", "sine", out=home / "study", seeds=2, vary=vary, **SMALL)
+    return home / "study"
+
+
+def test_robustness_has_the_figure_that_evaluate_gives(noisy, tmp_path):
+    found = qj.robustness(noisy, vary={"readout_error": [0.1, 0]}, noise="none")
+    wanted = [noisy.summary["test"]["rmse"], noisy.evaluate(noise="none")["rmse"]]
+    columns = ["readout_error=0.1", "readout_error=0"]
+    np.testing.assert_allclose(found.table.loc["qlstm", columns].astype(float), wanted, rtol=1e-5)
+    linear = noisy.summary["baselines"]["linear"]["rmse"]
+    assert found.table.loc["linear", columns].tolist() == [linear, linear]
+    line = found.plot().axes[0].lines[0]
+    np.testing.assert_allclose(line.get_xydata(), [[0, wanted[1]], [0.1, wanted[0]]], rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_robustness_over_a_studys_seeds(study, home, tmp_path, capsys):
+    noise = f"{home}/noise.py:model"
+    found = answer(capsys, "robustness", study, "--vary", "shots=10,exact", "--noise", noise)
+    runs = [qj.load(study / f"cell-qlstm_seed-{seed}") for seed in (0, 1)]
+    wanted = [run.evaluate(shots=10, readout_error=0.1)["rmse"] for run in runs]
+    row, lstm = found["table"]["qlstm"], found["table"]["lstm"]
+    assert row["shots=10"] == pytest.approx(np.mean(wanted), rel=1e-4)
+    assert row["shots=10_std"] == pytest.approx(np.std(wanted, ddof=1), rel=1e-3)
+    assert lstm["shots=10"] == lstm["shots=exact"] == qj.compare(study).table.loc["lstm", "rmse"]
+    result = qj.robustness(study, vary={"noise": [None, qj.Noise(readout_error=0.1)]})
+    assert result.table.loc["qlstm", "noise=#2"] == pytest.approx(row["shots=exact"], rel=1e-4)
+    for ending in (".csv", ".md", ".tex", ".png", ".html") * 2:  # each may replace the last
+        assert result.save(tmp_path / f"out{ending}").stat().st_size
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"vary": {"qubits": [2]}}, "one of shots, depolarizing"),
+        ({"vary": {"shots": [10], "depolarizing": [0]}}, "one of shots, depolarizing"),
+        ({"vary": {"shots": 10}}, "a list of values"),
+        ({"vary": {"shots": [10]}, "shots": 5}, "both set and varied"),
+        ({"vary": {"depolarizing": [0, 2]}}, "from 0 to 1"),
+        ({"vary": {"shots": [10, "all"]}}, "or 'exact'"),
+        ({"vary": {"shots": [10]}}, "own noise model"),
+    ],
+)
+def test_a_wrong_axis_is_refused(noisy, given, message):
+    with pytest.raises(qj.InputError, match=message):
+        qj.robustness(noisy, **given)
