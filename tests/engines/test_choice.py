@@ -24,6 +24,8 @@ def no_library(monkeypatch):
 
 def few_inputs(x, w):
     qml.AngleEmbedding(x, range(len(x)))
+    for wire in range(1, len(x)):
+        qml.CNOT([wire, 0])
     return [qml.expval(qml.Z(0))]
 
 
