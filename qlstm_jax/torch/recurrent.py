@@ -246,11 +246,11 @@ class _Recurrent(torch.nn.Module):
             lengths = functional.pad(lengths, (0, rows - batch)).int()
             x = functional.pad(x, (0, 0, 0, 0 if time == 1 else steps - time, 0, rows - batch))
             state = [functional.pad(part, (0, 0, 0, rows - batch)) for part in state]
-        lasts = []
+        lasts, alone = [], len(self._layers) == 1  # a slice or a join adds to every step's cost
         for number, layer in enumerate(self._layers):
             own = range(number * layer.directions, (number + 1) * layer.directions)
             first: list[Tensor | None] = [None, None, bridge.shot_seed(layer.shots, x.device)]
-            first[: len(state)] = [part[own.start : own.stop] for part in state]
+            first[: len(state)] = state if alone else [part[own.start : own.stop] for part in state]
             weights = [weight for place in own for weight in self.cells[place].weights()]  # type: ignore[operator]
             x = functional.dropout(x, self.dropout, self.training) if number else x
             if exact and not self.batch_first and min(batch, time) > 1:
@@ -260,6 +260,8 @@ class _Recurrent(torch.nn.Module):
             else:
                 x, *last = bridge.call(layer, x, lengths, *first, *weights)
             lasts.append(last if exact else [part[:, :batch] for part in last])
+        if alone and exact:
+            return x, lasts[0]
         state = [torch.cat(parts) for parts in zip(*lasts, strict=True)]
         return x if exact else x[:batch, :time], state
 
