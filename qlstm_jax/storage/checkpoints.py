@@ -36,7 +36,7 @@ import orbax.checkpoint as ocp
 from qlstm_jax.console import say
 from qlstm_jax.engines.machine.backends import start_backends
 from qlstm_jax.errors import InputError
-from qlstm_jax.storage.folder import newest_first, writing
+from qlstm_jax.storage.folder import newest_first, rename, writing
 from qlstm_jax.training.weights import Arrays, Checkpoint
 
 KEEP = 2
@@ -55,16 +55,16 @@ def save(directory: Path, checkpoint: Checkpoint) -> None:
         try:
             _sweep(directory)
             _write(draft, checkpoint)
-            draft.rename(path)
+            rename(draft, path)
             for old in newest_first(directory)[KEEP:]:
-                old.rename(old.with_suffix(".tmp"))  # so that nobody meets one half deleted
+                rename(old, old.with_suffix(".tmp"))  # so that nobody meets one half deleted
         finally:
             _sweep(directory)
 
 
 def _is_news(record: logging.LogRecord) -> bool:
     """Orbax's threads log a traceback for a failed write that ``save`` goes on to report."""
-    return record.levelno < logging.ERROR or ".tmp/arrays" not in record.getMessage()
+    return record.levelno < logging.ERROR or f".tmp{os.sep}arrays" not in record.getMessage()
 
 
 def restore(directory: Path, repair: bool = False) -> Checkpoint | None:
@@ -90,7 +90,7 @@ def restore(directory: Path, repair: bool = False) -> Checkpoint | None:
             say(f"Warning: the checkpoint {bad} is damaged; using the earlier {path.name}.")
             if repair:
                 shutil.rmtree(bad.with_suffix(".damaged"), ignore_errors=True)
-                bad.rename(bad.with_suffix(".damaged"))
+                rename(bad, bad.with_suffix(".damaged"))
         return checkpoint
     if damaged:
         raise InputError(

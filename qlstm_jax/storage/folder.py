@@ -34,6 +34,8 @@ import json
 import os
 import re
 import shutil
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -50,6 +52,7 @@ from qlstm_jax.training.watching import Epoch
 
 _RESTORE = "restore it from a copy"
 _LOCK = ".lock"
+_PAUSES = 0.01, 0.1, 0.5, 1, 2, 4
 _FAILURE = "failure.json"
 _BEFORE_SAVING = _FAILURE, "metrics.jsonl", "fitted.json", "run.json"
 """What a run may hold before its first checkpoint."""
@@ -151,6 +154,16 @@ def writing(path: Path, failure: type[Exception] = OSError) -> Iterator[None]:
         ) from error
 
 
+def rename(old: Path, new: Path) -> None:
+    """Windows refuses while a reader or a virus scanner has either open, so wait for that."""
+    for seconds in _PAUSES if sys.platform == "win32" else ():
+        with suppress(PermissionError):
+            old.replace(new)
+            return
+        time.sleep(seconds)
+    old.replace(new)
+
+
 def replace_whole(path: Path, content: bytes, draft_name: str) -> None:
     """Write a draft beside a file, and give it the file's name once it is on the disk."""
     draft = path.with_name(draft_name)
@@ -161,7 +174,7 @@ def replace_whole(path: Path, content: bytes, draft_name: str) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        rename(draft, path)
     finally:
         draft.unlink(missing_ok=True)
 
@@ -331,7 +344,7 @@ class RunFolder:
     def append_metrics(self, records: list[Epoch]) -> None:
         """Add epochs' lines, once their checkpoint is saved."""
         path = self.path / "metrics.jsonl"
-        with writing(path), path.open("a", encoding="utf-8") as file:
+        with writing(path), path.open("a", encoding="utf-8", newline="") as file:
             file.writelines(to_json(record) + "\n" for record in records)
 
     def read_metrics(self) -> list[Epoch]:
