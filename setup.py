@@ -25,10 +25,13 @@ def library(name: str, sources: list[Path], headers: list[Path]) -> Extension:
     )
 
 
+LIBRARIES = [
+    library("cpu", sorted(ENGINES.glob("cpu/**/*.cc")), sorted(ENGINES.glob("cpu/**/*.h"))),
+    library("gpu", [ENGINES / "gpu/host/launcher.cc"], []),
+]
+
 setup(
-    ext_modules=[
-        library("cpu", sorted(ENGINES.glob("cpu/**/*.cc")), sorted(ENGINES.glob("cpu/**/*.h"))),
-        library("gpu", [ENGINES / "gpu/host/launcher.cc"], []),
-    ],
+    # MSVC has neither these flags nor the vector extensions that the kernel is written in.
+    ext_modules=[] if sys.platform == "win32" else LIBRARIES,
     options={"bdist_wheel": {"py_limited_api": OLDEST_PYTHON}},
 )

@@ -26,6 +26,7 @@ import math
 import os
 import re
 import socket
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -65,8 +66,8 @@ def to_start(settings: Settings, data: object = None) -> Team | None:
         Path(data).is_fifo() or os.fspath(data).startswith(("/dev/stdin", "/dev/fd/"))
     ):
         raise InputError(f"each process reads the data, so {data} cannot serve; save it to a file")
-    if os.name != "posix":
-        raise InputError("several processes need Linux or macOS; on Windows, use WSL")
+    if sys.platform == "win32":
+        raise InputError("several processes need Linux or macOS; train in one, or use WSL")
     if settings.nprocs == 1:
         return hosts
     if hosts is not None:

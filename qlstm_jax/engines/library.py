@@ -10,6 +10,7 @@ import ctypes
 import functools
 import itertools
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -22,6 +23,18 @@ from qlstm_jax.engines.twins import vary_alike
 from qlstm_jax.errors import InputError
 
 _HANDLER = "qlstm_kernel"
+_LOSS = "without it, the IMDB benchmark takes about 6 times as long"
+"""`cpu_kernel` against `polynomial`, in the first table of docs/benchmarks.md."""
+
+
+def _remedy() -> str:
+    """How to get the libraries on this system."""
+    if sys.platform == "win32":
+        return "on Windows, install qlstm-jax under WSL"
+    compiler = (
+        "run xcode-select --install" if sys.platform == "darwin" else "install g++ or clang++"
+    )
+    return f"{compiler}, then reinstall qlstm-jax with pip's --no-cache-dir"
 
 
 @contextmanager
@@ -29,8 +42,8 @@ def loading(folder: str, name: str) -> Iterator[ctypes.CDLL]:
     """The library that the install built in this folder, for the block to register with XLA."""
     spec = find_spec(f"{__package__}.{folder}._native")
     if spec is None or spec.origin is None:
-        remedy = "install g++ or clang++, then reinstall qlstm-jax"
-        raise InputError(f"{name} was not built at install time ({remedy})")
+        advice = f"{_LOSS}; {_remedy()}" if folder == "cpu" else _remedy()
+        raise InputError(f"{name} was not built at install time ({advice})")
     try:
         yield ctypes.CDLL(spec.origin)
     except (OSError, AttributeError, RuntimeError) as error:

@@ -95,7 +95,8 @@ def install(*extras: str, venv: Path = VENV, flags: tuple[str, ...] = PINNED) ->
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     wanted, stamp = {f"{extra} {digest}" for extra in extras}, venv / "installed.txt"
     done = set(stamp.read_text().splitlines()) if stamp.is_file() else set()
-    if wanted <= done:
+    # With no kernel, try again: there may be a compiler by now.
+    if wanted <= done and (os.name == "nt" or any(engines.glob("cpu/*.so"))):
         return
     if not Path(python_of(venv)).with_name("pip.exe" if os.name == "nt" else "pip").exists():
         create(venv)

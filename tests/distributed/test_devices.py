@@ -1,5 +1,6 @@
 import functools
 import os
+import sys
 from importlib import metadata
 
 import jax
@@ -14,6 +15,7 @@ pytestmark = pytest.mark.skipif("jax.default_backend() != 'cpu'", reason="a GPU 
 
 
 @pytest.mark.versions
+@pytest.mark.skipif(sys.platform != "linux", reason="JAX has CUDA builds for Linux only")
 @pytest.mark.parametrize(
     ("plugins", "remedy"),
     [

@@ -57,7 +57,7 @@ def test_auto_says_why(circuit, work, name, reason):
 @pytest.mark.parametrize(
     ("circuit", "work", "name", "reason"),
     [
-        (CHAIN, {}, "polynomial", "install g++"),
+        (CHAIN, {}, "polynomial", "reinstall qlstm-jax"),
         (qj.Circuit(few_inputs, 11, (1,), 6), {}, "polynomial", "729 terms"),
         (CHAIN, {"batch": 1, "steps": 2}, "qnode", "probes do not pay for 2 samples"),
         (qj.circuits.strong(8), {}, "unitary", "6,561 probes"),

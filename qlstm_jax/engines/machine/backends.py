@@ -1,6 +1,7 @@
 """Start JAX's backends, so that a plug-in that fails to start leaves the CPU usable."""
 
 import os
+import sys
 from functools import cache
 from importlib import metadata
 
@@ -52,6 +53,8 @@ def cuda_remedy() -> str:
     """What to do about a GPU that JAX cannot use, given the CUDA plug-ins that are installed."""
     if clash := overwritten_libraries():
         return clash
+    if sys.platform in ("darwin", "win32"):
+        return "use Linux or WSL, since JAX has CUDA builds for no other system"
     plugins = {
         extra: found.version
         for extra in ("cuda12", "cuda13")

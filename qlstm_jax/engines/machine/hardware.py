@@ -1,12 +1,12 @@
 """The device that an engine is chosen for."""
 
 import ctypes
-import os
 import sys
 from pathlib import Path
 from typing import Any
 
 import jax
+import psutil
 
 
 def default_device() -> Any:
@@ -40,9 +40,7 @@ def device_memory() -> float:
     """The default device's memory in bytes, or as much of it as a container allows."""
     if limit := (default_device().memory_stats() or {}).get("bytes_limit"):
         return limit
-    if not hasattr(os, "sysconf"):
-        return float("inf")
-    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    total = psutil.virtual_memory().total
     group = Path("/sys/fs/cgroup/memory.max")
     allowed = group.read_text().strip() if group.is_file() else ""
     return min(total, int(allowed)) if allowed.isdigit() else total
