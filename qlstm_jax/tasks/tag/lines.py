@@ -20,6 +20,7 @@ TAG = names.ranked("upos tag tags label labels ner", "pos")
 _CONLLU = "id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"
 _CONLLU_ID = re.compile(r"[0-9]+([-.][0-9]+)?")
 _METADATA = re.compile(r"# *([\w.-]+ *= |new(doc|par)\b)")
+_QUOTED = re.compile('"(.+)"')
 _SPACES = re.compile(r"[ \t]+")
 
 Rows = dict[int, list[str]]
@@ -77,6 +78,8 @@ def read_lines(text: Text, notes: Notes, tags: Container[str] | None) -> tuple[T
             sentence += conllu and row[0] == "1"
             rows[number] = row
             sentences.append(sentence)
+    if all(_QUOTED.fullmatch(row[-1]) for row in rows.values()):  # as R and spreadsheets write
+        rows = {number: list(map(_unquoted, row)) for number, row in rows.items()}
     if left_out:
         notes.append(f"{text.name}: skipped {', '.join(count(n, x) for x, n in left_out.items())}")
     notes.decided["format"] = "CoNLL-U" if conllu else "a word a line"
@@ -87,6 +90,10 @@ def read_lines(text: Text, notes: Notes, tags: Container[str] | None) -> tuple[T
         raise InputError(f"{text.name} holds no words; check it, and {option('encoding')}")
     frame = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="line"), dtype=object)
     return Table(text.name, frame, headers, notes), sentences
+
+
+def _unquoted(field: str) -> str:
+    return quoted[1].replace('""', '"') if (quoted := _QUOTED.fullmatch(field)) else field
 
 
 def _is_header(row: list[str]) -> bool:

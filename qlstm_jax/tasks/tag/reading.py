@@ -33,6 +33,7 @@ from qlstm_jax.data.notes import Notes
 from qlstm_jax.data.source import Source, as_path
 from qlstm_jax.data.tables.loading import read_table
 from qlstm_jax.data.tables.table import Table
+from qlstm_jax.data.text.cleaning import usual_spellings
 from qlstm_jax.data.wording import count
 from qlstm_jax.errors import InputError
 from qlstm_jax.tasks.tag.lines import TAG, WORD, read_lines
@@ -45,6 +46,7 @@ _SENTENCE = (
     frozenset({"sentence", "sentence #", "sentence id", "sent", "sent id"}),
     frozenset({"id"}),
 )
+_MOST_SLIPS = 5
 _TABLE_SUFFIXES = {".csv", ".json", ".jsonl", ".ndjson"}
 
 
@@ -108,15 +110,7 @@ def _read_tagged(source: Source, settings: TagSettings) -> tuple[Sentences, Sent
         )
     table.use(word_column=word, tag_column=tag)
     tags = ["" if cell == "_" else cell for cell in _cells(table, tag)]
-    if not any(tags):
-        raise InputError(
-            f"{table.name}: {table.show(tag)} holds no tags; give another {option('tag_column')}"
-        )
-    remedy = f"give each word a line, and check {option('tag_column')}"
-    limits.check(table.name, len(set(tags)), limits.CLASSES, "tags", remedy)
-    if untagged := [row for row, name in enumerate(tags) if not name]:
-        where = table.places(untagged)
-        table.notes.append(f"no score for {count(len(untagged), 'word')} with no tag ({where})")
+    _check_tags(table, tag, tags, len(set(table.cells(word))))
     if len(starts) == len(table) > 2:
         raise InputError(
             f"{table.name}: every sentence has one word; give each word a row, with a blank line "
@@ -125,6 +119,25 @@ def _read_tagged(source: Source, settings: TagSettings) -> tuple[Sentences, Sent
     pairs = zip(_divided(_words(table, word), starts), _divided(tags, starts), strict=True)
     kept = [(words, own) for words, own in pairs if any(own)]
     return [words for words, _ in kept], [own for _, own in kept], table.notes
+
+
+def _check_tags(table: Table, column: int, tags: list[str], different_words: int) -> None:
+    counts = Counter(filter(None, tags))
+    remedy = f"check {option('word_column')} and {option('tag_column')}"
+    if not counts:
+        raise InputError(f"{table.name}: {table.show(column)} holds no tags; {remedy}")
+    if len(counts) > 2 * different_words:
+        raise InputError(f"{table.name} has far more different tags than words; {remedy}")
+    limits.check(table.name, len(counts), limits.CLASSES, "tags", remedy)
+    if untagged := [row for row, name in enumerate(tags) if not name]:
+        where = table.places(untagged)
+        table.notes.append(f"no score for {count(len(untagged), 'word')} with no tag ({where})")
+    for name, meant in usual_spellings(counts).items():
+        if name != meant and counts[name] <= _MOST_SLIPS:
+            table.notes.append(
+                f"Warning: {table.where(tags.index(name))}: the tag {excerpt(name)} may be "
+                f"{excerpt(meant)}, but is kept apart"
+            )
 
 
 def _table(

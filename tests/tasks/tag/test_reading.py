@@ -30,6 +30,7 @@ FORMS = {
     "gzip": gzip.compress(TWO.encode()),
     "decomposed": TWO.replace("é", "e\u0301"),
     "blank rows": "\n" + lines("{word}\t{tag}\n", "\t\n\n").rstrip(),
+    "quoted": lines('"{word}"\t"{tag}"\n'),
     "header": "Token\tLabel\n" + TWO,
     "comments": "# made by hand\n" + lines("{word}\t{tag}\n", "\n# text = a\tb\n"),
     "2003": "-DOCSTART- -X- O\n\n# sent_id = 1\n" + lines("{word} NN I-NP {tag}\n"),
@@ -64,6 +65,11 @@ def test_tabs_let_a_word_hold_a_space_and_a_word_may_have_no_tag(read):
     assert (data.words, data.tags) == ([["Hà Nội", "\u3000", "x"]], [["PROPN", "O", ""]])
 
 
+def test_a_tag_that_looks_like_a_slip_is_pointed_out(read):
+    notes = read("tag", "a NOUN\nb NOUN\nc Noun\n", name="data.txt").notes
+    assert "line 3: the tag 'Noun' may be 'NOUN'" in notes[-1]
+
+
 @pytest.mark.parametrize("column", ["XPOS", "5"])
 def test_another_column_may_hold_the_tags(read, column):
     assert read("tag", CONLLU, name="a.conllu", tag_column=column).tags[1] == ["x1", "x2", "x3"]
@@ -80,6 +86,7 @@ def test_another_column_may_hold_the_tags(read, column):
         (CONLLU.replace("2\tde", "x\tde"), "line 2: 'x' is not a word's number"),
         ("# only\n\n", "holds no words"),
         ("a\nb\n", "no tags beside its words"),
+        ("N\ta\nN\tb\nN\tc\n", "far more different tags than words"),
         ("a\t_\nb\t_\n", "holds no tags"),
         (TWO.replace("\n", "\n\n"), "every sentence has one word"),
         (TWO.replace("\n\n", "\n"), r"too few sentences \(1\)"),

@@ -28,7 +28,7 @@ def _steps(run: Subject) -> Picture:
     across = 2 if len(shown) > 2 else 1
     down = -(-len(shown) // across)
     figure = Picture(9.6, 0.6 + 2.2 * down)
-    panels = list(figure.grid(down, across).flat)
+    panels = list(figure.grid(down, across, sharey=True).flat)
     for axes, sequence in zip(panels, shown, strict=False):
         own = sequences.get_group(sequence)
         truth, given = own["truth"], own["label" if classes else "value"]
