@@ -70,7 +70,7 @@ def tagged(rng: random.Random) -> dict[str, list[Any]]:
 SMALL = {"epochs": EPOCHS, "patience": 0, "batch_size": 8, "hidden_size": 6, "qubits": 2}
 TEXT = SMALL | {"embedding_size": 4, "learning_rate": 0.05}
 
-# For each task, or after a dash a sort of its runs: its data, its settings, and what to ask of `predict`.
+# For each task: its data, its settings, and what to ask of `predict`. A dash adds another sort.
 CASES: dict[str, Any] = {
     "classify": (reviews, TEXT, {"text": ["the plot was superb", "awful cast", "a new film"]}),
     "forecast": (series, SMALL | {"window": 8, "horizon": 2}, {"steps": 3}),

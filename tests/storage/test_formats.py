@@ -142,7 +142,8 @@ def test_one_whose_data_a_new_check_stops_names_the_flag_and_goes_on_with_it(tmp
 def test_the_call_that_began_it_returns_it(stored, tmp_path):
     path, settings = copy_of(stored, tmp_path).path, store_runs.CASES[stored.name][1]
     before = contents(path)
-    assert qj.train(stored.name, stored / "data.csv", out=path, **settings).summary["finished"]
+    task = stored.name.partition("-")[0]
+    assert qj.train(task, stored / "data.csv", out=path, **settings).summary["finished"]
     assert contents(path) == before
 
 

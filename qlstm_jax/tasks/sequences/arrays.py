@@ -81,7 +81,7 @@ def _step_labels(given: Any, series: list[Series]) -> list[str]:
         )
     found = []
     for number, (own, values) in enumerate(zip(each, series, strict=True)):
-        labels = np.ma.filled(np.ma.array(own, dtype=object), np.nan)
+        labels: np.ndarray = np.ma.filled(np.ma.array(own, dtype=object), np.nan)
         if labels.shape not in ((len(values),), (len(values), 1)):
             raise InputError(
                 f"y[{number}] has the shape {labels.shape}, but X[{number}] has "

@@ -151,7 +151,7 @@ def labelled_steps(cases: Cases) -> Cases:
     for values, own in zip(cases.series, labels, strict=True):
         filled = np.flatnonzero(~np.isnan(values).all(axis=1))
         own[filled.max(initial=-1) + 1 :] = ""
-    if empty := sum(np.count_nonzero(own == "") for own in labels):
+    if empty := sum(int((own == "").sum()) for own in labels):
         cases.notes.append(
             f"{cases.name}: no score for {count(empty, 'step')} with no label, or with no value at "
             "a sequence's end"

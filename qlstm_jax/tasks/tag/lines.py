@@ -53,7 +53,7 @@ def read_lines(text: Text, notes: Notes, tags: Container[str] | None) -> tuple[T
             return Table(text.name, frame.rename_axis("line"), [[]], notes), [n for n, _ in words]
     conllu = width == len(_CONLLU) and bool(_CONLLU_ID.fullmatch(fields(plain[0])[0]))
 
-    rows, sentences, sentence, left_out = Rows(), [], 0, Counter[str]()
+    rows, sentences, sentence, left_out = Rows(), list[int](), 0, Counter[str]()
     for number, line in enumerate(lines, 1):
         row, begun = fields(line), sentences[-1:] == [sentence]
         remark = not begun and len(row) != width and line.startswith(("# ", "##"))

@@ -19,6 +19,7 @@ from collections import Counter
 from collections.abc import Container
 from dataclasses import dataclass
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -34,7 +35,7 @@ from qlstm_jax.data.source import Source, as_path
 from qlstm_jax.data.tables.loading import read_table
 from qlstm_jax.data.tables.table import Table
 from qlstm_jax.data.text.cleaning import usual_spellings
-from qlstm_jax.data.wording import count
+from qlstm_jax.data.wording import count, excerpt
 from qlstm_jax.errors import InputError
 from qlstm_jax.tasks.tag.lines import TAG, WORD, read_lines
 from qlstm_jax.tasks.tag.settings import TagSettings
@@ -144,10 +145,11 @@ def _table(
     source: Source, settings: TagSettings, tags: Container[str] | None
 ) -> tuple[Table, np.ndarray]:
     """A row for each word, and the rows at which sentences start."""
-    table, sentences = _from_lines(source, settings, tags) or (
-        read_table(source, settings, *_COLUMNS),
-        None,
-    )
+    sentences: Any = None
+    if lines := _from_lines(source, settings, tags):
+        table, sentences = lines
+    else:
+        table = read_table(source, settings, *_COLUMNS)
     table.wanted = {name: given for name in _COLUMNS if (given := getattr(settings, name))}
     column = table.asked("id_column")
     named = [c for group in _SENTENCE for c in range(len(table.headers)) if table.key(c) in group]

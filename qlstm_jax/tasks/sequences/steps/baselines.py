@@ -17,8 +17,8 @@ def _summaries(examples: Steps) -> Iterator[Float[np.ndarray, "scored terms"]]:
 
     They stay within its piece. If the cell reads both ways, so do they.
     """
-    longer = 2 ** np.arange(_SINGLE_ROWS.bit_length(), (examples.window - 1).bit_length() + 1)
-    spans = [(-lag, 1 - lag) for lag in range(_SINGLE_ROWS)] + [(1 - n, 1) for n in longer]
+    powers = range(_SINGLE_ROWS.bit_length(), (examples.window - 1).bit_length() + 1)
+    spans = [(-lag, 1 - lag) for lag in range(_SINGLE_ROWS)] + [(1 - 2**n, 1) for n in powers]
     if examples.both_ways:
         spans += [(1 - stop, 1 - start) for start, stop in spans[1:]]
     for ids in examples.batches(_PIECES_AT_ONCE, None):

@@ -50,20 +50,21 @@ class LabelledSteps(reading.Labelled):
 
 
 def load_steps(source: Source, settings: SequencesSettings, *, training: bool) -> LabelledSteps:
-    parts, notes = reading.read_parts(source, settings, training)
-    parts, marks = map(list, zip(*map(_in_order_of_content, parts), strict=True))
+    given, notes = reading.read_parts(source, settings, training)
+    ordered = list(map(_in_order_of_content, given))
+    parts, marks = [part for part, _ in ordered], [digests for _, digests in ordered]
     series = [values for part in parts for values in part.series]
-    labels = np.array([label for part in parts for label in part.labels], object)
+    labels = np.concatenate([np.array(part.labels, object) for part in parts])
     ids = [name for part in parts for name in part.ids]
     classes, split = None, NO_SPLIT
     if training:
-        own = replace(parts[0], labels=list(filter(None, parts[0].labels)))
+        own = replace(parts[0], labels=list(filter(None, parts[0].labels or ())))
         notes.append(reading.sizes(series))
         classes = reading.find_classes(own, list(filter(None, labels)), settings, notes)
         split = _split(parts, labels, classes is not None, settings, notes)
         if classes:
             _note_absent(classes, [labels[rows] for rows in split], notes)
-        if shared := set(marks[0]).intersection(*marks[1:]) if marks[1:] else ():
+        if len(marks) > 1 and (shared := {*marks[0]} & {*marks[1]}):
             notes.append(f"{count(len(shared), 'sequence')} in both the training and the test set")
         _note_constant(np.concatenate(series)[split[0]], parts[0], notes)
         if settings.bidirectional:
@@ -110,7 +111,7 @@ def _split(
         places = np.full(len(rows), 2)
         for sequence in range(size):
             own = owners == sequence
-            places[own] = _in_time(train.name, np.count_nonzero(own), settings, len(parts) > 1)
+            places[own] = _in_time(train.name, int(own.sum()), settings, len(parts) > 1)
         notes.append("split in time order: training has the first rows")
         return rows[places == 0], rows[places == 1], rows[places == 2]
     # The sequences that hold the rarest class are shared out in proportion.

@@ -62,8 +62,8 @@ def _worth_reading(rows: np.ndarray) -> list[int]:
     """Of the features and their changes, the features that vary and the smooth ones' changes."""
     width = rows.shape[1] // 2
     features = varying(rows[:, :width])
-    sizes = [moments(np.nan_to_num(rows[:, features + width])), moments(rows[:, features])]
-    smooth = np.divide(*(size["deviation"] for size in sizes)) < _SMOOTH
+    changes, values = moments(np.nan_to_num(rows[:, features + width])), moments(rows[:, features])
+    smooth = np.divide(changes["deviation"], values["deviation"]) < _SMOOTH
     return [*features.tolist(), *np.intersect1d(features[smooth] + width, varying(rows)).tolist()]
 
 
