@@ -166,19 +166,17 @@ def test_an_encoding_on_its_own_wire_is_a_polynomial_only_if_that_is_reset():
 def test_measuring_a_kept_wire_dephases_it():
     def ending_in(last):
         def fn(inputs, weights):
-            two_wires(inputs, weights)
-            qml.RX(weights[0], 1)
+            qml.RY(inputs[0], 0)
+            qml.IsingXY(weights[0], [0, 1])
+            qml.RX(weights[1], 1)
             last(1)
             return [qml.expval(qml.Z(0))]
 
         return qj.Circuit(fn, 2, (2,), 1)
 
-    def dephased(inputs, weights):
-        tape = qml.tape.make_qscript(ending_in(lambda w: qml.PhaseFlip(0.5, w)).fn)(inputs, weights)
-        return [qml.apply(part) for part in (*tape.operations, tape.measurements[-1])][-1:]
-
+    dephased = ending_in(lambda wire: qml.PhaseFlip(0.5, wire))
     cell = qj.QRNNCell(ending_in(qml.measure), [0, 1], rngs=nnx.Rngs(0))
-    assert_agrees(cell, lambda w, xs: plain(qj.Circuit(dephased, 2, (2,), 1), [0, 1], w, xs))
+    assert_agrees(cell, lambda weights, xs: plain(dephased, [0, 1], weights, xs))
 
 
 @pytest.mark.one_in(3)
