@@ -30,6 +30,11 @@ def kept_state(circuit: Circuit, wires: tuple[int, ...]) -> Kept:
     """The form of these wires' state. Refuses a circuit that cannot go on from such a state."""
     tape, used = outline(circuit), set(wires)
     measures = any(isinstance(op, qml.ops.MidMeasure) for op in tape.operations)
+    if any(measurement.obs is None for measurement in tape.measurements):
+        raise InputError(
+            f"circuit {circuit.name} returns the result of qml.measure, which a cell that keeps "
+            "wires cannot; copy the wire to a spare one by a CNOT, and return that one's qml.Z"
+        )
     for op in tape.operations:
         if isinstance(op, qml.Projector) or getattr(op, "postselect", None) is not None:
             raise InputError(

@@ -7,6 +7,7 @@ and then the next carry, but only the probabilities if the circuit is measured i
 import functools
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -108,11 +109,24 @@ class Polynomial:
         def one(prepared: polynomial.Prepared, inputs: Array) -> Array:
             x, carry = jnp.split(inputs, [circuit.n_inputs], axis=1)
             features = polynomial.basis_of(circuit).features(circuit, x, prepared.weights)
-            terms = polynomial.kron([*(f.astype(x.dtype) for f in features), carry.T])
-            transfer = prepared.coefficients.reshape(len(terms), -1)
-            return jnp.matmul(terms.T, transfer, precision="highest")
+            terms = polynomial.kron([feature.astype(x.dtype) for feature in features])
+            transfer = prepared.coefficients.reshape(len(terms), self.kept.size, -1)
+            each = jnp.einsum("tko,kb->tob", transfer, carry.T, precision="highest")
+            return (each * terms[:, None]).sum(axis=0).T
 
         return jax.vmap(one)(prepared, inputs)
+
+
+def _measured(tape: QuantumScript, state_of: Callable[..., Array]) -> Float[Array, " outputs"]:
+    """From the density matrices of some wires. PennyLane's own way takes the roots of the
+    probabilities, and so has no gradient where one is 0."""
+    outputs = [
+        jnp.diag(state_of(*m.wires))
+        if m.obs is None
+        else (qml.matrix(m.obs, wire_order=m.wires).T * state_of(*m.wires)).sum()
+        for m in tape.measurements
+    ]
+    return jnp.hstack(outputs).real
 
 
 @dataclass(frozen=True)
@@ -129,7 +143,7 @@ class _OnEachSample:
             outputs, state = self.step(circuit, prepared, *jnp.split(sample, [circuit.n_inputs]))
             if _gives_probabilities(outline(circuit)):
                 return outputs
-            return jnp.concatenate([outputs, self.kept.carry(state)])
+            return jnp.concatenate([outputs, self.kept.carry(state)]).astype(sample.dtype)
 
         with simulating():
             return jax.vmap(jax.vmap(one, in_axes=(0, None)))(inputs, prepared)
@@ -174,13 +188,7 @@ class Unitary(_OnEachSample):
             left, right = (jnp.moveaxis(a, wires, range(len(wires))) for a in (left, right))
             return left.reshape(2 ** len(wires), -1) @ right.reshape(2 ** len(wires), -1).T
 
-        outputs = [
-            jnp.diag(state_of(*m.wires))
-            if m.obs is None
-            else (qml.matrix(m.obs, wire_order=m.wires).T * state_of(*m.wires)).sum()
-            for m in tape.measurements
-        ]
-        return jnp.hstack(outputs).real.astype(x.dtype), state_of(*self.kept.wires)
+        return _measured(tape, state_of), state_of(*self.kept.wires)
 
 
 class QNode(_OnEachSample):
@@ -200,17 +208,23 @@ class QNode(_OnEachSample):
 
     def step(self, circuit: Circuit, prepared: Any, x: Array, carry: Array) -> tuple[Array, Array]:
         tape, kept, wires = record(circuit, x, prepared), self.kept, range(circuit.n_qubits)
+        gates = [*map(unitary.as_gate, tape.operations)]
         if kept.pure:
-            first, last = qml.StatePrep(kept.amplitudes(carry), wires), qml.state()
-        else:
-            rho = kept.matrix(carry)
-            basis = kept.basis_states(circuit.n_qubits, rho.dtype)
-            first = qml.QubitDensityMatrix(basis.T @ rho @ basis, wires)
-            last = qml.density_matrix(kept.wires) if kept.wires else qml.expval(qml.I(0))
+            first = qml.StatePrep(kept.amplitudes(carry), wires)
+            *outputs, state = _simulate([first, *gates], [*tape.measurements, qml.state()])
+            return jnp.hstack(outputs).real, state
+        rho = kept.matrix(carry)
+        basis = kept.basis_states(circuit.n_qubits, rho.dtype)
+        first = qml.QubitDensityMatrix(basis.T @ rho @ basis, wires)
         # A measured wire collapses in the simulator only if some gate follows.
-        gates = [first, *map(unitary.as_gate, tape.operations), *map(qml.I, kept.wires)]
-        whole = qml.tape.QuantumScript(gates, [*tape.measurements, last])
-        *outputs, state = with_copied_constants(
-            lambda: as_qnode(whole, interface="jax", diff_method="backprop")()
-        )
-        return jnp.hstack([jnp.real(output) for output in outputs]), state
+        (whole,) = _simulate([first, *gates, *map(qml.I, wires)], [qml.density_matrix(wires)])
+
+        def state_of(*some: int) -> Array:
+            return qml.math.reduce_dm(whole, some) if some else jnp.trace(whole).reshape(1, 1)
+
+        return _measured(tape, state_of), state_of(*kept.wires)
+
+
+def _simulate(gates: list[Any], measurements: list[Any]) -> list[Array]:
+    tape = qml.tape.QuantumScript(gates, measurements)
+    return with_copied_constants(lambda: as_qnode(tape, interface="jax", diff_method="backprop")())
