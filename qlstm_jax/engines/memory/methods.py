@@ -83,7 +83,7 @@ class Polynomial:
         probes = polynomial.terms(circuit) * self.kept.size
         simulator = qnode if statevector.objection(circuit) else statevector
         preparing = simulator.footprint(circuit, copies, probes)
-        return preparing + 4 * copies * probes * (batch + self.kept.size + circuit.n_outputs)
+        return preparing + 4 * copies * probes * (batch * (circuit.n_inputs + 1) + self.kept.size + circuit.n_outputs)
 
     def prepare(self, circuit: Circuit, weights: Float[Array, "copies ..."]) -> Any:
         return polynomial.prepare(circuit, weights, self)
@@ -109,12 +109,21 @@ class Polynomial:
         def one(prepared: polynomial.Prepared, inputs: Array) -> Array:
             x, carry = jnp.split(inputs, [circuit.n_inputs], axis=1)
             features = polynomial.basis_of(circuit).features(circuit, x, prepared.weights)
-            terms = polynomial.kron([feature.astype(x.dtype) for feature in features])
-            transfer = prepared.coefficients.reshape(len(terms), self.kept.size, -1)
-            each = jnp.einsum("tko,kb->tob", transfer, carry.T, precision="highest")
-            return (each * terms[:, None]).sum(axis=0).T
+            terms = _kron([*(feature.astype(x.dtype) for feature in features), carry.T])
+            transfer = prepared.coefficients.reshape(len(terms), -1)
+            return jnp.matmul(transfer.T, terms, precision="highest").T
 
         return jax.vmap(one)(prepared, inputs)
+
+
+def _kron(factors: list[Float[Array, "_ batch"]]) -> Float[Array, "product batch"]:
+    """As `polynomial.kron`. Its gradient is matrix products, which XLA does faster than sums."""
+    places = np.indices([*map(len, factors)]).reshape(len(factors), -1)
+    spread = (
+        jnp.matmul(np.eye(len(factor), dtype=factor.dtype)[rows], factor, precision="highest")
+        for factor, rows in zip(factors, places, strict=True)
+    )
+    return functools.reduce(jnp.multiply, spread)
 
 
 def _measured(tape: QuantumScript, state_of: Callable[..., Array]) -> Float[Array, " outputs"]:
