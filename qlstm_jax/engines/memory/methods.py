@@ -83,7 +83,8 @@ class Polynomial:
         probes = polynomial.terms(circuit) * self.kept.size
         simulator = qnode if statevector.objection(circuit) else statevector
         preparing = simulator.footprint(circuit, copies, probes)
-        return preparing + 4 * copies * probes * (batch * (circuit.n_inputs + 1) + self.kept.size + circuit.n_outputs)
+        matrix = self.kept.size * (self.kept.size + circuit.n_outputs)
+        return preparing + 4 * copies * matrix * (batch + polynomial.terms(circuit))
 
     def prepare(self, circuit: Circuit, weights: Float[Array, "copies ..."]) -> Any:
         return polynomial.prepare(circuit, weights, self)
@@ -109,9 +110,12 @@ class Polynomial:
         def one(prepared: polynomial.Prepared, inputs: Array) -> Array:
             x, carry = jnp.split(inputs, [circuit.n_inputs], axis=1)
             features = polynomial.basis_of(circuit).features(circuit, x, prepared.weights)
-            terms = _kron([*(feature.astype(x.dtype) for feature in features), carry.T])
-            transfer = prepared.coefficients.reshape(len(terms), -1)
-            return jnp.matmul(transfer.T, terms, precision="highest").T
+            terms = _kron([feature.astype(x.dtype) for feature in features])
+            matrix = jnp.matmul(prepared.coefficients.T, terms, precision="highest")
+            matrix = matrix.reshape(self.kept.size, -1, len(x))
+            # XLA's CPU reductions are slow, and a broadcast's gradient would be one.
+            repeated = jax.lax.concatenate([carry.T[:, None]] * matrix.shape[1], 1)
+            return functools.reduce(jnp.add, jnp.unstack(matrix * repeated)).T
 
         return jax.vmap(one)(prepared, inputs)
 
