@@ -13,7 +13,7 @@ from qlstm_jax.errors import PeerLost
 from qlstm_jax.settings import declarations
 
 PACKAGE = Path(qj.__file__).parent
-ARGUMENTS = "out data text preset config seeds vary pennylane_device inputs controls"
+ARGUMENTS = "out data text preset config seeds vary pennylane_device inputs controls plot against"
 
 
 @pytest.fixture(autouse=True)
@@ -85,7 +85,7 @@ def message_nodes():
 
 def test_no_message_spells_a_flag_by_itself():
     texts = (str(node.value) for node in message_nodes() if isinstance(node, ast.Constant))
-    flags = {flag for text in texts for flag in re.findall(r"--[a-z][-a-z]+(?![-=\w])", text)}
+    flags = {flag for text in texts for flag in re.findall(r"(?<!var\()--[a-z][-a-z]+(?![-=\w])", text)}
     # Dask's flag has no keyword, and the others are the tasks' examples in --help.
     assert flags == {"--dask", "--target", "--test-data"}
 

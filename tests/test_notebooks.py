@@ -16,6 +16,7 @@ SMALL = {
     "2-forecasting": {"EPOCHS": 2, "SEEDS": 2, "CONTROLS": False},
     "3-your-own-circuit": {"STEPS": 3, "NOISE": [0.01], "SHOTS": [10], "EPOCHS": 1},
     "4-from-pytorch": {"TAGGER_EPOCHS": 2, "FORECASTER_EPOCHS": 2, "DAYS": 50},
+    "5-a-quantum-reservoir": {"QUBITS": 4, "READINGS": 5, "WASHOUT": 200, "FIT": 600, "TEST": 200},
     "6-an-agent": {"ROUNDS": 20, "EPISODES": 32, "TEST_EPISODES": 32, "SEEDS": 1},
 }
 """What replaces the cell with the tag ``parameters``. Any other notebook runs at its own sizes."""
@@ -54,6 +55,9 @@ assert difference < 1e-5
 for table in tagging, forecasting:
     assert abs(table["last loss"].iloc[0] - table["last loss"].iloc[1]) < 1e-4
     assert (table["last loss"] < table["first loss"]).all()
+""",
+    "5-a-quantum-reservoir": """
+assert errors["quantum reservoir"] < errors["linear"] / 3
 """,
     "6-an-agent": """
 assert table.shape == (3, 2) and table.loc["QLSTM", "mean"] > 2 * curves["QLSTM"][0]

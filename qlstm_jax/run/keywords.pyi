@@ -334,7 +334,7 @@ class _Tag(_Shared, total=False):
     embedding_size: int
     """width of the words' learned vectors (default: 32)"""
     word_dropout: float
-    """training hides a word or an affix that occurs n times with the odds of this to n (default: 1.0)"""
+    """training hides a word or an affix that occurs n times with the odds of this to n (default: 0.5)"""
     bidirectional: bool
     """read each sentence in both directions (default: True)"""
     label_smoothing: float
@@ -370,8 +370,8 @@ def train(task: Literal["sequences"], data: _Data, **settings: Unpack[_Sequences
 @overload
 def train(task: Literal["tag"], data: _Data, **settings: Unpack[_Tag]) -> Run:
     """Train a new model, test its best weights, and return the run. tag: Give each word of a
-    sentence a tag, such as its part of speech. Its own defaults are epochs=24, batch_size=32,
-    learning_rate=0.01, weight_decay=0.1, qubits=4, heads=4, dropout=0.25, val_fraction=0.1."""
+    sentence a tag, such as its part of speech. Its own defaults are epochs=20, batch_size=32,
+    learning_rate=0.02, weight_decay=0.4, qubits=4, heads=4, dropout=0.3, val_fraction=0.1."""
 
 @overload
 def train(task: Never, data: _Data, *, out=..., preset=..., config=..., callback=..., epochs=...,

@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pennylane as qml
@@ -19,11 +20,13 @@ import torch
 
 import qlstm_jax as qj
 from qlstm_jax import tasks
+from qlstm_jax.engines.memory.presets import with_memory
 from qlstm_jax.training.watching import Epoch, Watcher
 
 SEEDS = 10
 _FIFTHS = (0.02, 0.2), (0.8, 1.0)
 FELLNER = {"preset": "fellner", "plateau": 0, "device": "cpu"}
+QRNN = {"preset": "fellner-qrnn", "reset": True}
 
 
 class TorchQLSTM(torch.nn.Module):
@@ -51,7 +54,30 @@ class TorchQLSTM(torch.nn.Module):
         return self.head(self.circuits[5](inner))
 
 
-def torch_epoch() -> float:
+class TorchQRNN(torch.nn.Module):
+    """Its QRNN: one circuit over the whole window, with a reset between the steps."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        step = with_memory("fellner", 4, 1, 2, 1).fn
+
+        @qml.qnode(qml.device("default.qubit"), interface="torch")
+        def window(inputs: torch.Tensor, weights: torch.Tensor) -> list[object]:
+            for place, now in enumerate(inputs.T):
+                for wire in (0, 1) if place else ():
+                    qml.measure(wire, reset=True)
+                for gate in qml.tape.make_qscript(step)(now[None], weights).operations:
+                    qml.apply(gate)
+            return [qml.expval(qml.Z(0)), qml.expval(qml.Z(1))]
+
+        self.circuit = qml.qnn.TorchLayer(window, {"weights": (1, 4, 4)})
+        self.head = torch.nn.Linear(2, 1)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.head(self.circuit(x[..., 0]))
+
+
+def torch_epoch(model: torch.nn.Module) -> float:
     """The fastest of two epochs on one thread and two on all, each with its validation."""
     settings = tasks.resolve("forecast", "fellner")
     data, kind = tasks.load("forecast", "mackey-glass", settings), tasks.get("forecast")
@@ -60,9 +86,9 @@ def torch_epoch() -> float:
         (torch.from_numpy(part["inputs"]), torch.from_numpy(part["targets"][:, 0]))
         for part in (split.collate(np.arange(len(split))) for split in splits[:2])
     )
-    model, loss, times = TorchQLSTM(), torch.nn.MSELoss(), []
+    loss, times, every = torch.nn.MSELoss(), [], torch.get_num_threads()
     optimizer = torch.optim.Adam(model.parameters(), settings.learning_rate)
-    for threads in (1, 1, *[torch.get_num_threads()] * 2):
+    for threads in (1, 1, every, every):
         torch.set_num_threads(threads)
         start = time.perf_counter()
         for ids in torch.randperm(len(train[0])).split(settings.batch_size):
@@ -75,7 +101,7 @@ def torch_epoch() -> float:
     return min(times)
 
 
-def early_and_late(out: Path, epochs: int) -> tuple[float, float]:
+def early_and_late(out: Path, epochs: int, **settings: Any) -> tuple[float, float]:
     """An epoch's seconds on the wall, saves included, over the run's first and last fifths."""
     stamps: list[float] = []
 
@@ -83,7 +109,7 @@ def early_and_late(out: Path, epochs: int) -> tuple[float, float]:
         def __call__(self, record: Epoch) -> None:
             stamps.append(time.perf_counter())
 
-    qj.train("forecast", "mackey-glass", out=out, epochs=epochs, callback=Clock(), **FELLNER)
+    qj.train("forecast", "mackey-glass", out=out, epochs=epochs, callback=Clock(), **settings)
     # Epochs are told of a call at a time, so each span runs from one call's end to another's.
     gaps = np.diff(stamps)
     ends = np.append(np.flatnonzero(gaps > 10 * np.median(gaps) + 1e-3), epochs - 1)
@@ -129,9 +155,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         work = Path(scratch)
         took = commands(options.data, work, options.repeats)
-        early, late = early_and_late(work / "long", options.epochs)
+        early, late = early_and_late(work / "long", options.epochs, **FELLNER)
+        _, memory = early_and_late(work / "qrnn", options.epochs // 3, **FELLNER | QRNN)
         ours = study_epoch(work / "seeds", options.epochs // 3)
-    theirs = torch_epoch()
+    theirs, resets = torch_epoch(TorchQLSTM()), torch_epoch(TorchQRNN())
     imports, train = took["imports"], took["train"]
     rows = [
         ("an epoch as a PyTorch loop", f"{theirs:.2f} s", ""),
@@ -146,6 +173,8 @@ def main() -> None:
             f"{1e3 * late:.2f} ms",
             f"{late / early:.2f} × the first",
         ),
+        ("a QRNN's epoch as a PyTorch loop with resets", f"{resets:.2f} s", ""),
+        ("the same in one run", f"{1e3 * memory:.2f} ms", f"1/{resets / memory:,.0f} of PyTorch's"),
         ("`import jax, flax.nnx, pandas`", f"{imports:.2f} s", ""),
         (
             "`qlstm train forecast`, repeated",

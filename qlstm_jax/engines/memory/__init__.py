@@ -22,7 +22,8 @@ from qlstm_jax.engines.shots import Sampler
 from qlstm_jax.errors import InputError
 
 METHODS: dict[str, Any] = {"polynomial": Polynomial, "unitary": Unitary, "qnode": QNode}
-"""In the order that ``auto`` tries them."""
+_MOST_QUICK_WIRES = 3
+"""With more kept wires than this, `unitary` is faster than `polynomial`."""
 _MOST_NUMBERS = 4**10
 
 
@@ -74,10 +75,12 @@ def choose(
     """The first method that is exact and fits in memory, or the one that was asked for."""
     circuits = [_without_readout(circuit), *(sampler.running() if sampler else [circuit])]
     reasons = [f"the carry is the state of {len(kept.wires)} of {circuit.n_qubits} wires"]
-    for name in METHODS if engine == "auto" else [engine]:
+    few = len(kept.wires) <= _MOST_QUICK_WIRES
+    order = ["polynomial", "unitary", "qnode"] if few else ["unitary", "polynomial", "qnode"]
+    for name in order if engine == "auto" else [engine]:
         why = _objection(name, circuits, kept, work)
         if why is None:
-            return choice.Choice(name, ", ".join([*reasons, *([str(sampler)] if sampler else [])]))
+            return choice.Choice(name, ", ".join([*reasons, str(sampler or "with no shots")]))
         reasons.append(f"not {name}, as {why}")
     choice.refuse(engine, None if engine == "auto" else why)
     raise InputError(

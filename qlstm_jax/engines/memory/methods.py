@@ -100,8 +100,9 @@ class Polynomial:
         unable = statevector.objection(started)
         run = statevector.simulate_tapes if unable else statevector.evaluate_tapes
         values = run(started, weights, inputs).reshape(copies, terms, size, -1)
-        inverses = [np.linalg.inv(features)] * len(self.kept.wires)
-        inverse = functools.reduce(np.kron, inverses, np.ones((1, 1))).astype(values.dtype)
+        inverse: np.ndarray = np.ones((1, 1), values.dtype)
+        for _ in self.kept.wires:
+            inverse = np.kron(inverse, np.linalg.inv(features)).astype(values.dtype)
         matrices = jnp.einsum("pk,ctpo->ctko", inverse, values, precision="highest")
         return matrices.reshape(copies, terms, -1)
 

@@ -35,7 +35,5 @@ def responses(cell: Cell, moved: int) -> dict[str, Float[np.ndarray, "inputs swe
     z = np.asarray(nnx.jit(type(cell).probe)(cell, jnp.asarray(moves)))
     return {
         name: np.tanh(one) if name == "candidate" else (np.tanh(one / 2) + 1) / 2
-        for name, one in zip(
-            cell.gate_names, z.reshape(len(z), moved, len(SWEEP), -1), strict=True
-        )
+        for name, one in zip(cell.gate_names, z.reshape(len(z), moved, len(SWEEP), -1), strict=True)
     }

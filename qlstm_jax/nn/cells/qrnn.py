@@ -63,7 +63,7 @@ class QRNNCell(nnx.RNNCellBase, Bank):
                 f"keep={keep!r}: give a list of different wires from 0 to {circuit.n_qubits - 1}, "
                 "as the circuit's drawing numbers them"
             )
-        self.keep = tuple(sorted(map(int, wires)))  # type: ignore[arg-type]
+        self.keep = tuple(sorted(map(int, wires)))
         self.in_features, self.out_features = circuit.n_inputs, circuit.n_outputs
         memory.kept_state(circuit, self.keep)
 
