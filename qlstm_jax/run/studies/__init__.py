@@ -50,7 +50,7 @@ def study(
     and the table is one of models by data sets, with their mean ranks. ``against`` names a row or
     a baseline to test every row against, as in `compare`.
 
-    ``controls`` adds four rows for each quantum one, with the same seeds: its circuits without
+    ``controls`` adds rows for each quantum one, with the same seeds: its circuits without
     their entangling gates, its circuits frozen, the ``bottleneck`` cell, and the LSTM that is
     nearest in trained parameters. The ``notes`` say which differences the seeds support.
 
