@@ -43,7 +43,8 @@ TARGETS = {
     "macos": Target((*ZIG, "aarch64-macos"), "libkernel.dylib", runs=False),
     "windows": Target((*ZIG, "x86_64-windows-gnu"), "kernel.dll", runs=False),
 }
-"""Zig's compiler is clang, with libc++."""
+"""Zig's compiler is clang, with libc++. Its runtime reports no processor features, so on x86-64 its
+builds hold the code for AVX but run that for SSE2."""
 
 TESTS = [
     "test_against_pennylane.py::test_each_fused_loop_on_each_instruction_set",
@@ -99,6 +100,7 @@ def test(path: str, flags: list[str]) -> int:
     with mock.patch.object(library, "find_spec", return_value=ModuleSpec("", None, origin=path)):
         if reason := library.unavailable():
             sys.exit(reason)
+    print(f"Testing these instruction sets: {', '.join(library.instruction_sets())}")
     status = pytest.main(["-q", "-k", "not gpu", *(f"tests/engines/{t}" for t in TESTS), *flags])
     if "QLSTM_GUEST" in os.environ:
         calls = ctypes.c_int.in_dll(ctypes.CDLL(path), "qlstm_relayed_calls").value
