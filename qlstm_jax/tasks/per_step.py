@@ -160,7 +160,9 @@ class PerStep(Task[S, D]):
     it has no loss, and every answer to it is wrong.
     """
 
-    label_smoothing = 0.0
+    @property
+    def label_smoothing(self) -> float:
+        return self.settings.label_smoothing  # type: ignore[attr-defined]
 
     @property
     def classes(self) -> list[str] | None:

@@ -104,12 +104,7 @@ class Sequences(Task[SequencesSettings, Labelled]):
         return Sizes(len(self.fitted["inputs"]["mean"]), self.fitted["patch"], outputs)
 
     def _padded(self, series: list[Series], targets: np.ndarray) -> Padded:
-        wanted, found = self.features, series[0].shape[1]
-        if found != wanted:
-            raise InputError(
-                f"the data has {count(found, 'feature')} at each step, but the run was trained on "
-                f"{wanted}; give each sequence as [time, {wanted}], or check {option('features')}"
-            )
+        check_width(series, self.features)
         inputs = (as_inputs(values, self.uneven) for values in series)
         scaled = [standardised(values, self.fitted["inputs"]) for values in inputs]
         return Padded.of(scaled, targets, self.settings.precision)
@@ -184,11 +179,25 @@ class Sequences(Task[SequencesSettings, Labelled]):
         batches = filled_batches(np.arange(len(series)), self.settings.batch_size)
         rows = [np.asarray(answer(examples.collate(ids))) for ids in batches]
         outputs = np.concatenate(rows, dtype=float)[: len(series)]
-        if self.classes is None:
-            scale = self.fitted["labels"]
-            return pd.DataFrame({"value": outputs[:, 0] * scale["deviation"] + scale["mean"]})
-        names = [f"p_{name}" for name in self.classes]
-        return pd.DataFrame(class_columns(self.classes, names, softmax(outputs, axis=1)))
+        return as_answers(outputs, self.fitted)
+
+
+def check_width(series: list[Series], wanted: int) -> None:
+    """Refuse sequences with another number of features than the run's."""
+    if (found := series[0].shape[1]) != wanted:
+        raise InputError(
+            f"the data has {count(found, 'feature')} at each step, but the run was trained on "
+            f"{wanted}; give each sequence as [time, {wanted}], or check {option('features')}"
+        )
+
+
+def as_answers(outputs: np.ndarray, fitted: dict[str, Any]) -> pd.DataFrame:
+    """Each row's ``label`` and each class's probability, or its ``value``."""
+    if (classes := fitted["classes"]) is None:
+        scale = fitted["labels"]
+        return pd.DataFrame({"value": outputs[:, 0] * scale["deviation"] + scale["mean"]})
+    names = [f"p_{name}" for name in classes]
+    return pd.DataFrame(class_columns(classes, names, softmax(outputs, axis=1)))
 
 
 def _patch(usual_length: float) -> int:

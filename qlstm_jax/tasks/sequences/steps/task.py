@@ -29,13 +29,13 @@ from scipy.special import softmax
 
 from qlstm_jax.console import option
 from qlstm_jax.data.source import Source
-from qlstm_jax.data.wording import count, excerpt
+from qlstm_jax.data.wording import excerpt
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn.blueprint import Blueprint
 from qlstm_jax.tasks.base import Figures, Splits
 from qlstm_jax.tasks.per_step import PerStep, Steps, places, usual_window
 from qlstm_jax.tasks.protocol import Part
-from qlstm_jax.tasks.scoring import class_columns, class_figures, class_numbers
+from qlstm_jax.tasks.scoring import class_figures, class_numbers
 from qlstm_jax.tasks.sequences import KIND
 from qlstm_jax.tasks.sequences.baselines import number_figures
 from qlstm_jax.tasks.sequences.batches import moments, standardised, with_changes
@@ -45,6 +45,7 @@ from qlstm_jax.tasks.sequences.settings import SequencesSettings
 from qlstm_jax.tasks.sequences.steps.baselines import linear_outputs
 from qlstm_jax.tasks.sequences.steps.model import Sizes, StepLabeller
 from qlstm_jax.tasks.sequences.steps.reading import LabelledSteps, varying
+from qlstm_jax.tasks.sequences.task import as_answers, check_width
 
 _LONGEST_WINDOW, _SHORT_WINDOW = 512, 64
 _ENOUGH_WINDOWS = 32
@@ -103,22 +104,13 @@ class Stepwise(PerStep[SequencesSettings, LabelledSteps]):
         }
 
     @property
-    def label_smoothing(self) -> float:  # type: ignore[override]
-        return self.settings.label_smoothing
-
-    @property
     def shaping(self) -> tuple[Sizes, list[int]]:
         outputs = len(self.classes) if self.classes else 1
         return Sizes(len(self.fitted["used"]), outputs, self.fitted["window"]), self.fitted["rare"]
 
     def unlabelled(self, series: list[Series]) -> Steps:
         """Every step of these sequences, to answer for."""
-        wanted, found = self.fitted["features"], series[0].shape[1]
-        if found != wanted:
-            raise InputError(
-                f"the data has {count(found, 'feature')} at each step, but the run was trained on "
-                f"{wanted}; give each sequence as [time, {wanted}], or check {option('features')}"
-            )
+        check_width(series, self.fitted["features"])
         inputs = standardised(_rows(series)[:, self.fitted["used"]], self.fitted["inputs"])
         return Steps(
             inputs.astype(self.settings.precision),
@@ -209,9 +201,4 @@ class Stepwise(PerStep[SequencesSettings, LabelledSteps]):
 
     def answers(self, model: StepLabeller, steps: Steps) -> pd.DataFrame:
         """Each scored step's ``label`` and each class's probability, or its ``value``."""
-        outputs = self.outputs(model, steps)
-        if self.classes is None:
-            scale = self.fitted["labels"]
-            return pd.DataFrame({"value": outputs[:, 0] * scale["deviation"] + scale["mean"]})
-        names = [f"p_{name}" for name in self.classes]
-        return pd.DataFrame(class_columns(self.classes, names, softmax(outputs, axis=1)))
+        return as_answers(self.outputs(model, steps), self.fitted)
