@@ -82,7 +82,7 @@ CASES: dict[str, Any] = {
         SMALL | {"per_step": True, "val_fraction": 0.2, "window": 4},
         {"data": [[0, 1, 2], [0.5, -1, -2, -3, -4, -5, -6]]},
     ),
-    "tag": (tagged, TEXT, {"text": ["the walk sat", "a Bat walk " * 9]}),
+    "tag": (tagged, TEXT | {"heads": 4}, {"text": ["the walk sat", "a Bat walk " * 9]}),
 }
 STUDY = {"vary": {"cell": ["qlstm", "lstm"]}, **CASES["forecast"][1]}
 

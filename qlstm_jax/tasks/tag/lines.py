@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Iterable
 
 import pandas as pd
 
@@ -27,7 +27,7 @@ Rows = dict[int, list[str]]
 """The fields of each line, by its number."""
 
 
-def read_lines(text: Text, notes: Notes, tags: Container[str] | None) -> tuple[Table, list[int]]:
+def read_lines(text: Text, notes: Notes, tags: Iterable[str] | None) -> tuple[Table, list[int]]:
     """The words' lines, and each one's sentence.
 
     ``tags`` are a run's, if it is to predict. The text may then be a sentence a line.
@@ -45,8 +45,10 @@ def read_lines(text: Text, notes: Notes, tags: Container[str] | None) -> tuple[T
 
     width, usual = Counter(len(fields(line)) for line in plain).most_common(1)[0]
     if tags is not None and not tabs and width > 1:
-        tagged = sum(any(x in tags or x == "_" for x in fields(line)[1:]) for line in plain)
-        if min(usual, tagged) < 0.8 * len(plain):
+        # A full stop may be a tag, but it also ends a sentence.
+        signs = {"_", *(name for name in tags if any(map(str.isalnum, name)))}
+        tagged = sum(not signs.isdisjoint(fields(line)[1:]) for line in plain)
+        if usual < 0.8 * len(plain) or 2 * tagged < len(plain):
             notes.append(f"{text.name}: read each line as a sentence, with spaces between words")
             words = [(n, word) for n, line in enumerate(lines, 1) for word in line.split()]
             frame = pd.DataFrame({0: [word for _, word in words]}, [n for n, _ in words])

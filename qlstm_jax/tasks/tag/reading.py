@@ -16,7 +16,7 @@ but not scored. A file to predict on needs no tags, and may also have a sentence
 
 import unicodedata
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -91,7 +91,7 @@ def load_tagged(source: Source, settings: TagSettings, *, training: bool) -> Tag
 
 
 def read_words(
-    source: Source, settings: TagSettings, tags: Container[str]
+    source: Source, settings: TagSettings, tags: Iterable[str]
 ) -> tuple[Sentences, Notes]:
     """The sentences to predict on, for a run with these tags."""
     table, starts = _table(source, settings, tags)
@@ -142,7 +142,7 @@ def _check_tags(table: Table, column: int, tags: list[str], different_words: int
 
 
 def _table(
-    source: Source, settings: TagSettings, tags: Container[str] | None
+    source: Source, settings: TagSettings, tags: Iterable[str] | None
 ) -> tuple[Table, np.ndarray]:
     """A row for each word, and the rows at which sentences start."""
     sentences: Any = None
@@ -166,7 +166,7 @@ def _table(
 
 
 def _from_lines(
-    source: Source, settings: TagSettings, tags: Container[str] | None
+    source: Source, settings: TagSettings, tags: Iterable[str] | None
 ) -> tuple[Table, list[int]] | None:
     """None for a table."""
     if isinstance(source, pd.DataFrame):
@@ -205,6 +205,13 @@ def _words(table: Table, column: int) -> list[str]:
             f"{table.where(words.index(''))} has no word in {table.show(column)}; fill it in, or "
             f"check {option('word_column')}. pandas reads the words NA and null as gaps, unless it "
             "is given keep_default_na=False"
+        )
+    phrases = [row for row, word in enumerate(words) if word.count(" ") > 1]
+    if 2 * len(phrases) > len(words):
+        raise InputError(
+            f"{table.where(phrases[0])}: {excerpt(words[phrases[0]])} is more than a word; give "
+            f"each word a row, or check {option('word_column')}. To predict, a text file may also "
+            "have one sentence on each line, and nothing else"
         )
     return words
 

@@ -1,9 +1,9 @@
 """The settings of ``tag``."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
-from qlstm_jax.settings import NOT_NEGATIVE, POSITIVE, SHARE, Role, setting
+from qlstm_jax.settings import CELLS, CIRCUITS, NOT_NEGATIVE, POSITIVE, SHARE, Role, setting
 from qlstm_jax.tasks.tested import TestedSettings
 
 
@@ -46,3 +46,12 @@ class TagSettings(TestedSettings):
 
     def sequence_shape(self) -> tuple[int, int]:
         return 32, self.embedding_size
+
+    @classmethod
+    def from_given(cls, given: dict[str, Any]) -> Self:
+        """A size that the user chose is not multiplied by the usual heads."""
+        cell, circuit = given.get("cell", cls.cell), given.get("circuit", cls.circuit)
+        own = cell not in tuple(CELLS) or circuit not in CIRCUITS
+        if own or cell == "chen" or "qubits" in given:
+            given = {"heads": 1} | given
+        return super().from_given(given)

@@ -17,6 +17,7 @@ all. ``linear`` is a linear support-vector machine on the clues of the word and 
 """
 
 import functools
+import re
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
@@ -45,6 +46,7 @@ from qlstm_jax.tasks.tag.settings import TagSettings
 from qlstm_jax.tasks.tag.spans import marks_spans, span_figures, spans
 
 _LONGEST_WINDOW = 128
+_UNDECODED = re.compile(r"[\ud800-\udfff]")
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,10 +74,6 @@ class Tag(PerStep[TagSettings, Tagged]):
             "clues": spelling.learn(chain(*words)),
             "window": usual_window(np.array(list(map(len, words))), _LONGEST_WINDOW),
         }
-
-    @property
-    def label_smoothing(self) -> float:  # type: ignore[override]
-        return self.settings.label_smoothing
 
     @functools.cached_property
     def clues(self) -> Vocabulary:
@@ -164,6 +162,11 @@ class Tag(PerStep[TagSettings, Tagged]):
             notes.tell(None)
         elif not (sentences := [one.split() for one in text or ()]) or not all(sentences):
             raise InputError(f"there is a {option('text')} with no words; give it a sentence")
+        elif broken := [word for word in chain(*sentences) if _UNDECODED.search(word)]:
+            raise InputError(
+                f"the {option('text')} has bytes that are not UTF-8, in {broken[0]!a}; set the "
+                "terminal to UTF-8, or give the text as a file"
+            )
         return self.answers(model, sentences)
 
     def answers(self, model: Tagger, sentences: Sentences) -> pd.DataFrame:

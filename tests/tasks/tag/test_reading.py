@@ -105,3 +105,14 @@ def test_a_faulty_file_is_refused_by_its_line(read, text, message):
 def test_a_file_to_predict_on_needs_no_tags(write, text):
     known = {*TAGS[0], *TAGS[1]}
     assert read_words(write(text, "new.txt"), tasks.resolve("tag"), known)[0] == WORDS
+
+
+def test_a_full_stop_that_is_also_a_tag_does_not_make_a_sentence_one_word(write):
+    path, known = write("The dog barks .\nA cat sleeps .\n", "new.txt"), {"DT", "NN", "VBZ", "."}
+    assert list(map(len, read_words(path, tasks.resolve("tag"), known)[0])) == [4, 4]
+
+
+def test_a_table_of_whole_sentences_is_not_read_as_words():
+    frame = pd.DataFrame({"text": ["The dog barks .", "A cat sleeps ."]})
+    with pytest.raises(qj.InputError, match="is more than a word"):
+        read_words(frame, tasks.resolve("tag"), {"NOUN"})

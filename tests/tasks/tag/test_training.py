@@ -54,6 +54,8 @@ def test_each_word_gets_one_tag_however_long_the_sentence(run):
     assert answers["sentence"].tolist() == [1] * 2000 + [2]
     with pytest.raises(qj.InputError, match="--text with no words"):
         run.predict(text=" ")
+    with pytest.raises(qj.InputError, match="bytes that are not UTF-8"):
+        run.predict(text="caf\udce9")
     with pytest.raises(qj.InputError, match="has a tag that training lacks"):
         run.evaluate(TEST.assign(tag="NOUN"))
 
@@ -96,3 +98,8 @@ def test_every_scheme_gives_the_same_spans(tags):
     assert marks_spans(tags.split())
     assert spans(tags.split(), [0] * 6) == {(0, 2, "A"), (3, 3, "A"), (5, 5, "C")}
     assert not marks_spans([*tags.split(), "NOUN"])
+
+
+@pytest.mark.parametrize("given", [{"qubits": 8}, {"circuit": "a.py:f"}, {"cell": "a.py:Cell"}])
+def test_a_size_that_the_user_chose_is_not_multiplied(given):
+    assert (tasks.resolve("tag").heads, tasks.resolve("tag", **given).heads) == (4, 1)
