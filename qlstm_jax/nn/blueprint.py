@@ -91,7 +91,7 @@ class Blueprint:
     def direction(self, in_features: int, reverse: bool, rngs: nnx.Rngs) -> Direction:
         """One cell of the chosen kind."""
         settings = self.settings
-        if not settings.hidden_size:
+        if not settings.hidden_size and settings.cell != "qrnn":  # which has no hidden size
             if (free := self.circuit.n_inputs - in_features) < 1:
                 raise InputError(
                     "hidden_size is 0, which takes the qubits that the inputs leave free, but "

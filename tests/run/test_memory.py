@@ -8,12 +8,18 @@ from flax import nnx
 import qlstm_jax as qj
 from qlstm_jax import tasks
 from qlstm_jax.engines.memory.presets import with_memory
+from qlstm_jax.nn.blueprint import Blueprint
 
 
 def test_the_cell_implies_two_data_wires_beside_its_memory():
     settings = tasks.resolve("lm", cell="qrnn", memory_qubits=3)
     assert (settings.qubits, settings.circuit, settings.heads) == (5, "strong", 1)
     assert tasks.resolve("forecast", cell="qrnn", qubits=3).qubits == 3
+
+
+def test_a_preset_that_derives_its_hidden_size_takes_the_cell_too():
+    blueprint = Blueprint.from_settings(tasks.resolve("forecast", "fellner", cell="qrnn"))
+    assert nnx.eval_shape(lambda: blueprint.stack(1, nnx.Rngs(0))).out_features == 2
 
 
 @pytest.mark.parametrize(
