@@ -246,7 +246,7 @@ def test_robustness_over_a_studys_seeds(study, home, tmp_path, capsys):
         ({"vary": {"shots": [10]}, "shots": 5}, "both set and varied"),
         ({"vary": {"depolarizing": [0, 2]}}, "from 0 to 1"),
         ({"vary": {"shots": [10, "all"]}}, "or 'exact'"),
-        ({"vary": {"shots": [10]}}, "own noise model"),
+        ({"vary": {"shots": [10]}}, "own noise model.*test without it by"),
     ],
 )
 def test_a_wrong_axis_is_refused(noisy, given, message):

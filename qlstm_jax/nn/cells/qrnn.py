@@ -99,7 +99,12 @@ class QRNNCell(nnx.RNNCellBase, Bank):
         return both[..., self.out_features :], both[..., : self.out_features]
 
     def use(self, engine: str | Backend) -> None:
-        if isinstance(engine, Backend) or engine not in ("auto", *memory.METHODS):
+        if isinstance(engine, Backend):
+            raise InputError(
+                f"a qrnn cell cannot run on the device {engine.name}, which keeps no quantum state "
+                "from step to step; leave the device out, as shots and noise need none"
+            )
+        if engine not in ("auto", *memory.METHODS):
             raise InputError(
                 f"{engine} keeps no quantum state from step to step; a qrnn cell runs on the "
                 f"engines auto, {', '.join(memory.METHODS)}"

@@ -96,6 +96,12 @@ def _opened(
     for test in tests.values():  # a wrong value is refused before the others have taken their time
         changes = {n: x for n, x in test.items() if n not in ("shots", "noise", "seed")}
         chosen = first.settings_to("robustness", changes, test.get("shots"))
+    if first.record.noise and any(test.get("noise") is None for test in tests.values()):
+        raise InputError(
+            f"{group.name} trained under its own noise model, which a run folder does not hold; "
+            f"give that with {option('noise')}, or test without it by "
+            f"{option('noise', user_objects.NO_NOISE)}"
+        )
     with quietly():
         dataset = first.training_data(chosen)
     # The engine that a run named may be unable to take noise.
