@@ -56,8 +56,8 @@ class _Estimator(BaseEstimator):
     hidden_size: int = _USUAL.hidden_size
     qubits: int | None = None
     heads: int | None = None
-    circuit: str | Circuit = _USUAL.circuit
-    circuit_layers: int = _USUAL.circuit_layers
+    circuit: str | Circuit | None = None
+    circuit_layers: int | None = None
     cell: str | Maker = _USUAL.cell
     rnn_layers: int = _USUAL.rnn_layers
     share: str = _USUAL.share
@@ -215,7 +215,7 @@ class QLSTMClassifier(ClassifierMixin, _Estimator):
 
     ``X`` is [samples, time, features], or [samples, time] for one feature, or a list of sequences
     of any lengths. The parameters are settings of the ``sequences`` task, with its defaults, and
-    ``settings`` is a dict of any others. ``qubits`` and ``heads`` of None leave the choice to the
+    ``settings`` is a dict of any others. A circuit or a size of None leaves the choice to the
     task. ``history_`` has a record for each epoch.
 
     For [samples, features, time], as in aeon and sktime, give ``time_axis=2``. An array that looks

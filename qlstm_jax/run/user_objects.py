@@ -84,6 +84,8 @@ def separate(
             raise InputError(f"{name} needs a name, or in Python the object itself")
 
     given = ({} if config is None else read_toml(config)) | given
+    if not among_cells:
+        check_memory(settings, given)
     optimizer = objects.get("optimizer")
     if optimizer is not None:
         _check_optimizer_type(optimizer)
@@ -114,6 +116,15 @@ def separate(
     settings = replace(settings, **unreached)
     circuit = None if settings.circuit in CIRCUITS else circuit
     return _with_model(settings, UserObjects(circuit, optimizer, cell), model)
+
+
+def check_memory(settings: Settings, given: dict[str, Any]) -> None:
+    """Refuse a setting of the qrnn cell that was given for another."""
+    if settings.cell != "qrnn" and (stray := [name for name in MEMORY if name in given]):
+        raise InputError(
+            f"{option(stray[0], given[stray[0]])} is for a cell with quantum memory; give "
+            f"{option('cell', 'qrnn')}, or leave it out"
+        )
 
 
 def _fitted_to(circuit: "Circuit", settings: Settings, given: dict[str, Any]) -> Settings:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, Self
 from qlstm_jax.console import option
 from qlstm_jax.errors import InputError
 from qlstm_jax.settings.declaring import Check, Role, declarations, setting
-from qlstm_jax.settings.registry import CELLS, MEMORY, cell_kind
+from qlstm_jax.settings.registry import CELLS, cell_kind
 
 CUSTOM = "custom"
 """Recorded in place of a Python object that a run folder cannot hold."""
@@ -253,11 +253,6 @@ class Settings:
     @classmethod
     def with_cell(cls, given: dict[str, Any]) -> dict[str, Any]:
         """What was given, and what the cell that it names implies."""
-        if "cell" not in given and (stray := [name for name in MEMORY if name in given]):
-            raise InputError(
-                f"{option(stray[0], given[stray[0]])} is for a cell with quantum memory; give "
-                f"{option('cell', 'qrnn')} too"
-            )
         if given.get("cell") != "qrnn":
             return given
         kept = declarations(cls)["memory_qubits"]

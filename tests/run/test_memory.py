@@ -25,14 +25,14 @@ def test_a_preset_that_derives_its_hidden_size_takes_the_cell_too():
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"memory_qubits": 3}, "give --cell qrnn too"),
-        ({"reset": False}, "--no-reset is for a cell with quantum memory"),
+        ({"memory_qubits": 3}, "give --cell qrnn"),
+        ({"reset": False, "cell": "qgru"}, "--no-reset is for a cell with quantum memory"),
         ({"cell": "qrnn", "qubits": 2}, "leaves none of the 2 wires for the data"),
     ],
 )
 def test_memory_that_would_have_no_effect_or_no_data_is_refused(given, message):
     with pytest.raises(qj.InputError, match=message):
-        tasks.resolve("forecast", **given)
+        qj.train("forecast", "sine", **given)
 
 
 @pytest.mark.slow

@@ -130,6 +130,8 @@ def _on_one(
     for values in itertools.product(*axes.values()):
         varied = dict(zip(axes, values, strict=True))
         asked = tasks.resolve(task, preset, config, **as_names(given | varied))
+        if "cell" not in axes:
+            user_objects.check_memory(asked, varied)
         if asked.cell in CELLS:
             varied = {name: value for name, value in varied.items() if name not in ignored(asked)}
         # The user's cell is read and tried once, so that its rows can share their programs.
