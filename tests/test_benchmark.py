@@ -77,7 +77,7 @@ def differentiated(function, weights):
     return jax.jit(both, compiler_options=QUICKLY)(weights)
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 @pytest.mark.parametrize("baseline", ["plain JAX", "default.qubit", "lightning.qubit"])
 def test_a_baseline_computes_our_function(baseline, ours):
     work, tokens, expected, wanted = ours

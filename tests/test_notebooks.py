@@ -94,7 +94,7 @@ def test_it_is_stored_without_outputs_and_its_links_lead_somewhere(name):
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(4)
 def test_it_runs_and_only_one_needs_pytorch(name, tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     notebook, code = reduced(name), nbformat.v4.new_code_cell

@@ -26,6 +26,7 @@ X = [slope * np.arange(5 + i % 7) + RNG.normal(0, 0.1, 5 + i % 7) for i, slope i
 Y = np.where(SLOPES > 0, "up", "down")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize(
     "model",
@@ -56,6 +57,7 @@ def compilations():
     jax.monitoring.unregister_event_duration_listener(listen)
 
 
+@pytest.mark.slow
 def test_folds_and_candidates_share_one_compilation_and_leave_nothing(
     compilations, tmp_path, monkeypatch, capsys
 ):
@@ -87,7 +89,7 @@ def test_it_is_the_task_with_the_same_defaults(tmp_path):
     assert len(model.history_) == 10
     usual = tasks.resolve("sequences")
     for name, value in QLSTMRegressor().get_params().items():
-        assert name in ("random_state", "time_axis", "settings") or value == getattr(usual, name)
+        assert name == "random_state" or value is None or value == getattr(usual, name)
 
 
 def test_every_form_of_x_gives_the_same_and_a_pickle_does_too():

@@ -81,6 +81,7 @@ def test_gradcheck_passes_for_the_inputs_the_state_and_every_weight(deep):
     assert torch.autograd.gradcheck(function, arguments, fast_mode=True)
 
 
+@pytest.mark.slow
 def test_a_packed_sequence_gives_what_each_sequence_does_alone(deep):
     x, lengths, h, c = numbers(5, 3, 6), [2, 5, 3], numbers(4, 3, 3), numbers(4, 3, 3)
     packed, last = deep(pack_padded_sequence(x, lengths, enforce_sorted=False), (h, c))
@@ -304,6 +305,7 @@ def test_a_gru_is_called_and_copied_as_pytorchs_is():
     assert_close(h[0], torch.stack([wanted[1, 0], wanted[3, 1]]))
 
 
+@pytest.mark.slow
 def test_weights_go_to_flax_and_back(deep):
     x, flax = numbers(5, 4, 6), deep.to_flax()
     with jax.enable_x64(True):

@@ -30,7 +30,7 @@ def test_the_help_has_them(capsys):
         assert [word for word in words if word not in shown] == []
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_they_train_resume_predict_and_report(tmp_path, capsys):
     values = np.random.default_rng(0).uniform(-0.5, 0.5, (200, 4))
     pd.DataFrame(values).to_csv(data := tmp_path / "rows.csv", index=False)

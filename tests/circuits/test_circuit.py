@@ -84,7 +84,7 @@ def test_the_public_names_are_these():
     def public(thing):
         return {name for name in dir(thing) if not name.startswith("_")}
 
-    assert public(qj.circuits) == set(CIRCUITS)
+    assert public(qj.circuits) == {*CIRCUITS, "side_by_side"}
     assert public(qj.Noise()) == {"depolarizing", "amplitude_damping", "readout_error"}
     assert public(qj.circuits.chain()) == {
         *("fn", "n_qubits", "weight_shape", "n_inputs", "weight_range", "noise"),

@@ -9,6 +9,7 @@ from flax import nnx
 from reference import Problem, qlstm_step
 
 import qlstm_jax as qj
+from qlstm_jax.settings import CIRCUITS
 from qlstm_jax.circuits.circuit import record
 from qlstm_jax.circuits.export import all_to_qasm, draw, to_qasm
 from qlstm_jax.circuits.simulation import evaluate_eagerly
@@ -114,6 +115,7 @@ def test_every_sample_and_step_gets_fresh_shots():
     assert len(np.unique(values.reshape(6, 2), axis=0)) == 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("x64", "tolerance"), [(False, 1e-5), (True, 1e-12)])
 def test_lightning_gives_what_the_engines_do(x64, tolerance):
     with jax.enable_x64(x64):
@@ -155,7 +157,7 @@ def awkward(x, w):
     return [qml.expval(qml.Z(wire)) for wire in range(3)]
 
 
-PRESETS = [getattr(qj.circuits, name)(3, 2) for name in qj.circuits.__all__ if name.islower()]
+PRESETS = [getattr(qj.circuits, name)(3, 2) for name in CIRCUITS]
 
 
 @pytest.mark.parametrize(

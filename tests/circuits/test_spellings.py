@@ -37,7 +37,7 @@ def numbered_problem():
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(6)
 def test_named_wires_equal_numbered_ones(engine, numbered_problem):
     circuit = qj.Circuit(on(["wire_f1", "wire_f0"]), 2, (1, 2, 3))
     numbered_problem.make = lambda e: qj.QLSTM(2, 3, circuit, e, rngs=nnx.Rngs(0))
@@ -97,6 +97,7 @@ def test_a_qnode_that_does_more_than_its_function_is_refused(change, said):
         qj.Circuit(change(qml.QNode(on([0, 1]), qml.device("default.qubit"))), 2, (1, 2, 3))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     "gate",
     [

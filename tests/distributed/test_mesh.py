@@ -70,6 +70,7 @@ def spread(request):
     return request.getfixturevalue(request.param)
 
 
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize(
     ("spread", "task"),
     [

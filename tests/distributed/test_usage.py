@@ -67,7 +67,7 @@ def test_a_failed_allocation_becomes_advice():
         jnp.ones((2**30, 2**28)).block_until_ready()  # more than any address space
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_a_step_too_large_for_memory_is_refused_and_fits_once_divided(tmp_path, monkeypatch):
     monkeypatch.setattr("qlstm_jax.run.fitting.device_memory", lambda: 1e6)
     settings = {"cell": "lstm", "epochs": 1, "batch_size": 128}

@@ -236,8 +236,9 @@ def small(tiny_reviews, tmp_path, monkeypatch):
 
 
 def marked(page):
-    """Aer is slow, and the tests of noise models run that page's main example."""
-    return pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem == "noise"))
+    """The tests of noise models run that page's main example, and Benchmarks trains many models."""
+    slow = page.stem in ("noise", "benchmarks")
+    return pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * slow)
 
 
 @pytest.mark.heavy

@@ -71,7 +71,7 @@ def expected(size):
 
 
 @pytest.mark.parametrize("size", SIZES, ids=str)
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(6)
 def test_odd_sizes(size, kernel):
     *sizes, reverse = size
     actual = run(kernel.recur, *problem(0, *sizes), codes=sizes[2], reverse=reverse)

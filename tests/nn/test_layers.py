@@ -98,6 +98,7 @@ def test_forward_mode_and_second_derivatives(engine):
         np.testing.assert_allclose(curvature, (low - 2 * middle + high) / 1e-8, atol=1e-6)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("engine", ["polynomial", "statevector", "cpu_kernel", "gpu_kernel"])
 @pytest.mark.parametrize("shape", [(0, 4), (2, 0)])
 def test_empty_inputs(engine, shape):

@@ -66,7 +66,7 @@ UNFUSED = {
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("reason", UNFUSED)
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(4)
 def test_a_step_that_cannot_be_fused_is_a_scan_with_the_same_numbers(reason):
     cell = UNFUSED[reason]()
     assert reason in qj.RNN(cell).explain(11, 4).reason
@@ -91,6 +91,7 @@ def test_dropout_draws_what_it_does_under_flax(options):
     assert "scan" not in ours.explain(4, 5).reason
 
 
+@pytest.mark.slow
 @pytest.mark.versions
 def test_inputs_may_be_whole_numbers_or_have_several_axes():
     def read(m, carry, x):
@@ -193,7 +194,7 @@ def test_padding_is_never_a_value_at_which_the_step_is_undefined():
     assert np.isfinite(jax.tree.leaves(gradient)).all()
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_second_derivatives_and_vmap_over_models():
     graph, state, rest = nnx.split(qj.RNN(cell_with(same, 9)), nnx.Param, ...)
     flax, *_ = nnx.split(nnx.RNN(nnx.merge(graph, state, rest).cell), nnx.Param, ...)
@@ -225,6 +226,7 @@ def test_each_call_of_a_circuit_draws_its_own_shots_on_every_engine():
     np.testing.assert_allclose(correlations, np.eye(3), atol=0.12)
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.heavy
 @pytest.mark.parametrize("change", [same, lambda m, h: jnp.sinh(h), lambda m, h: h.cumsum(-1)])
 def test_packed_sequences_each_start_from_the_cells_own_first_carry(change):

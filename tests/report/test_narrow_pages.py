@@ -71,6 +71,7 @@ def parts(measured, screen):
     return [part for one in measured if one["screen"] == screen for part in one["parts"]]
 
 
+@pytest.mark.slow
 def test_no_label_is_below_ten_pixels(measured):
     plots = [part for part in parts(measured, PHONE) if part["label"] is not None]
     assert len(plots) >= 7

@@ -61,6 +61,7 @@ def execute(tmp_path, monkeypatch):
         manager.shutdown_kernel(now=True)
 
 
+@pytest.mark.slow
 def test_a_cell_is_watched_interrupted_and_run_again(
     execute, tiny_run, tiny_reviews, tiny_settings, tmp_path
 ):

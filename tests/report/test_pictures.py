@@ -151,6 +151,7 @@ def test_a_diagram_names_each_angle_and_leaves_matplotlib_as_it_was():
     assert (plt.get_fignums(), dict(plt.rcParams)) == ([], style)
 
 
+@pytest.mark.slow
 def test_a_long_target_name_overprints_no_other_label(forecast, tmp_path):
     _, frame = forecast
     name = "MEAN DAILY WATER FLOW AT THE MOUTH OF THE MAIN WEIR, IN CUBIC METRES A SECOND"
@@ -215,7 +216,9 @@ def test_a_report_escapes_the_users_text(forecast):
     run, _ = forecast
     page = Page(run.report().read_text())
     assert "script" not in {name for name, _ in page.tags}
-    assert page.words_in_images().count(ODD) == 2  # the first and the last step of the horizon
+    # The label is wrapped. There is one for the first and one for the last step of the horizon.
+    unspaced = "".join("".join(page.words_in_images()).split())
+    assert unspaced.count(ODD.replace(" ", "")) == 2
     assert (run.path / "report.html").exists()
 
 

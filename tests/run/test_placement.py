@@ -106,7 +106,7 @@ def test_the_timing_counts_the_models_other_maps(monkeypatch):
     assert (32, 500) in products
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_training_takes_the_device_and_still_records_auto(machine, tmp_path):
     run = qj.train("forecast", "sine", out=tmp_path / "run", epochs=1)
     assert machine.timed == [("cpu", "auto", TINY), ("gpu", "auto", TINY)]

@@ -189,6 +189,7 @@ def test_bad_input_leaves_no_folder(tiny_reviews, tmp_path, given, message):
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_an_own_optimiser_in_float64_is_asked_for_again_and_checked(tiny_reviews, tmp_path):
     settings = {"cell": "lstm", "pooling": "last", "hidden_size": 2, "precision": "float64"}
     run = qj.train(

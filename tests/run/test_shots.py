@@ -72,6 +72,7 @@ def test_the_bill_counts_every_circuit_at_every_token(run, tiny_reviews):
 SERIES = {"shots": 30, "hidden_size": 3, "window": 4, "qubits": 2, "schedule": "constant"}
 
 
+@pytest.mark.slow
 def test_whole_epochs_on_the_device_resume_and_validate_with_new_shots(tmp_path):
     still = SERIES | {"learning_rate": 1e-30, "averaging": 0.0, "patience": 0}
     still["scaling"] = "changes"  # whose first outputs are not zero

@@ -116,6 +116,7 @@ def test_on_a_gpu_the_seeds_share_each_call(done, tmp_path, monkeypatch):
         )
 
 
+@pytest.mark.slow
 @heavy
 def test_any_task_and_your_own_circuit_with_one_row_for_a_cell_that_ignores_it(
     tiny_reviews, tmp_path
@@ -385,6 +386,7 @@ def test_killed_and_interrupted_at_random_it_ends_with_the_same_table(undisturbe
     assert table(tmp_path) == undisturbed
 
 
+@pytest.mark.slow
 @heavy
 def test_an_interrupt_stops_an_executors_members_and_the_study_goes_on(
     undisturbed, tmp_path, monkeypatch

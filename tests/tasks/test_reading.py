@@ -68,7 +68,7 @@ def test_a_forecast_run_reads_other_data_as_it_read_its_own(capsys):
         assert "--missing made 1 gap" in capsys.readouterr().err
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_a_classifier_of_many_classes_answers_in_the_labels_of_its_file(tmp_path):
     labels = ["C++", "007", "U.S.", "1.10", "1.1", *(f"Kind {i}" for i in range(16))]
     rows = [(f"word{i} and take{n}", label) for i, label in enumerate(labels) for n in range(20)]

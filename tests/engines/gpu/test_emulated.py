@@ -165,7 +165,7 @@ def test_the_attention_has_a_trial_of_its_own(first_use, monkeypatch, capsys):
     assert "will not run the attention: it disagrees" in capsys.readouterr().err
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_the_trial_sees_the_shots_and_a_circuit_alone(first_use, monkeypatch):
     def engine(hidden):
         return qj.QGRU(2, hidden, CHAIN, shots=10, rngs=nnx.Rngs(0)).explain(8, 8).name

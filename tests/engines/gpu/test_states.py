@@ -83,6 +83,7 @@ class TwoCircuits(nnx.RNNCellBase):
     num_feature_axes = 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("qubits", [pytest.param(n, marks=[slow] * (n != 6)) for n in range(2, 11)])
 def test_a_users_cell_with_both_kinds_of_circuit(qubits, monkeypatch):
     cell = TwoCircuits(qubits, nnx.Rngs(0))
@@ -220,6 +221,7 @@ def test_an_angle_that_only_jax_computes_leaves_the_loop_to_a_scan():
     Problem(make, qlstm_step, [2, 0, 1]).check("gpu_kernel", "float32")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("together", [False, pytest.param(True, marks=slow)])
 def test_training_at_nine_qubits_matches_the_cpu(together, tmp_path):
     data = pd.DataFrame({"wave": np.sin(np.arange(24) / 2)})

@@ -22,6 +22,7 @@ NOISY = {
 SMALL = {"hidden_size": 8, "batch_size": 128, "scaling": "changes"}
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.heavy
 @pytest.mark.parametrize("name", NOISY)
 def test_intervals_cover_what_they_promise(name, tmp_path):
