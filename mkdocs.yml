@@ -27,6 +27,15 @@ nav:
       - reference/tasks.md
       - reference/folder.md
       - reference/computing.md
+      - reference/forecasting.md
+      - reference/defaults.md
+      - reference/runs.md
+      - reference/comparing.md
+      - reference/noise.md
+      - reference/diagnostics.md
+      - reference/cells.md
+      - reference/engines.md
+      - reference/extending.md
   - contributing.md
 
 theme:
@@ -38,23 +47,7 @@ theme:
     - {media: "(prefers-color-scheme: dark)", scheme: slate, primary: deep purple}
 extra_css: [site.css]
 
-hooks: [scripts/generate/generated.py, scripts/generate/rendering.py]
-
-plugins:
-  - search
-  - mkdocstrings:
-      handlers:
-        python:
-          options:
-            show_root_heading: true
-            show_source: false
-            show_bases: false
-            separate_signature: true
-            merge_init_into_class: true
-            show_if_no_docstring: true
-            show_attribute_values: false
-            line_length: 80
-            docstring_options: {warn_missing_types: false}
+hooks: [scripts/generate/rendering.py]
 
 markdown_extensions:
   - tables

@@ -85,7 +85,9 @@ def message_nodes():
 
 def test_no_message_spells_a_flag_by_itself():
     texts = (str(node.value) for node in message_nodes() if isinstance(node, ast.Constant))
-    flags = {flag for text in texts for flag in re.findall(r"(?<!var\()--[a-z][-a-z]+(?![-=\w])", text)}
+    flags = {
+        flag for text in texts for flag in re.findall(r"(?<!var\()--[a-z][-a-z]+(?![-=\w])", text)
+    }
     # Dask's flag has no keyword, two are other programs', and two are examples in --help.
     assert flags == {"--dask", "--install", "--no-cache-dir", "--target", "--test-data"}
 

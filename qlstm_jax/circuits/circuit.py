@@ -33,17 +33,16 @@ _SKIPS_GATES = (
 class Circuit:
     """A variational circuit: a PennyLane function and its sizes.
 
-    Attributes:
-        fn: ``fn(inputs, weights)`` takes one sample, applies gates to wires with any labels, and
-            returns a list of ``qml.expval``. JAX traces it, so it uses ``jax.numpy`` and does
-            not branch on its arguments' values. A QNode stands for its function.
-        n_qubits: the number of wires.
-        weight_shape: the shape of ``weights``. It may be given as for PennyLane's ``TorchLayer``:
-            a shape for each of the function's weight arguments, by name. Several such weights
-            then lie end to end in one flat array, and ``fn`` takes that.
-        n_inputs: the length of ``inputs``; by default ``n_qubits``.
-        weight_range: new weights are drawn uniformly from this range.
-        noise: see `with_noise`.
+    - ``fn(inputs, weights)`` takes one sample, applies gates to wires with any labels, and returns
+      a list of ``qml.expval``. JAX traces it, so it uses ``jax.numpy`` and does not branch on its
+      arguments' values. A QNode stands for its function.
+    - ``n_qubits`` is the number of wires.
+    - ``weight_shape`` is the shape of ``weights``. It may be given as for PennyLane's
+      ``TorchLayer``: a shape for each of the function's weight arguments, by name. Several such
+      weights then lie end to end in one flat array, and ``fn`` takes that.
+    - ``n_inputs`` is the length of ``inputs``, and by default ``n_qubits``.
+    - ``weight_range`` is the range from which new weights are drawn uniformly.
+    - ``noise`` is what `with_noise` takes.
 
     The observables may be Pauli or Hermitian. A QNode with shots, transforms or a noisy device is
     refused, since they would not be applied. An argument cannot be the exponent of ``qml.pow``.

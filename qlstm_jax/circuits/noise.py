@@ -33,10 +33,9 @@ class Noise:
     A wire is depolarised and then damped after each multi-qubit gate on it, and after each run of
     single-qubit gates, which hardware performs as one gate.
 
-    Attributes:
-        depolarizing: ``qml.DepolarizingChannel``'s probability.
-        amplitude_damping: ``qml.AmplitudeDamping``'s probability.
-        readout_error: the probability that a measured bit is flipped, at most 0.5.
+    - ``depolarizing`` is the probability of ``qml.DepolarizingChannel``.
+    - ``amplitude_damping`` is the probability of ``qml.AmplitudeDamping``.
+    - ``readout_error`` is the probability that a measured bit is flipped, at most 0.5.
 
     >>> import qlstm_jax as qj
     >>> qj.circuits.chain(2).with_noise(qj.Noise(depolarizing=0.01)).noise

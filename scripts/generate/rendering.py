@@ -6,6 +6,7 @@ become MathML, which browsers draw without a script.
 
 import html
 import os
+import posixpath
 import re
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,10 @@ from latex2mathml.converter import convert
 from markdown import Extension, Markdown
 from markdown.preprocessors import Preprocessor
 from mkdocs.config.defaults import MkDocsConfig
-from mkdocs.plugins import event_priority
 from mkdocs.structure.files import File, Files
 
 LINK = re.compile(r"(?<=\]\()(?!\w+:|#)[^)#\s]+")
 MATH_FENCE = re.compile(r"^```math\n(.*?)^```", re.DOTALL | re.MULTILINE)
-DOCTEST = re.compile(r"^>>> .*(?:\n.+)*", re.MULTILINE)
 EQUATION = re.compile(r'<(span|div) class="arithmatex">\\[(\[](.*?)\\[)\]]</\1>', re.DOTALL)
 
 
@@ -39,20 +38,23 @@ def on_files(files: Files, config: MkDocsConfig) -> None:
         return uri
 
     def relinked(page: Path) -> str:
-        text = page.read_text(encoding="utf-8")
-        return LINK.sub(lambda link: place(Path(os.path.normpath(page.parent / link[0]))), text)
+        here = posixpath.dirname(place(page)) or "."
 
-    for page in docs.glob("*.md"):
-        files.src_uris[page.name].content_string = relinked(page)
+        def moved(link: re.Match[str]) -> str:
+            return posixpath.relpath(place(Path(os.path.normpath(page.parent / link[0]))), here)
+
+        return LINK.sub(moved, page.read_text(encoding="utf-8"))
+
+    for page in docs.rglob("*.md"):
+        files.src_uris[page.relative_to(docs).as_posix()].content_string = relinked(page)
     files.append(File.generated(config, "index.md", content=relinked(home)))
 
 
 class Fences(Preprocessor):
-    """Turns GitHub's fence for an equation, and a docstring's example, into what the site knows."""
+    """Turns GitHub's fence for an equation into what the site knows."""
 
     def run(self, lines: list[str]) -> list[str]:
-        text = MATH_FENCE.sub(r"$$\n\1$$", "\n".join(lines))
-        return DOCTEST.sub(r"```pycon\n\g<0>\n```", text).split("\n")
+        return MATH_FENCE.sub(r"$$\n\1$$", "\n".join(lines)).split("\n")
 
 
 class WithFences(Extension):
@@ -60,7 +62,6 @@ class WithFences(Extension):
         md.preprocessors.register(Fences(md), "fences", 40)  # before the fences are read
 
 
-@event_priority(100)  # before mkdocstrings copies the extensions
 def on_config(config: MkDocsConfig) -> None:
     config.markdown_extensions.append(WithFences())
 

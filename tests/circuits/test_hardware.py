@@ -9,12 +9,12 @@ from flax import nnx
 from reference import Problem, qlstm_step
 
 import qlstm_jax as qj
-from qlstm_jax.settings import CIRCUITS
 from qlstm_jax.circuits.circuit import record
 from qlstm_jax.circuits.export import all_to_qasm, draw, to_qasm
 from qlstm_jax.circuits.simulation import evaluate_eagerly
 from qlstm_jax.engines.device import Backend
 from qlstm_jax.run import user_objects
+from qlstm_jax.settings import CIRCUITS
 
 NOISE = qj.Noise(depolarizing=0.05, amplitude_damping=0.1, readout_error=0.03)
 X = np.random.default_rng(0).normal(size=(60, 2)).astype(np.float32)

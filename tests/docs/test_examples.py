@@ -27,6 +27,7 @@ from unittest import mock
 
 import pandas as pd
 import pytest
+from generate import write_reference
 
 import qlstm_jax as qj
 from qlstm_jax import cli
@@ -36,8 +37,13 @@ from qlstm_jax.run import user_objects
 from qlstm_jax.run.studies import grid
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
+PAGES = [
+    page
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))
+    if BLOCK.search(text := page.read_text(encoding="utf-8"))
+    and write_reference.MARK not in text  # the examples there run as doctests
+]
 EPOCHS, SEEDS = 2, 2
 
 FLAGS_FOR_OTHER_MACHINES = {"--coordinator", "--dask", "--nprocs"}
@@ -238,7 +244,7 @@ def small(tiny_reviews, tmp_path, monkeypatch):
 def marked(page):
     """The tests of noise models run that page's main example, and Benchmarks trains many models."""
     slow = page.stem in ("noise", "benchmarks")
-    return pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * slow)
+    return pytest.param(page, id=str(page.relative_to(ROOT)), marks=[pytest.mark.slow] * slow)
 
 
 @pytest.mark.heavy

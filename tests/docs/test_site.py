@@ -7,6 +7,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from generate import write_reference
 
 import qlstm_jax as qj
 from qlstm_jax import cli, sklearn
@@ -14,7 +15,7 @@ from qlstm_jax.settings import declarations
 from qlstm_jax.tasks import TASKS
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def build(config, out):
@@ -39,6 +40,13 @@ def words(page):
 def site(tmp_path_factory):
     build(ROOT / "mkdocs.yml", out := tmp_path_factory.mktemp("site"))
     return out
+
+
+@pytest.mark.heavy
+def test_the_generated_pages_are_fresh():
+    texts = {page: page.read_text(encoding="utf-8") for page in PAGES}
+    written = {page: text for page, text in texts.items() if write_reference.MARK in text}
+    assert written == write_reference.pages(), "run: python scripts/generate/write_reference.py"
 
 
 @pytest.mark.heavy
@@ -71,7 +79,8 @@ def test_equations_are_drawn_and_can_be_searched_for(site):
         site / "model.html"
     ).read_text(encoding="utf-8")
     for page in PAGES[1:]:
-        assert not re.search(r"\$\S+\$|\\[a-z]{3}|```", words(site / f"{page.stem}.html")), page
+        built = site / page.relative_to(ROOT / "docs").with_suffix(".html")
+        assert not re.search(r"\$\S+\$|\\[a-z]{3}|```", words(built)), page
     assert "weight_decay" in (site / "search/search_index.json").read_text(encoding="utf-8")
 
 
@@ -98,7 +107,7 @@ def test_a_broken_link_in_the_readme_fails_the_build(tmp_path, link, builds):
         assert builds
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_the_flags_and_files_that_a_page_names_exist(page):
     text = page.read_text(encoding="utf-8")
     paths = re.findall(r"(?<![\w/])(?:qlstm_jax|tests|scripts)/[\w./-]*\w", text)

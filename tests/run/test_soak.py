@@ -9,6 +9,7 @@ import pytest
 @pytest.mark.slow
 def test_killed_runs_resume_bit_for_bit():
     script = Path(__file__).parents[2] / "scripts/stress/soak.py"
-    done = subprocess.run([sys.executable, script, "--kills", "2"], capture_output=True, text=True)
+    flags = "--kills", "6", "--cases", "forecast", "study"
+    done = subprocess.run([sys.executable, script, *flags], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "2 of 2 resumed runs are identical" in done.stdout
+    assert "results are identical after 6 kills" in done.stdout

@@ -1,17 +1,19 @@
-"""An MkDocs hook that writes the reference from the declarations and the docstrings."""
+"""Write the reference's generated pages, in docs/reference, from the declarations and docstrings.
+
+It needs PyTorch. A test fails if the pages are out of date.
+"""
 
 import argparse
 import ast
-import html
+import dataclasses
 import inspect
 import json
+import re
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
-
-from mkdocs.config.defaults import MkDocsConfig
-from mkdocs.structure.files import File, Files
 
 import qlstm_jax as qj
 from qlstm_jax import sklearn
@@ -19,10 +21,14 @@ from qlstm_jax.cli import build_parser
 from qlstm_jax.cli.parser import Parser
 from qlstm_jax.report.comparison import Comparison
 from qlstm_jax.report.diagnosis import Diagnosis
+from qlstm_jax.report.robustness import Robustness
 from qlstm_jax.settings import Declaration, Role, Settings, declarations
 from qlstm_jax.tasks import TASKS
 
 PACKAGE = Path(qj.__file__).parent
+REFERENCE = Path(__file__).resolve().parents[2] / "docs" / "reference"
+MARK = "<!-- Written by scripts/generate/write_reference.py. Do not edit. -->"
+DOCTEST = re.compile(r"^>>> .*(?:\n.+)*", re.MULTILINE)
 
 RULES = {
     ("reading", "How files are read"): {
@@ -79,7 +85,7 @@ RULES = {
 }
 """Pages that are made of modules' docstrings: each file and title, then each heading and module."""
 
-RESULTS = [Comparison, Diagnosis]
+RESULTS = [Comparison, Diagnosis, Robustness]
 """Classes that public functions return, but that have no public name."""
 
 TORCH_METHODS = ["forward", "to_flax", "from_flax"]
@@ -99,8 +105,12 @@ def table(head: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
 
 def prose(text: str) -> str:
     """A help text, with nothing in it taken for Markdown."""
-    escaped = html.escape(text, quote=False)
-    return "".join(f"&#{ord(c)};" if c in "|*_[$" else c for c in escaped)
+    return re.sub(r"[|*_[]", r"\\\g<0>", text).replace("<", "&lt;").replace("$", "&#36;")
+
+
+def markdown(docstring: str | None) -> str:
+    """A docstring, with its examples fenced."""
+    return DOCTEST.sub(r"```pycon\n\g<0>\n```", inspect.cleandoc(docstring or ""))
 
 
 def value(default: Any) -> str:
@@ -174,38 +184,98 @@ def commands() -> Iterator[str]:
         yield table(("argument", "meaning"), rows)
 
 
-def members(cls: type) -> list[str]:
-    """The public members that this package defines and describes, inherited or not."""
-    own = [c for c in cls.__mro__ if c.__module__.startswith("qlstm_jax")]
-    described = [
-        name
-        for c in own
-        for name, member in vars(c).items()
-        if (inspect.isfunction(member) or isinstance(member, property | classmethod))
-        and member.__doc__
-        and (name == "__call__" or not name.startswith("_"))
-    ]
-    fields = [n for n in inspect.get_annotations(cls) if cls in RESULTS and not n.startswith("_")]
-    return list(dict.fromkeys(fields + described))
+def definition(thing: Any) -> Any:
+    """A function or class as its source has it, which no library's version can change."""
+    return ast.parse(textwrap.dedent(inspect.getsource(thing))).body[0]
 
 
-def entry(heading: str, path: str, shown: list[str]) -> str:
-    """What mkdocstrings fills in."""
-    options = {"heading": heading, "toc_label": heading, "heading_level": 3, "members": shown}
-    options["inherited_members"] = shown  # or an empty list would show them all
-    return f"::: {path}\n    options: {json.dumps(options)}"
+def spelt(name: str, annotation: ast.expr | None, default: ast.expr | None = None) -> str:
+    typed = f"{name}: {ast.unparse(annotation)}" if annotation else name
+    return f"{typed} = {ast.unparse(default)}" if default else typed
 
 
-def described(heading: str, thing: Any) -> str:
-    shown = members(thing) if isinstance(thing, type) else []
-    if thing.__module__.startswith("qlstm_jax.nn.cells"):  # their other methods are the layers'
-        shown = []
-    elif thing is qj.QuantumLayer:  # what it inherits serves the cells
-        shown = ["__call__"]
-    return entry(heading, f"{thing.__module__}.{thing.__qualname__}", shown)
+def parameters(function: Any) -> list[str]:
+    given = definition(function).args
+    first = [*given.posonlyargs, *given.args]
+    defaults = [None] * (len(first) - len(given.defaults)) + given.defaults
+    found = [spelt(a.arg, a.annotation, d) for a, d in zip(first, defaults, strict=True)]
+    if given.vararg or given.kwonlyargs:
+        found.append(f"*{given.vararg.arg}" if given.vararg else "*")
+    by_name = zip(given.kwonlyargs, given.kw_defaults, strict=True)
+    found += [spelt(a.arg, a.annotation, d) for a, d in by_name]
+    found += [f"**{given.kwarg.arg}"] if given.kwarg else []
+    return [one for one in found if one not in ("self", "cls")]
+
+
+def call(name: str, taken: list[str], returns: ast.expr | None = None) -> str:
+    result = f" -> {ast.unparse(returns)}" if returns else ""
+    text = f"{name}({', '.join(taken)}){result}"
+    if len(text) > 80:
+        text = "\n".join([f"{name}(", *(f"    {one}," for one in taken), f"){result}"])
+    return f"```python\n{text}\n```"
+
+
+def function(name: str, thing: Any) -> Iterator[str]:
+    yield call(name, parameters(thing), definition(thing).returns)
+    yield markdown(thing.__doc__)
+
+
+def fields(cls: type) -> Iterator[tuple[str, str]]:
+    """Each public field's declaration, and the string that follows it."""
+    body = definition(cls).body
+    for node, after in zip(body, [*body[1:], None], strict=True):
+        if isinstance(node, ast.AnnAssign) and not (name := ast.unparse(node.target)).startswith(
+            "_"
+        ):
+            said = ast.literal_eval(after.value) if isinstance(after, ast.Expr) else ""
+            yield spelt(name, node.annotation, node.value), " ".join(said.split())
+
+
+def members(cls: type) -> dict[str, Any]:
+    """The public methods and properties that this package describes, inherited or not."""
+    if cls is qj.QuantumLayer or cls.__module__.startswith("qlstm_jax.nn.cells"):
+        return {}  # their methods serve the layers
+    if qj.RNN in cls.__mro__[1:]:
+        return {}  # their methods are shown once, with RNN
+    found: dict[str, Any] = {}
+    for parent in cls.__mro__:
+        for name, member in vars(parent).items() if is_ours(parent) else ():
+            callable_ = inspect.isfunction(member) or isinstance(member, property | classmethod)
+            if callable_ and member.__doc__ and (name == "__call__" or not name.startswith("_")):
+                found.setdefault(name, getattr(member, "__func__", member))
+    if cls.__module__.startswith("qlstm_jax.torch"):
+        return {name: found[name] for name in TORCH_METHODS if name in found}
+    return found
+
+
+def is_ours(thing: Any) -> bool:
+    return getattr(thing, "__module__", "").startswith("qlstm_jax")
+
+
+def described(heading: str, thing: Any) -> Iterator[str]:
+    yield f"### {heading}"
+    if not isinstance(thing, type):
+        yield from function(heading, thing)
+        return
+    if thing not in RESULTS and thing is not qj.Run:
+        if dataclasses.is_dataclass(thing) and thing.__dataclass_params__.init:
+            yield call(heading, [declared for declared, _ in fields(thing)])
+        elif is_ours(thing.__init__):
+            yield call(heading, parameters(thing.__init__))
+    yield markdown(thing.__doc__)
+    listed = [(d, said) for d, said in fields(thing) if said or thing in RESULTS]
+    yield "\n".join(f"- `{declared}`. {said}".rstrip() for declared, said in listed)
+    for name, member in members(thing).items():
+        yield f"#### {thing.__name__}.{prose(name)}"
+        if isinstance(member, property):
+            yield markdown(member.__doc__)
+        else:
+            yield from function(name, member)
 
 
 def python() -> Iterator[str]:
+    from qlstm_jax import torch
+
     yield "# Python"
     yield (
         "With `import qlstm_jax as qj`, these are all the public names. Anything that is reached "
@@ -214,52 +284,42 @@ def python() -> Iterator[str]:
     things = {f"qj.{name}": getattr(qj, name) for name in qj.__all__ if name != "circuits"}
     things |= {f"qj.circuits.{name}": getattr(qj.circuits, name) for name in qj.circuits.__all__}
     things |= {cls.__name__: cls for cls in RESULTS}
-    things |= {f"qlstm_jax.sklearn.{name}": getattr(sklearn, name) for name in sklearn.__all__}
-    titles = {"nn": "Flax layers", "sklearn": "scikit-learn", "errors": "Errors"}
+    for module in (sklearn, torch):
+        things |= {f"{module.__name__}.{name}": getattr(module, name) for name in module.__all__}
+    titles = {
+        "nn": "Flax layers",
+        "torch": "PyTorch",
+        "sklearn": "scikit-learn",
+        "errors": "Errors",
+    }
     titles |= dict.fromkeys(["circuits", "engines"], "Circuits")
     usual = "Training and using a model"
     sections: dict[str, list[str]] = {title: [] for title in (usual, "Circuits", *titles.values())}
     for heading, thing in sorted(things.items(), key=lambda pair: isinstance(pair[1], type)):
-        sections[titles.get(thing.__module__.split(".")[1], usual)].append(
-            described(heading, thing)
-        )
-    # These are read and not imported, so that the site builds without PyTorch.
-    imports = ast.parse((PACKAGE / "torch/__init__.py").read_bytes()).body
-    sections["PyTorch"] = [
-        entry(f"qlstm_jax.torch.{alias.name}", f"{node.module}.{alias.name}", TORCH_METHODS)
-        for node in imports
-        if isinstance(node, ast.ImportFrom)
-        for alias in node.names
-    ]
-    for title, entries in sections.items():
+        sections[titles.get(thing.__module__.split(".")[1], usual)] += described(heading, thing)
+    for title, blocks in sections.items():
         yield f"## {title}"
-        yield from entries
+        yield from blocks
 
 
 def rules(title: str, modules: dict[str, str]) -> Iterator[str]:
     yield f"# {title}"
     for heading, module in modules.items():
         yield f"## {heading}"
-        yield ast.get_docstring(ast.parse((PACKAGE / module).read_bytes())) or ""
+        yield markdown(ast.get_docstring(ast.parse((PACKAGE / module).read_bytes())))
         yield f"<small>From `qlstm_jax/{module}`.</small>"
 
 
-def pages() -> dict[str, str]:
-    """Each generated page's Markdown, by its address."""
+def pages() -> dict[Path, str]:
+    """What each generated page should hold."""
     parts = {page.__name__: page() for page in (settings, commands, python)}
     parts |= {name: rules(title, modules) for (name, title), modules in RULES.items()}
-    return {f"reference/{name}.md": "\n\n".join(blocks) + "\n" for name, blocks in parts.items()}
+    return {
+        REFERENCE / f"{name}.md": "\n\n".join([*filter(None, blocks), MARK]) + "\n"
+        for name, blocks in parts.items()
+    }
 
 
-def on_files(files: Files, config: MkDocsConfig) -> None:
-    for uri, text in pages().items():
-        files.append(File.generated(config, uri, content=text))
-
-
-def on_page_markdown(markdown: str, page: Any, files: Files, **_: Any) -> str:
-    if page.file.src_uri != "reference.md":
-        return markdown
-    made = [file for file in files if file.src_uri.startswith("reference/")]
-    links = [f"- [{f.content_string.splitlines()[0][2:]}]({f.src_uri})" for f in made]
-    title, _, rest = markdown.partition("\n")
-    return "\n".join([title, "", *links, rest])
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text, encoding="utf-8")
