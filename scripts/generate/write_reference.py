@@ -148,6 +148,7 @@ def settings() -> Iterator[str]:
     for task, kind in TASKS.items():
         every = declarations(kind.settings)
         own = [s for n, s in every.items() if n not in shared or s.help != shared[n].help]
+        own = [s for s in own if Role.DEFAULTS not in s.roles]  # which have no flag
         yield f"## {task}"
         yield inspect.getdoc(kind.settings) or ""
         yield table(head, ((f"`{s.name}`", value(s.default), meaning(s)) for s in own))

@@ -169,6 +169,8 @@ def soak(case: str, work: Path, kills: int, rng: random.Random) -> Counter[str]:
             counts.update(["kills", moment])
             process = start(case, out)
         finish(process, out)
+        if counts["kills"] == earlier:
+            continue
         found = outcome(out)
         differences = [name for name in found | expected if found.get(name) != expected.get(name)]
         counts["different" if differences else "identical"] += 1

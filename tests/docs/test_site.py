@@ -11,7 +11,7 @@ from generate import write_reference
 
 import qlstm_jax as qj
 from qlstm_jax import cli, sklearn
-from qlstm_jax.settings import declarations
+from qlstm_jax.settings import Role, declarations
 from qlstm_jax.tasks import TASKS
 
 ROOT = Path(__file__).parents[2]
@@ -53,6 +53,7 @@ def test_the_generated_pages_are_fresh():
 def test_the_reference_has_every_setting_and_every_flag(site):
     settings, commands = (words(site / f"reference/{n}.html") for n in ("settings", "commands"))
     declared = [one for kind in TASKS.values() for one in declarations(kind.settings).values()]
+    declared = [one for one in declared if Role.DEFAULTS not in one.roles]
     assert [one.name for one in declared if f"{one.name}\n" not in settings] == []
     assert [one.name for one in declared if one.help not in settings] == []
     listed = {"--help", "-h", *re.findall(r"--[\w-]+", commands)}
