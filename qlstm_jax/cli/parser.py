@@ -69,7 +69,7 @@ class Parser(argparse.ArgumentParser):
             if setting.kind is bool:
                 how = {"action": argparse.BooleanOptionalAction}
             elif setting.kind is tuple:
-                how = {"nargs": "+", "action": "extend", "metavar": "NAME"}
+                how = {"nargs": "+", "action": "extend", "metavar": "VALUE"}
             elif setting.repeats:
                 how["action"] = "append"
             elif setting.choices:

@@ -1,8 +1,9 @@
 """Which engine runs a circuit, and why.
 
-A card takes ``gpu_kernel`` if it holds the circuit's state vector. Where no state vector can run,
-``auto`` takes the first of these that is exact and fits in
-memory. A sample is one time step of one sequence.
+A card takes ``gpu_kernel`` if it holds the circuit's state vector. A CPU takes a polynomial or
+``statevector``, whichever has the lower estimated cost. Where no state vector can run, ``auto``
+takes the first of these that is exact and fits in memory. A sample is one time step of one
+sequence.
 
 1. A kernel, with at most 1,024 terms and at least 2 samples a term.
 2. ``polynomial``, with at most 256 terms and at least 2 samples a term.
@@ -39,7 +40,7 @@ from qlstm_jax.engines.machine import hardware
 from qlstm_jax.engines.registry import ENGINES, FUSED, fused_loop
 from qlstm_jax.errors import InputError, suggest
 
-# The thresholds come from measured crossovers: see docs/benchmarks.md.
+# The thresholds come from measured crossovers: see docs/reference/engines.md.
 # Against `statevector`, in its vector operations: each coefficient of a polynomial costs this much
 # in a fused loop and in JAX, and finding the coefficients this much besides the probes.
 _FUSED_COEFFICIENT, _JAX_COEFFICIENT, _PREPARING = 2, 30, 150_000

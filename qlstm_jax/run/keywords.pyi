@@ -94,7 +94,7 @@ class _Shared(TypedDict, total=False):
     precision: Literal["float32", "float64"]
     """floating-point precision (default: 'float32')"""
     device: Literal["auto", "cpu", "gpu"]
-    """where to compute; auto takes every GPU that JAX can use (default: 'auto')"""
+    """where to compute; auto takes every GPU, unless the CPU is faster (default: 'auto')"""
     checkpoint_every: int
     """also save every this many optimiser steps; 0 saves by the clock only (default: 0)"""
     accumulate: int
@@ -138,7 +138,7 @@ class _Classify(_Shared, total=False):
     keep_na: bool
     """take labels such as NA and - as classes, not as missing (default: False)"""
     missing: Sequence[str | int]
-    """labels that stand for no label, such as -1; none takes all for classes (default: ())"""
+    """codes that stand for a missing label or value, such as -1; none reads all as data (default: ())"""
     exact_labels: bool
     """keep labels apart that differ only in case or surrounding space (default: False)"""
     widen: Sequence[str | int]
@@ -216,7 +216,7 @@ class _Forecast(_Shared, total=False):
     loss: Literal["auto", "mse", "mae", "smape"]
     """train on the squared, the absolute or the symmetric percentage error; auto takes smape for several positive series, and otherwise mse (default: 'auto')"""
     refit: bool
-    """after the test, train again on all rows for the forecasts of the future; not in a study (default: True)"""
+    """after the test, train again on all rows for the forecasts of the future; off in a study (default: True)"""
     intervals: Sequence[str | int]
     """levels of prediction intervals in per cent, such as 80,95 (default: ())"""
     residual: Literal["none", "linear"]

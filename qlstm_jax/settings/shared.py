@@ -158,7 +158,7 @@ class Settings:
         "float32", "floating-point precision", roles=Role.TIMED
     )
     device: Literal["auto", "cpu", "gpu"] = setting(
-        "auto", "where to compute; auto takes every GPU that JAX can use", roles=Role.PLACE
+        "auto", "where to compute; auto takes every GPU, unless the CPU is faster", roles=Role.PLACE
     )
     checkpoint_every: int = setting(
         0,
@@ -316,9 +316,7 @@ class DatedSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class GeneratingSettings(Settings):
-    """What the tasks that write text share. Each gate sees its input through ``qubits`` angles."""
-
-    qubits: int = 4
+    """What the tasks that write text share."""
 
     embedding_size: int = setting(32, "width of the tokens' learned vectors", POSITIVE)
     vocab_size: int = setting(30_000, "the most tokens in a vocabulary", POSITIVE, Role.SCORING)

@@ -15,6 +15,7 @@
 - ``refit/`` has the checkpoints of a forecaster's second model, which trained on all rows. The
   summary's ``refit`` gives its ``epochs``, ``examples`` and ``train_seconds``.
 - ``failure.json`` has the ``reason`` why the last attempt diverged or ran out of memory.
+- ``diagnosis.json`` has what ``diagnose`` found, and is ignored once the run trains on.
 - ``report.html`` is written on request. Training on removes it, and resuming writes it anew.
 - ``.lock`` is locked by the process that is training.
 

@@ -65,7 +65,7 @@ class ClassifySettings(ShuffledSettings):
     keep_na: bool = setting(False, "take labels such as NA and - as classes, not as missing")
     missing: tuple[str, ...] = setting(
         (),
-        "labels that stand for no label, such as -1; none takes all for classes",
+        "codes that stand for a missing label or value, such as -1; none reads all as data",
         roles=Role.READ,
     )
     exact_labels: bool = setting(

@@ -175,7 +175,7 @@ class ForecastSettings(DatedSettings):
     )
     refit: bool = setting(
         True,
-        "after the test, train again on all rows for the forecasts of the future; not in a study",
+        "after the test, train again on all rows for the forecasts of the future; off in a study",
         roles=Role.RESUME | Role.LOG,
     )
     intervals: tuple[str, ...] = setting(

@@ -9,7 +9,8 @@ that training never saw. The arrays may be NumPy's or JAX's.
 3. The shape shrinks towards none by the share of its variance that noise would give it.
 4. What is left is measured in the recent root mean square of its changes. The cell reads those
    changes, or under a season of over four rows, each row's distance from the last.
-5. The cell's output is added to the last adjusted value in that unit, and the shape is put back.
+5. Twice the cell's output, in that unit, is added to the last adjusted value, and the shape is put
+   back.
 
 A run uses no shape at all if, on its training rows, the shape alone hardly beats persistence.
 """
