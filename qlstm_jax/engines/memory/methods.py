@@ -108,8 +108,7 @@ class Polynomial:
 
     @functools.partial(jax.jit, static_argnums=(0, 1))
     def evaluate(self, circuit: Circuit, prepared: polynomial.Prepared, inputs: Array) -> Array:
-        def one(prepared: polynomial.Prepared, inputs: Array) -> Array:
-            x, carry = jnp.split(inputs, [circuit.n_inputs], axis=1)
+        def one(prepared: polynomial.Prepared, x: Array, carry: Array) -> Array:
             features = polynomial.basis_of(circuit).features(circuit, x, prepared.weights)
             terms = _kron([feature.astype(x.dtype) for feature in features])
             matrix = jnp.matmul(prepared.coefficients.T, terms, precision="highest")
@@ -118,7 +117,9 @@ class Polynomial:
             repeated = jax.lax.concatenate([carry.T[:, None]] * matrix.shape[1], 1)
             return functools.reduce(jnp.add, jnp.unstack(matrix * repeated)).T
 
-        return jax.vmap(one)(prepared, inputs)
+        # Cut in the shape in which the cell joined them, so that XLA can drop the data's gradient.
+        x, carry = jnp.split(inputs.swapaxes(0, 1), [circuit.n_inputs], axis=2)
+        return jax.vmap(one, (0, 1, 1))(prepared, x, carry)
 
 
 def _kron(factors: list[Float[Array, "_ batch"]]) -> Float[Array, "product batch"]:

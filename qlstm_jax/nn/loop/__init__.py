@@ -102,9 +102,9 @@ def run_cells(
         cells[0], weights[0], scan.repeated(firsts[0], rows) if restarts else firsts[0], x
     )
     choices, loop = choose(cells[0], traced, _work(rows, time, cells[0], x), engine)
-    # A GPU is bound by kernel launches, which unrolling a small step saves.
+    # Unrolling a small step saves a GPU its launches, and a CPU a short loop altogether.
     small = all(choice.name in ("polynomial", "none") for choice in choices)
-    unroll = unroll or (4 if small and hardware.platform() != "cpu" else 1)
+    unroll = unroll or (4 if small and (time <= 4 or hardware.platform() != "cpu") else 1)
     recompute = all(choice.name != "device" for choice in choices)
     ways = [scan.Way(reading.reverse, restarts, unroll, recompute) for reading in readings]
 
