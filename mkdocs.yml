@@ -35,6 +35,7 @@ nav:
       - reference/diagnostics.md
       - reference/cells.md
       - reference/engines.md
+      - reference/measuring.md
       - reference/extending.md
   - contributing.md
 
