@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 ENGINES = Path("qlstm_jax/engines")
 # From Python 3.15 on, the headers are newer than the jaxlib that an older Python may have.
@@ -25,6 +26,16 @@ def library(name: str, sources: list[Path], headers: list[Path]) -> Extension:
     )
 
 
+class BuildInPlaceToo(build_ext):
+    """After `pip install .`, a Python that starts in the checkout imports the source, and not the
+    installed copy. So the source gets the libraries too."""
+
+    def run(self) -> None:
+        super().run()
+        if not self.inplace:
+            self.copy_extensions_to_source()
+
+
 LIBRARIES = [
     library("cpu", sorted(ENGINES.glob("cpu/**/*.cc")), sorted(ENGINES.glob("cpu/**/*.h"))),
     library("gpu", [ENGINES / "gpu/host/launcher.cc"], []),
@@ -33,5 +44,6 @@ LIBRARIES = [
 setup(
     # MSVC has neither these flags nor the vector extensions that the kernel is written in.
     ext_modules=[] if sys.platform == "win32" else LIBRARIES,
+    cmdclass={"build_ext": BuildInPlaceToo},
     options={"bdist_wheel": {"py_limited_api": OLDEST_PYTHON}},
 )

@@ -24,6 +24,7 @@ ENGINES = {
     "wheel": COMPILED,
     "sdist": COMPILED,
     "git": COMPILED,
+    "checkout": COMPILED,
     "no-compiler": ("polynomial",),
     "adapters": COMPILED,
 }
@@ -114,6 +115,9 @@ def check_install(python: str, way: str, archive: Path, work: Path, uv: str | No
     if way == "git":
         run("git", "clone", "--quiet", "--bare", work / "source", "qlstm-jax.git", cwd=here)
         requirement = f"git+{(here / 'qlstm-jax.git').as_uri()}"
+    elif way == "checkout":
+        run("git", "clone", "--quiet", work / "source", ".", cwd=here)
+        requirement = "."
     else:
         requirement = str(shutil.copy(archive, here)) + "[torch]" * (way == "adapters")
     bare = {"PATH": str(here), "CC": "cc", "CXX": "c++"} if way == "no-compiler" else {}
@@ -123,7 +127,9 @@ def check_install(python: str, way: str, archive: Path, work: Path, uv: str | No
     caches = {"PYTHONPYCACHEPREFIX": str(work / "bytecode"), "XDG_CACHE_HOME": str(here / "cache")}
 
     def qlstm(*words: str) -> str:
-        return run(work / "env/bin/qlstm", *words, cwd=here, **caches)
+        # In a checkout, Python imports the source, and not the installed copy.
+        program = ["python", "-m", "qlstm_jax"] if way == "checkout" else ["qlstm"]
+        return run(work / "env/bin" / program[0], *program[1:], *words, cwd=here, **caches)
 
     summary = json.loads(qlstm("train", "forecast", "sine", "--epochs=2", "--out=run", "--json"))
     if summary["engine"] not in ENGINES[way]:

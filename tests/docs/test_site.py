@@ -115,7 +115,7 @@ def test_the_flags_and_files_that_a_page_names_exist(page):
     assert [path for path in paths if not (ROOT / path).exists()] == []
     scripts = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("scripts/**/*.py"))
     known = flags_of(cli.build_parser()) | set(re.findall(r'"(--[\w-]+)"', scripts))
-    known |= {"--signal", "--strict"}  # SLURM's and MkDocs's
+    known |= {"--signal", "--strict", "--install"}  # SLURM's, MkDocs's and Xcode's
     prose = re.sub(r"```.*?```", "", text, flags=re.DOTALL)
     assert set(re.findall(r"(?<![\w-])--[a-z][\w-]*", prose)) - known == set()
 
