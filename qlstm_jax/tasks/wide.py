@@ -11,6 +11,13 @@ _UNRECORDED = ("unrecorded",)
 """What a run of format 1 has under ``not_given``."""
 
 
+def chooses_size(cls: type[Settings], given: dict[str, Any]) -> bool:
+    """Whether what was given decides a gate's size, which the usual heads must not multiply."""
+    cell, circuit = given.get("cell", cls.cell), given.get("circuit", cls.circuit)
+    own = cell not in tuple(CELLS) or circuit not in CIRCUITS
+    return own or cell == "chen" or "qubits" in given
+
+
 @dataclass(frozen=True, kw_only=True)
 class WideSettings(Settings):
     """Each gate has 8 heads of 2 qubits, unless the user has chosen another size."""
@@ -28,10 +35,9 @@ class WideSettings(Settings):
 
     @classmethod
     def from_given(cls, given: dict[str, Any]) -> Self:
-        cell, circuit = given.get("cell", cls.cell), given.get("circuit", cls.circuit)
-        decided = [*given] if circuit in CIRCUITS else [*given, "qubits"]
+        decided = [*given] if given.get("circuit", cls.circuit) in CIRCUITS else [*given, "qubits"]
         implied: dict[str, Any] = {"not_given": [name for name in _NARROW if name not in decided]}
-        if "qubits" in decided or cell == "chen" or cell not in tuple(CELLS):
+        if chooses_size(cls, given):
             implied |= _NARROW
         return super().from_given(implied | given)
 

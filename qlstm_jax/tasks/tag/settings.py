@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-from qlstm_jax.settings import CELLS, CIRCUITS, NOT_NEGATIVE, POSITIVE, SHARE, Role, setting
+from qlstm_jax.settings import NOT_NEGATIVE, POSITIVE, SHARE, Role, setting
 from qlstm_jax.tasks.tested import TestedSettings
+from qlstm_jax.tasks.wide import chooses_size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,9 +50,6 @@ class TagSettings(TestedSettings):
 
     @classmethod
     def from_given(cls, given: dict[str, Any]) -> Self:
-        """A size that the user chose is not multiplied by the usual heads."""
-        cell, circuit = given.get("cell", cls.cell), given.get("circuit", cls.circuit)
-        own = cell not in tuple(CELLS) or circuit not in CIRCUITS
-        if own or cell == "chen" or "qubits" in given:
+        if chooses_size(cls, given):
             given = {"heads": 1} | given
         return super().from_given(given)
