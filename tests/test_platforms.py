@@ -13,7 +13,7 @@ from qlstm_jax import tasks
 from qlstm_jax.distributed import processes
 from qlstm_jax.engines import library
 from qlstm_jax.engines.machine import backends
-from qlstm_jax.storage import folder
+from qlstm_jax.storage import writing
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def test_only_linux_is_told_to_install_cuda(system, pretend):
 
 
 def test_on_windows_a_save_waits_for_a_reader_but_not_for_ever(pretend, monkeypatch, tmp_path):
-    pretend(folder, "win32")
+    pretend(writing, "win32")
     path, replace, pauses = tmp_path / "run.json", Path.replace, []
 
     def replace_unless_open(old, new):
@@ -58,11 +58,11 @@ def test_on_windows_a_save_waits_for_a_reader_but_not_for_ever(pretend, monkeypa
         return replace(old, new)
 
     monkeypatch.setattr(Path, "replace", replace_unless_open)
-    monkeypatch.setattr(folder, "time", SimpleNamespace(sleep=pauses.append))
-    folder.replace_whole(path, b"first", "draft")
+    monkeypatch.setattr(writing, "time", SimpleNamespace(sleep=pauses.append))
+    writing.replace_whole(path, b"first", "draft")
     pauses.append(0)
     with pytest.raises(PermissionError):
-        folder.replace_whole(path, b"second", "draft")
+        writing.replace_whole(path, b"second", "draft")
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"first"]
 
 

@@ -13,7 +13,7 @@ from qlstm_jax.run import user_objects
 from qlstm_jax.run.placement import time_a_step
 from qlstm_jax.settings import POSITIVE
 from qlstm_jax.settings.declaring import checked
-from qlstm_jax.storage.folder import versions
+from qlstm_jax.storage.record import versions
 
 
 def examine(

@@ -7,7 +7,7 @@ from qlstm_jax.cli import commands
 from qlstm_jax.cli.commands import Answer
 from qlstm_jax.cli.parser import Parser
 from qlstm_jax.settings import NOISES, Declaration, Role, Settings, declarations
-from qlstm_jax.storage.folder import versions
+from qlstm_jax.storage.record import versions
 from qlstm_jax.tasks import TASKS
 
 _CIRCUIT_AGAIN = "--circuit", "FILE:NAME", "your own circuit again, if the run used one"

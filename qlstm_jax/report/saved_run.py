@@ -7,7 +7,8 @@ from typing import Any
 from qlstm_jax.data.wording import count
 from qlstm_jax.report.text import flat
 from qlstm_jax.settings import CIRCUITS
-from qlstm_jax.storage.folder import Record, RunFolder
+from qlstm_jax.storage.folder import RunFolder
+from qlstm_jax.storage.record import Record
 from qlstm_jax.tasks import TASKS
 from qlstm_jax.training.watching import Epoch
 

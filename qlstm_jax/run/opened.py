@@ -16,8 +16,9 @@ from qlstm_jax.errors import InputError, suggest
 from qlstm_jax.run import user_objects
 from qlstm_jax.run.user_objects import UserObjects
 from qlstm_jax.settings import NOISES, Role, Settings, cell_kind, declarations
-from qlstm_jax.storage.folder import Record, RunFolder
+from qlstm_jax.storage.folder import RunFolder
 from qlstm_jax.storage.migration import FORMAT
+from qlstm_jax.storage.record import Record
 from qlstm_jax.training.interrupts import Interrupt
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from typing import Any
 from qlstm_jax.data.source import Source
 from qlstm_jax.data.tables.names import Preferred
 from qlstm_jax.settings import Settings, declarations
-from qlstm_jax.storage.folder import Record
+from qlstm_jax.storage.record import Record
 from qlstm_jax.tasks import locate
 
 _YIELDING = "encoding", "separator", "sheet", "decimal"

@@ -23,7 +23,8 @@ from qlstm_jax.run.pictures import write_report
 from qlstm_jax.run.user_objects import UserObjects, noise_fingerprint, noise_notice, own_code
 from qlstm_jax.settings import CUSTOM, Settings
 from qlstm_jax.storage import outputs, tensorboard
-from qlstm_jax.storage.folder import Record, RunFolder
+from qlstm_jax.storage.folder import RunFolder
+from qlstm_jax.storage.record import Record
 from qlstm_jax.training.watching import Callback
 
 if TYPE_CHECKING:

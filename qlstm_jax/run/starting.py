@@ -15,7 +15,7 @@ from qlstm_jax.run.handle import Run
 from qlstm_jax.run.opened import Opened
 from qlstm_jax.run.plan import Plan
 from qlstm_jax.settings import Role, Settings
-from qlstm_jax.storage.folder import Record
+from qlstm_jax.storage.record import Record
 from qlstm_jax.training.watching import Callback
 
 P = TypeVar("P", bound=Plan)

@@ -16,7 +16,7 @@ from qlstm_jax.console import command, on_command_line, option, user_path
 from qlstm_jax.errors import InputError, Miscomputed
 from qlstm_jax.settings import CELLS, CIRCUITS, CUSTOM, NOISES, Role, Settings, cell_kind, read_toml
 from qlstm_jax.settings.registry import MEMORY
-from qlstm_jax.storage.folder import Record
+from qlstm_jax.storage.record import Record
 from qlstm_jax.tasks import TASKS, resolve
 
 if TYPE_CHECKING:

@@ -36,7 +36,8 @@ import orbax.checkpoint as ocp
 from qlstm_jax.console import say
 from qlstm_jax.engines.machine.backends import start_backends
 from qlstm_jax.errors import InputError
-from qlstm_jax.storage.folder import newest_first, rename, writing
+from qlstm_jax.storage.folder import newest_first
+from qlstm_jax.storage.writing import rename, writing
 from qlstm_jax.training.weights import Arrays, Checkpoint
 
 KEEP = 2

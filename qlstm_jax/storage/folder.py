@@ -29,31 +29,25 @@ With shots, ``bill`` has the ``executions`` and ``shots`` that a quantum device 
 ``training`` and for one ``prediction``. Without them it is ``null``.
 """
 
-import functools
 import hashlib
 import json
 import os
 import re
-import shutil
-import sys
-import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import asdict, dataclass, field, replace
-from importlib import metadata
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from qlstm_jax.console import command, option, user_path
-from qlstm_jax.errors import FolderTaken, InputError, TrainingError
-from qlstm_jax.settings import CELLS, Role, Settings, cell_kind
-from qlstm_jax.storage.migration import FORMAT, migrated
-from qlstm_jax.tasks import restore
+from qlstm_jax.errors import FolderTaken, InputError
+from qlstm_jax.storage.migration import FORMAT
+from qlstm_jax.storage.record import Record
+from qlstm_jax.storage.writing import replace_whole, writing
 from qlstm_jax.training.watching import Epoch
 
 _RESTORE = "restore it from a copy"
 _LOCK = ".lock"
-_PAUSES = 0.01, 0.1, 0.5, 1, 2, 4
 _FAILURE = "failure.json"
 _BEFORE_SAVING = _FAILURE, "metrics.jsonl", "fitted.json", "run.json"
 """What a run may hold before its first checkpoint."""
@@ -61,50 +55,6 @@ _PARTS_OF_A_RUN = {_LOCK, *_BEFORE_SAVING, "summary.json", "checkpoints", "refit
 _CHECKPOINT = re.compile(r"epoch-(\d+)-batch-(\d+)")
 _LEFTOVERS = {_LOCK, "fitted.json", "fitted.json.tmp", "run.json.tmp"}
 """What a process leaves when it is killed before ``run.json`` makes the folder a run."""
-
-
-@dataclass(frozen=True)
-class Record:
-    """What ``run.json`` says."""
-
-    task: str
-    settings: Settings
-    data_path: str | None
-    data_digest: str
-    circuit: dict[str, Any] | None = None
-    """The fingerprint of the user's own circuit."""
-    optimizer: list[float] | None = None
-    """The fingerprint of the user's own optimiser."""
-    columns: dict[str, Any] = field(default_factory=dict)
-    """The names of the columns that were read, whether given or detected."""
-    fitted_digest: str | None = None
-    began_with: dict[str, Any] = field(default_factory=dict)
-    """The first values of the settings that resuming has changed."""
-    cell: dict[str, Any] | None = None
-    """The fingerprint of the user's own cell."""
-    noise: dict[str, Any] | None = None
-    """The fingerprint of the user's noise model."""
-    digests: dict[str, str] = field(default_factory=dict)
-    """By setting, those of the user's own optimiser and of the files that gave first weights."""
-    format: int = FORMAT
-    """That of the file. The other fields have been migrated to the present one."""
-
-    @property
-    def classical(self) -> bool:
-        """Whether the model has no circuit, be its cell a control or the user's own."""
-        return cell_kind(self.settings.cell, self.cell).classical
-
-    def resumed(self, settings: Settings, data_path: str | None) -> "Record":
-        """This record, after resuming with these settings, and with data that may have moved."""
-        old, new = asdict(self.settings), asdict(settings)
-        changed = {name: value for name, value in old.items() if value != new[name]}
-        return replace(
-            self,
-            settings=settings,
-            data_path=data_path or self.data_path,
-            began_with=changed | self.began_with,
-            format=FORMAT,
-        )
 
 
 def newest_first(directory: Path) -> list[Path]:
@@ -129,55 +79,6 @@ def to_json(value: object, indent: int | None = None) -> str:
     """Strict JSON: NumPy's numbers become plain ones, and those that are not finite null."""
     text = json.dumps(value, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x))
     return json.dumps(json.loads(text, parse_constant=lambda _: None), indent=indent)
-
-
-@functools.cache
-def versions(*more: str) -> dict[str, str]:
-    """The installed versions of the packages that a run depends on, and of some ``more``."""
-    found = {}
-    for package in ("qlstm-jax", "jax", "flax", "optax", "orbax-checkpoint", "pennylane", *more):
-        with suppress(metadata.PackageNotFoundError):
-            found[package] = metadata.version(package)
-    return found
-
-
-@contextmanager
-def writing(path: Path, failure: type[Exception] = OSError) -> Iterator[None]:
-    """Explain a write that fails, most often on a full disk."""
-    try:
-        yield
-    except failure as error:
-        code = re.search(r"os_error_code='(\d+)'", str(error))  # in TensorStore's long messages
-        cause = os.strerror(int(code[1])) if code else getattr(error, "strerror", None) or error
-        raise TrainingError(
-            f"could not write {path} ({cause}); what was saved before is intact. "
-            "Make room or move the run folder, then resume"
-        ) from error
-
-
-def rename(old: Path, new: Path) -> None:
-    """Windows refuses while a reader or a virus scanner has either open, so wait for that."""
-    for seconds in _PAUSES if sys.platform == "win32" else ():
-        with suppress(PermissionError):
-            old.replace(new)
-            return
-        time.sleep(seconds)
-    old.replace(new)
-
-
-def replace_whole(path: Path, content: bytes, draft_name: str) -> None:
-    """Write a draft beside a file, and give it the file's name once it is on the disk."""
-    draft = path.with_name(draft_name)
-    try:
-        with draft.open("wb") as file:
-            with suppress(OSError):  # there may be no file yet, or no modes on this file system
-                shutil.copymode(path, draft)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        rename(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 class RunFolder:
@@ -286,10 +187,7 @@ class RunFolder:
 
     def write_record(self, record: Record) -> None:
         """Write ``run.json``."""
-        content: dict[str, Any] = asdict(record) | {"format": FORMAT, "versions": versions()}
-        for name in record.settings.having(Role.LAUNCH):
-            del content["settings"][name]
-        self._write("run.json", json.dumps(content, indent=2) + "\n")
+        self._write("run.json", json.dumps(record.as_json(), indent=2) + "\n")
 
     def read_record(self) -> Record:
         """Read ``run.json``. An earlier format is migrated in memory, and a later one refused."""
@@ -312,13 +210,8 @@ class RunFolder:
                 f"{self.path} has format version {version}, and this qlstm-jax reads up to "
                 f"{FORMAT}; upgrade qlstm-jax"
             )
-        content.pop("versions", None)
         try:
-            content = migrated(content)
-            content["settings"] = restore(content["task"], content["settings"])
-            if content["settings"].cell not in CELLS and not content.get("cell"):
-                raise ValueError("it lacks the fingerprint of its cell")
-            return Record(**content)
+            return Record.from_json(content)
         except (KeyError, TypeError, ValueError) as error:
             raise self._damaged("run.json", error) from None
 
@@ -364,11 +257,7 @@ class RunFolder:
 
     def read_summary(self) -> dict[str, Any] | None:
         """The figures of a finished run."""
-        if not (self.path / "summary.json").exists():
-            return None
-        summary = self._read("summary.json", "delete it and resume the run to write it again")
-        newest = self.newest()  # a kill can come between a save and the removal of this file
-        return summary if summary.pop("checkpoint", newest) == newest else None
+        return self._read_current("summary.json", "delete it and resume the run to write it again")
 
     def write_failure(self, reason: str | None) -> None:
         """Keep why training failed, or with None forget it."""
@@ -379,8 +268,7 @@ class RunFolder:
 
     def read_failure(self) -> str | None:
         """Why the last attempt to train failed, if it did."""
-        failed = (self.path / _FAILURE).exists()
-        return self._read(_FAILURE, "delete it").get("reason") if failed else None
+        return (self._read_current(_FAILURE, "delete it") or {}).get("reason")
 
     def write_diagnosis(self, diagnosis: dict[str, Any], checkpoint: str) -> None:
         """Keep what ``diagnose`` found at this checkpoint, for the report."""
@@ -388,10 +276,7 @@ class RunFolder:
 
     def read_diagnosis(self) -> dict[str, Any] | None:
         """What ``diagnose`` found, unless the run has trained on since."""
-        if not (self.path / "diagnosis.json").exists():
-            return None
-        found = self._read("diagnosis.json", f"run {command('diagnose')} again")
-        return found if found.pop("checkpoint", "") == self.newest() else None
+        return self._read_current("diagnosis.json", f"run {command('diagnose')} again")
 
     def finished_at(self) -> int | None:
         """When the summary was last written, if there is one."""
@@ -413,6 +298,13 @@ class RunFolder:
         if not isinstance(content, dict):
             raise self._damaged(name, "it is not a JSON object", remedy)
         return content
+
+    def _read_current(self, name: str, remedy: str) -> dict[str, Any] | None:
+        """None without the file, or if it names a ``checkpoint`` that is no longer the newest."""
+        if not (self.path / name).exists():
+            return None
+        content, newest = self._read(name, remedy), self.newest()
+        return content if content.pop("checkpoint", newest) == newest else None
 
     def _damaged(self, name: str, cause: object, remedy: str = _RESTORE) -> InputError:
         return InputError(f"{self.path / name} is damaged ({cause}); {remedy}")

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from qlstm_jax.console import option, user_path
 from qlstm_jax.errors import InputError, TrainingError
-from qlstm_jax.storage.folder import belongs_to_a_run, replace_whole
+from qlstm_jax.storage.folder import belongs_to_a_run
+from qlstm_jax.storage.writing import replace_whole
 
 _PAGE = rb'<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><meta http-equiv="Content-S'
 _HEADINGS = (

@@ -13,7 +13,7 @@ from pathlib import Path
 from qlstm_jax.console import option
 from qlstm_jax.errors import InputError
 from qlstm_jax.settings import Settings
-from qlstm_jax.storage.folder import writing
+from qlstm_jax.storage.writing import writing
 from qlstm_jax.training.watching import Epoch
 
 _NAME = "events.out.tfevents.{}.qlstm"

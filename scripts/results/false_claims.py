@@ -12,7 +12,7 @@ import numpy as np
 from qlstm_jax.report.comparison import baselines, significance
 from qlstm_jax.report.comparison.seed_groups import gather
 from qlstm_jax.report.saved_run import SavedRun
-from qlstm_jax.storage.folder import Record
+from qlstm_jax.storage.record import Record
 from qlstm_jax.tasks import resolve
 
 MEAN = 0.8

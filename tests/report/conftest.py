@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from qlstm_jax.storage.folder import Record, RunFolder
+from qlstm_jax.storage.folder import RunFolder
+from qlstm_jax.storage.record import Record
 from qlstm_jax.tasks import TASKS, resolve
 
 

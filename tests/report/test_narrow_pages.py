@@ -17,7 +17,7 @@ from qlstm_jax.drawing.markup import Html, table, tag
 from qlstm_jax.report import page
 from qlstm_jax.report.comparison import Comparison
 from qlstm_jax.report.saved_run import SavedRun
-from qlstm_jax.storage.folder import Record
+from qlstm_jax.storage.record import Record
 from qlstm_jax.tasks import resolve
 
 pytestmark = pytest.mark.heavy

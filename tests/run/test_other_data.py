@@ -4,7 +4,7 @@ import pytest
 
 from qlstm_jax import InputError, tasks
 from qlstm_jax.run.other_data import reading_settings
-from qlstm_jax.storage.folder import Record
+from qlstm_jax.storage.record import Record
 from qlstm_jax.tasks import resolve
 from qlstm_jax.tasks.classify.reading import read_texts
 from qlstm_jax.tasks.seq2seq.reading import read_sources

@@ -24,7 +24,8 @@ from qlstm_jax.nn.layout import Layout
 from qlstm_jax.nn.quantum import Frozen, banks
 from qlstm_jax.run import placement, plan, user_objects
 from qlstm_jax.run.studies import controls, grid
-from qlstm_jax.storage.folder import Record, RunFolder
+from qlstm_jax.storage.folder import RunFolder
+from qlstm_jax.storage.record import Record
 from qlstm_jax.tasks.architecture import Architecture
 
 heavy, slow = pytest.mark.heavy, pytest.mark.slow

@@ -8,7 +8,7 @@ from typing import Any
 
 from qlstm_jax.report.saved_run import SavedRun
 from qlstm_jax.settings import Role
-from qlstm_jax.storage.folder import Record
+from qlstm_jax.storage.record import Record
 
 Words = dict[str, str]
 """For each setting that differs among the rows, how one row's name spells its value."""

@@ -14,7 +14,7 @@ from qlstm_jax.console import short_path
 from qlstm_jax.report.comparison import row_names
 from qlstm_jax.report.saved_run import SavedRun
 from qlstm_jax.settings import Role, Settings, cell_kind
-from qlstm_jax.storage.folder import Record
+from qlstm_jax.storage.record import Record
 
 _INCIDENTAL = Role.LOG | Role.LAUNCH | Role.READ | Role.DEFAULTS
 """They change no result. How the data was read shows in its digest."""

@@ -32,7 +32,8 @@ from qlstm_jax.run.placement import place
 from qlstm_jax.run.user_objects import UserObjects, file_digests
 from qlstm_jax.settings import CUSTOM, Role, Settings, declarations
 from qlstm_jax.storage import checkpoints
-from qlstm_jax.storage.folder import Record, RunFolder
+from qlstm_jax.storage.folder import RunFolder
+from qlstm_jax.storage.record import Record
 from qlstm_jax.storage.recorder import Recorder
 from qlstm_jax.tasks.architecture import Architecture
 from qlstm_jax.tasks.base import Figures

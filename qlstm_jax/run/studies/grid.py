@@ -26,7 +26,8 @@ from qlstm_jax.run.studies import data_sets
 from qlstm_jax.run.user_objects import UserObjects, as_names
 from qlstm_jax.settings import CELLS, CIRCUITS, NOISES, POSITIVE, SEED, Role, Settings, read_toml
 from qlstm_jax.settings.declaring import checked
-from qlstm_jax.storage.folder import Record, RunFolder
+from qlstm_jax.storage.folder import RunFolder
+from qlstm_jax.storage.record import Record
 
 if TYPE_CHECKING:
     from qlstm_jax.run.fitting import Job
