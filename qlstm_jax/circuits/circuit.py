@@ -4,10 +4,10 @@ import contextlib
 import copy
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from qlstm_jax.circuits.checks.changes import behaviour, real_constants
 from qlstm_jax.circuits.late_pennylane import QuantumScript, qml
 from qlstm_jax.circuits.noise import Model, Noise, add_noise
 from qlstm_jax.circuits.spellings import WeightsByName, as_shape, numbered, plain_function
-from qlstm_jax.circuits.tapes import hides_a_tracer, open_templates, with_probabilities
+from qlstm_jax.circuits.tapes import hides_a_tracer, open_templates
 from qlstm_jax.circuits.values import in_numpy, tracers, with_values
 from qlstm_jax.errors import InputError
 
@@ -69,8 +69,7 @@ class Circuit:
     noise: Noise | Model | None = None
     _origin: object = field(default_factory=object, init=False, repr=False)
     """Sets this circuit apart in every cache: one function may read other globals next time."""
-    _basis: tuple[tuple[int, str], ...] = field(default=(), init=False, repr=False)
-    """See `in_basis`."""
+    _derivation: "_Derivation | None" = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         shape = self.weight_shape
@@ -102,7 +101,7 @@ class Circuit:
 
     def _key(self) -> tuple[Any, ...]:
         sizes = self.n_qubits, self.weight_shape, self.n_inputs
-        return self._origin, id(self.fn), sizes, self.weight_range, self.noise, self._basis
+        return self._origin, id(self.fn), sizes, self.weight_range, self.noise, self._derivation
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Circuit) and self._key() == other._key()
@@ -121,9 +120,9 @@ class Circuit:
     @property
     def n_outputs(self) -> int:
         """How many expectation values the function returns."""
-        if self._basis:
-            return 2 ** len(self._basis)
-        return self.n_qubits if is_preset(self) else len(outline(self).measurements)
+        if is_preset(self) and not self._derivation:
+            return self.n_qubits
+        return sum(math.prod(measurement.shape()) for measurement in outline(self).measurements)
 
     def with_noise(self, noise: "Noise | qml.NoiseModel | None") -> "Circuit":
         """The same circuit under a `Noise`, or under a ``qml.NoiseModel`` with its read-out errors.
@@ -131,24 +130,45 @@ class Circuit:
         A model's conditions see the gates and the wires' labels that ``qml.add_noise`` shows them,
         and one that matches no gate is refused. Noise costs a polynomial engine nothing a token.
         """
-        return _of_origin(replace(self, noise=noise), self._origin)
+        return altered(self, noise=noise)
+
+
+class _Derivation(NamedTuple):
+    source: Circuit
+    make: Callable[..., QuantumScript]
+    option: Hashable
 
 
 def preset(*arguments: Any, **keywords: Any) -> Circuit:
     """A built-in circuit. It equals any other of its sizes, and its function needs no checks."""
-    return _of_origin(Circuit(*arguments, **keywords), _PRESET)
+    circuit = Circuit(*arguments, **keywords)
+    vars(circuit).update(_origin=_PRESET)
+    return circuit
 
 
-def with_function(circuit: Circuit, fn: Callable[..., Any]) -> Circuit:
-    """The circuit with a function that was made from its own, and is trusted as far."""
-    return _of_origin(replace(circuit, fn=fn), circuit._origin)
+def altered(circuit: Circuit, **changes: Any) -> Circuit:
+    """The circuit with other noise, or with a function made from its own. It is trusted as far."""
+    other = replace(circuit, **changes)
+    vars(other).update(_origin=circuit._origin)
+    return other
 
 
-def in_basis(circuit: Circuit, basis: tuple[tuple[int, str], ...]) -> Circuit:
-    """The circuit whose outputs are the probabilities of measuring these wires in X, Y or Z."""
-    measured = copy.copy(circuit)
-    vars(measured).update(_basis=basis)
-    return measured
+def derived(
+    source: Circuit, make: Callable[..., QuantumScript], option: Hashable, n_inputs: int
+) -> Circuit:
+    """The circuit whose tape is ``make(source, option, inputs, weights)``, for engines to run.
+
+    It has the source's wires and weights, and may measure probabilities. ``make`` is our own code,
+    so what is checked of a function is checked of the `original`.
+    """
+    circuit = copy.copy(source)
+    vars(circuit).update(n_inputs=n_inputs, _derivation=_Derivation(source, make, option))
+    return circuit
+
+
+def original(circuit: Circuit) -> Circuit:
+    """The circuit that this one was `derived` from in the first place, or else itself."""
+    return original(circuit._derivation.source) if circuit._derivation else circuit
 
 
 def is_preset(circuit: Circuit) -> bool:
@@ -157,13 +177,8 @@ def is_preset(circuit: Circuit) -> bool:
 
 
 def is_bare(circuit: Circuit) -> bool:
-    """Whether the circuit is its function alone, with neither `Noise` nor `in_basis`."""
-    return circuit.noise is None and not circuit._basis
-
-
-def _of_origin(circuit: Circuit, origin: object) -> Circuit:
-    vars(circuit).update(_origin=origin)
-    return circuit
+    """Whether the circuit is its function alone: it has no noise, and is not `derived`."""
+    return circuit.noise is None and not circuit._derivation
 
 
 def _is_finite(value: Any) -> bool:
@@ -179,9 +194,12 @@ def require_positive(**sizes: Any) -> None:
 
 def record(circuit: Circuit, inputs: Any, weights: Any) -> QuantumScript:
     """The circuit's gates for one sample, with templates opened up and noise put in."""
+    if circuit._derivation:
+        source, make, option = circuit._derivation
+        with qml.QueuingManager.stop_recording():
+            return make(source, option, inputs, weights)
     tape = _gates(circuit, inputs, weights)
-    tape = add_noise(tape, circuit.noise) if isinstance(circuit.noise, Noise) else tape
-    return with_probabilities(tape, circuit._basis) if circuit._basis else tape
+    return add_noise(tape, circuit.noise) if isinstance(circuit.noise, Noise) else tape
 
 
 def coverage(model: Model, circuits: list[Circuit]) -> str:
@@ -314,21 +332,20 @@ def trial_point(circuit: Circuit) -> tuple[np.ndarray, np.ndarray]:
 @functools.lru_cache(maxsize=256)
 def outline(circuit: Circuit) -> QuantumScript:
     """The recorded circuit, for its gates' kinds and wires only: the parameters hold no values."""
+    traced = functools.partial(record, circuit), *example_arguments(circuit)
     with explained(circuit):
-        tape, again = (
-            while_tracing(functools.partial(record, circuit), *example_arguments(circuit))
-            for _ in range(2)
-        )
-        if len(tape) != len(again):
+        tape = while_tracing(*traced)
+        if is_preset(circuit) or circuit._derivation:
+            return tape
+        if len(tape) != len(while_tracing(*traced)):
             raise InputError(f"circuit {circuit.name} {_SKIPS_GATES}")
         if tape.batch_size is not None:
             raise InputError(
                 f"circuit {circuit.name} gives a gate an array of angles; it takes one sample, so "
                 "give each gate one number, as in qml.RY(inputs[0], wires=0)"
             )
-        if not is_preset(circuit):
-            as_traced(circuit)(*trial_point(circuit))
-            _first_behaviour(circuit)
+        as_traced(circuit)(*trial_point(circuit))
+        _first_behaviour(circuit)
     return tape
 
 
@@ -362,6 +379,7 @@ def check_unchanged(circuit: Circuit) -> None:
     """
     if is_preset(circuit):
         return
+    circuit = original(circuit)
     outline(circuit)
     if _behaviour(circuit) != _first_behaviour(circuit):
         remedy = "after changing anything that the function reads, make a new qj.Circuit"
@@ -374,6 +392,7 @@ def check_unchanged(circuit: Circuit) -> None:
 
 def precision_objection(circuit: Circuit) -> str | None:
     """Why constants that were read from the function in float64 do not hold for float32, if so."""
+    circuit = original(circuit)
     if is_preset(circuit) or jnp.result_type(float) == np.float64 or _keeps_its_constants(circuit):
         return None
     return "the function has other constants in float32 than in float64"

@@ -1,11 +1,12 @@
 """Bases in which a circuit's outputs are exactly multilinear, and how a circuit's is found.
 
 Each basis has some axes. It gives an axis's features for a batch of inputs, as many probes as an
-axis has features, and the circuit at one probe on each axis.
+axis has features, and the circuit whose inputs are one probe on each axis.
 """
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ from qlstm_jax.circuits.checks.domain import domain
 from qlstm_jax.circuits.checks.reference import DISAGREES, values_at
 from qlstm_jax.circuits.circuit import (
     Circuit,
+    derived,
     known_arguments,
     outline,
     record,
@@ -65,9 +67,9 @@ class Fourier:
         angles = np.linspace(-np.pi, np.pi, 2 * self.sizes[axis] + 1)[1::2]
         return angles / self.scales[axis], waves(angles, self.degrees[axis], np)
 
-    def probed(self, circuit: Circuit, probe: Any, weights: Any) -> QuantumScript:
-        """The circuit at one probe on each axis."""
-        return record(circuit, probe, weights)
+    def probed(self, circuit: Circuit) -> Circuit:
+        """The circuit whose inputs are one probe on each axis."""
+        return circuit
 
 
 @dataclass(frozen=True)
@@ -106,20 +108,28 @@ class Bloch:
         state = np.cos(polar / 2), np.sin(polar / 2) * np.exp(1j * azimuth)
         return np.stack([polar, azimuth], axis=1), _bloch(state, np)
 
-    def probed(self, circuit: Circuit, probe: Any, weights: Any) -> QuantumScript:
+    def probed(self, circuit: Circuit) -> Circuit:
         """The circuit with each encoded wire put in a probe's state instead."""
-        tape = record(circuit, unused_inputs(circuit, weights), weights)
-        replaced = {i for run in self.encoders for i in run}
-        with qml.QueuingManager.stop_recording():
-            gates = [
-                qml.Rot(0.0, *angles, wires=tape.operations[run[0]].wires)
-                for angles, run in zip(probe, self.encoders, strict=True)
-            ]
-        gates += [gate for i, gate in enumerate(tape.operations) if i not in replaced]
-        return qml.tape.QuantumScript(gates, tape.measurements)
+        return derived(circuit, _in_probe_states, self.encoders, 2 * len(self.encoders))
 
 
 Basis = Fourier | Bloch
+
+
+def _in_probe_states(
+    circuit: Circuit, encoders: tuple[tuple[int, ...], ...], probe: Any, weights: Any
+) -> QuantumScript:
+    tape = record(circuit, unused_inputs(circuit, weights), weights)
+    wires = [tape.operations[run[0]].wires[0] for run in encoders]
+    replaced = {i for run in encoders for i in run}
+    rest = [gate for i, gate in enumerate(tape.operations) if i not in replaced]
+    return qml.tape.QuantumScript(probe_gates(wires, probe) + rest, tape.measurements)
+
+
+def probe_gates(wires: Sequence[int], probe: Float[Array, " 2*wires"]) -> list[Operator]:
+    """The gates that turn each wire from |0⟩ to its polar angle and azimuth."""
+    angles = zip(wires, probe.reshape(-1, 2), strict=True)
+    return [qml.Rot(0.0, polar, azimuth, wire) for wire, (polar, azimuth) in angles]
 
 
 def waves(angle: Any, degree: int, xp: Any) -> Any:
@@ -270,7 +280,7 @@ def _confirmed(circuit: Circuit, basis: Basis) -> Basis | str:
         else:
             expected = values_at(circuit, inputs, weights)
         features = [f[:, 0] for f in basis.features(circuit, inputs[None], weights, np)]
-        here = inputs
+        here, probed = inputs, basis.probed(circuit)
         if isinstance(basis, Bloch):
             here = np.array(
                 [(np.arctan2(np.hypot(x, y), z), np.arctan2(y, x)) for _, x, y, z in features]
@@ -279,7 +289,7 @@ def _confirmed(circuit: Circuit, basis: Basis) -> Basis | str:
             probes, matrix = basis.probes(axis)
             points = np.repeat(here[None], len(probes), axis=0)
             points[:, axis] = probes
-            tapes = (basis.probed(circuit, *known_arguments(circuit, p, weights)) for p in points)
+            tapes = (record(probed, *known_arguments(probed, p.ravel(), weights)) for p in points)
             values = [evaluate_eagerly(tape) for tape in tapes]
             if not np.allclose(np.linalg.solve(matrix, feature) @ values, expected, 1e-9, 1e-9):
                 return DISAGREES

@@ -190,15 +190,6 @@ def hides_a_tracer(op: Operator) -> bool:
     )
 
 
-def with_probabilities(tape: QuantumScript, basis: tuple[tuple[int, str], ...]) -> QuantumScript:
-    """The tape's gates, and then the probabilities of measuring these wires in X, Y or Z."""
-    turns = {"X": [qml.H], "Y": [qml.Z, qml.S, qml.H], "Z": []}
-    with qml.QueuingManager.stop_recording():
-        gates = [gate(wire) for wire, letter in basis for gate in turns[letter]]
-        wires = [wire for wire, _ in basis]
-        return qml.tape.QuantumScript([*tape.operations, *gates], [qml.probs(wires=wires)])
-
-
 def simulator_for(tape: QuantumScript) -> Device:
     """``default.qubit``, or ``default.mixed`` if the tape needs a density matrix."""
     # A fixed seed, because the default draws one from NumPy's global generator.

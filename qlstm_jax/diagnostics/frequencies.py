@@ -8,19 +8,17 @@ outputs, as that variable alone moves, shows which of those are there.
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
 from qlstm_jax.circuits import Circuit
-from qlstm_jax.circuits.circuit import outline, record
+from qlstm_jax.circuits.circuit import derived, original, outline, record
 from qlstm_jax.circuits.dependence import Form, formula, parameter_forms
 from qlstm_jax.circuits.encoding import reads_inputs
 from qlstm_jax.circuits.late_pennylane import qml
 from qlstm_jax.diagnostics.sampling import ROUNDING, Domain, outputs
-from qlstm_jax.engines.statevector import Tapes
 
 if TYPE_CHECKING:
     from pennylane.operation import Operator
@@ -28,29 +26,21 @@ if TYPE_CHECKING:
 
 _MOST_FREQUENCIES, _DRAWS = 128, 4
 
+_Slopes = tuple[tuple[tuple[int, int, float], ...], ...]
+"""For each variable, each gate and each of its angles that holds it, with its multiple."""
 
-@dataclass(frozen=True)
-class _Shifted(Tapes):
-    """A circuit with one more input for each variable, which is added to that variable."""
 
-    slopes: tuple[tuple[tuple[int, int, float], ...], ...] = ()
-    """For each variable, each gate and each of its angles that holds it, with its multiple."""
-
-    @property
-    def n_inputs(self) -> int:
-        return self.circuit.n_inputs + len(self.slopes)
-
-    def __call__(self, inputs: Any, weights: Any) -> QuantumScript:
-        own = self.circuit.n_inputs
-        tape = record(self.circuit, inputs[:own], weights)
-        gates = list(tape.operations)
-        for variable, places in enumerate(self.slopes):
-            for gate, place, slope in places:
-                angles, structure = jax.tree.flatten(gates[gate])
-                angles[place] = angles[place] + slope * inputs[own + variable]
-                with qml.QueuingManager.stop_recording():
-                    gates[gate] = jax.tree.unflatten(structure, angles)
-        return qml.tape.QuantumScript(gates, tape.measurements)
+def _shifted(circuit: Circuit, slopes: _Slopes, inputs: Any, weights: Any) -> QuantumScript:
+    """The circuit with one more input for each variable, which is added to that variable."""
+    own = circuit.n_inputs
+    tape = record(circuit, inputs[:own], weights)
+    gates = list(tape.operations)
+    for variable, places in enumerate(slopes):
+        for gate, place, slope in places:
+            angles, structure = jax.tree.flatten(gates[gate])
+            angles[place] = angles[place] + slope * inputs[own + variable]
+            gates[gate] = jax.tree.unflatten(structure, angles)
+    return qml.tape.QuantumScript(gates, tape.measurements)
 
 
 def spectrum(
@@ -74,10 +64,11 @@ def spectrum(
                     if len(bounds[name]) > _MOST_FREQUENCIES + 1:
                         return f"{name} may have more than {_MOST_FREQUENCIES} frequencies"
 
-    tapes = _Shifted(circuit, slopes=tuple(map(tuple, slopes.values())))
+    places = tuple(map(tuple, slopes.values()))
+    shifted = derived(circuit, _shifted, places, circuit.n_inputs + len(slopes))
     found = {}
     for variable, name in enumerate(slopes):
-        if (present := _present(tapes, variable, bounds[name], domain, rng)) is None:
+        if (present := _present(shifted, variable, bounds[name], domain, rng)) is None:
             return f"the outputs do not fit the frequencies that the gates give {name}"
         found[name] = present
     read = {i for angles in forms for angle in angles for i in angle.inputs}
@@ -127,16 +118,17 @@ def _terms(form: Form, unnamed: dict[Form, str]) -> dict[str, float]:
 
 
 def _present(
-    tapes: _Shifted, variable: int, bound: np.ndarray, domain: Domain, rng: np.random.Generator
+    shifted: Circuit, variable: int, bound: np.ndarray, domain: Domain, rng: np.random.Generator
 ) -> list[float] | None:
     """Those of ``bound`` that the outputs have, or None if the outputs are no sum of such waves."""
     if len(bound) == 1:
         return []
     # One beat of the closest two frequencies tells them apart.
     shifts = rng.uniform(-np.pi, np.pi, 16 * len(bound)) / np.diff(bound).min()
-    weights, inputs = (a.repeat(len(shifts), 0) for a in domain.draw(tapes.circuit, _DRAWS, rng))
-    moves = np.outer(np.tile(shifts, _DRAWS), np.eye(len(tapes.slopes))[variable])
-    values = outputs(tapes, weights, np.hstack([inputs, moves]))
+    circuit = original(shifted)
+    weights, inputs = (a.repeat(len(shifts), 0) for a in domain.draw(circuit, _DRAWS, rng))
+    moves = np.outer(np.tile(shifts, _DRAWS), np.eye(shifted.n_inputs - circuit.n_inputs)[variable])
+    values = outputs(shifted, weights, np.hstack([inputs, moves]))
     values = np.hstack(np.split(values, _DRAWS)) / max(1, abs(values).max())
     if not np.isfinite(values).all():
         return None

@@ -8,7 +8,6 @@ from jaxtyping import Float
 
 from qlstm_jax.circuits import Circuit
 from qlstm_jax.diagnostics.sampling import ROUNDING, ROWS, Domain, jacobians, outputs
-from qlstm_jax.engines.statevector import Tapes
 
 POINTS = 4 * ROWS
 
@@ -65,14 +64,14 @@ def dead_weights(circuit: Circuit, domain: Domain, rng: np.random.Generator) -> 
             wild[:] = rng.normal(size=wild.shape) * 10 ** rng.uniform(-2, 4, wild.shape)
         return list(arrays)
 
-    tapes, (weights, inputs), (others, _) = Tapes(circuit), points(), points()
-    before = outputs(tapes, weights, inputs)
+    (weights, inputs), (others, _) = points(), points()
+    before = outputs(circuit, weights, inputs)
     tolerance = ROUNDING * max(1, abs(before[:ROWS]).max())
 
     def matters(place: int, rows: slice) -> bool:
         picked = np.arange(count).reshape(circuit.weight_shape) == place
         moved = np.where(picked, others[rows], weights[rows])
-        return bool((abs(outputs(tapes, moved, inputs[rows]) - before[rows]) > tolerance).any())
+        return bool((abs(outputs(circuit, moved, inputs[rows]) - before[rows]) > tolerance).any())
 
     count, halves = math.prod(circuit.weight_shape), (slice(ROWS), slice(ROWS, None))
     return [place for place in range(count) if not any(matters(place, rows) for rows in halves)]

@@ -11,8 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from qlstm_jax.circuits import Circuit
-from qlstm_jax.engines import statevector
-from qlstm_jax.engines.statevector import Tapes
+from qlstm_jax.engines.polynomial import simulator
 from qlstm_jax.errors import InputError
 
 Span = tuple[float, float]
@@ -41,7 +40,7 @@ def find_domain(circuit: Circuit, rng: np.random.Generator) -> Domain:
     """Whole turns, or narrower ranges for a function, such as arcsin, that is undefined there."""
     for spans in itertools.product((FULL_TURN, circuit.weight_range), _INPUT_SPANS):
         domain = Domain(*spans)
-        if np.isfinite(outputs(Tapes(circuit), *domain.draw(circuit, 4 * ROWS, rng))).all():
+        if np.isfinite(outputs(circuit, *domain.draw(circuit, 4 * ROWS, rng))).all():
             return domain
     raise InputError(
         f"circuit {circuit.name} has outputs that are not numbers, even for inputs from 0 to 1 and "
@@ -50,10 +49,12 @@ def find_domain(circuit: Circuit, rng: np.random.Generator) -> Domain:
 
 
 def outputs(
-    tapes: Tapes, weights: Float[np.ndarray, "count ..."], inputs: Float[np.ndarray, "count inputs"]
+    circuit: Circuit,
+    weights: Float[np.ndarray, "count ..."],
+    inputs: Float[np.ndarray, "count inputs"],
 ) -> Float[np.ndarray, "count outputs"]:
     """The expectation values at each point."""
-    return _in_calls(functools.partial(_outputs, tapes), weights, inputs)
+    return _in_calls(functools.partial(_outputs, circuit), weights, inputs)
 
 
 def jacobians(
@@ -62,7 +63,7 @@ def jacobians(
     inputs: Float[np.ndarray, "count inputs"],
 ) -> Float[np.ndarray, "count outputs weights"]:
     """Each output's derivative by each weight, at each point."""
-    pull = functools.partial(_pulled, Tapes(circuit))
+    pull = functools.partial(_pulled, circuit)
     rows = [
         _in_calls(pull, weights, inputs, np.tile(one, (len(inputs), 1))).reshape(len(inputs), -1)
         for one in np.eye(circuit.n_outputs)
@@ -77,11 +78,12 @@ def _in_calls(function: Callable[..., jax.Array], *arrays: np.ndarray) -> np.nda
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _outputs(tapes: Tapes, weights: jax.Array, inputs: jax.Array) -> jax.Array:
-    run = statevector.simulate_tapes if statevector.objection(tapes) else statevector.evaluate_tapes
-    return run(tapes, weights, inputs[:, None])[:, 0]
+def _outputs(circuit: Circuit, weights: jax.Array, inputs: jax.Array) -> jax.Array:
+    return simulator(circuit).evaluate(circuit, weights, inputs[:, None])[:, 0]
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _pulled(tapes: Tapes, weights: jax.Array, inputs: jax.Array, picked: jax.Array) -> jax.Array:
-    return jax.grad(lambda w: (picked * _outputs(tapes, w, inputs)).sum())(weights)
+def _pulled(
+    circuit: Circuit, weights: jax.Array, inputs: jax.Array, picked: jax.Array
+) -> jax.Array:
+    return jax.grad(lambda w: (picked * _outputs(circuit, w, inputs)).sum())(weights)

@@ -129,7 +129,7 @@ def _applies(name: str, work: Work) -> bool:
 
 def on_card(circuit: Circuit, name: str) -> bool:
     """Whether this is the GPU's engine, and the card can simulate the circuit."""
-    return name == "gpu_kernel" and not gpu.engine.gates_objection(statevector.Tapes(circuit))
+    return name == "gpu_kernel" and not gpu.engine.gates_objection(circuit)
 
 
 def _method(circuit: Circuit, name: str) -> Engine:

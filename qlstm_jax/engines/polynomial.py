@@ -21,9 +21,10 @@ from qlstm_jax.circuits import Circuit
 from qlstm_jax.circuits.circuit import precision_objection
 from qlstm_jax.circuits.encoding import Basis, Bloch, find_basis
 from qlstm_jax.engines import qnode, statevector
+from qlstm_jax.engines.base import Engine
 
-Simulator = Callable[[statevector.Tapes, Array, Array], Array]
-"""It gives the values at the probes, as `statevector.evaluate_tapes` does."""
+Simulator = Callable[[Circuit, Array, Array], Array]
+"""It gives a circuit's values from its weights and inputs, as `statevector.evaluate` does."""
 
 
 class Prepared(NamedTuple):
@@ -52,38 +53,42 @@ def terms(circuit: Circuit) -> int:
     return math.prod(basis_of(circuit).sizes)
 
 
-def probed(circuit: Circuit) -> statevector.Tapes:
-    """The circuit whose inputs are a probe."""
-    basis = basis_of(circuit)
-    return statevector.Tapes(circuit, basis if isinstance(basis, Bloch) else None)
+def simulator(circuit: Circuit) -> Engine:
+    """The engine that finds the circuit's values at its probes. It takes the weights unprepared."""
+    return qnode if statevector.objection(circuit) else statevector
 
 
 def footprint(circuit: Circuit, copies: int, batch: int) -> int:
     per_sample = 4 * (circuit.n_outputs + 1) * math.isqrt(terms(circuit))
-    simulator = qnode if statevector.objection(circuit) else statevector
-    return simulator.footprint(circuit, copies, terms(circuit)) + copies * batch * per_sample
+    preparing = simulator(circuit).footprint(circuit, copies, terms(circuit))
+    return preparing + copies * batch * per_sample
 
 
 def prepare(
     circuit: Circuit, weights: Float[Array, "copies ..."], run: Simulator | None = None
 ) -> Prepared:
-    if run is None:
-        unable = statevector.objection(probed(circuit))
-        run = statevector.simulate_tapes if unable else statevector.evaluate_tapes
-    return _prepare(circuit, run, weights)
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _prepare(circuit: Circuit, run: Simulator, weights: Float[Array, "copies ..."]) -> Prepared:
     basis = basis_of(circuit)
-    probes, features = zip(*map(basis.probes, range(len(basis.sizes))), strict=True)
-    grid = np.array(list(itertools.product(*probes)), weights.dtype).reshape(terms(circuit), -1)
-    values = run(probed(circuit), weights, jnp.broadcast_to(grid, (len(weights), *grid.shape)))
-    for axis, matrix in enumerate(features):
-        along = values.reshape(len(weights) * math.prod(basis.sizes[:axis]), len(matrix), -1)
+    probed = basis.probed(circuit)
+    run = run or simulator(probed).evaluate
+    return Prepared(coefficients(probed, (basis,), run, weights), weights)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def coefficients(
+    probed: Circuit, bases: tuple[Basis, ...], run: Simulator, weights: Float[Array, "copies ..."]
+) -> Float[Array, "copies terms outputs"]:
+    """Those of a circuit whose inputs are one probe on each axis of these bases in turn."""
+    axes = [basis.probes(axis) for basis in bases for axis in range(len(basis.sizes))]
+    points = itertools.product(*(probes for probes, _ in axes))
+    grid = np.array([np.hstack(point) for point in points], weights.dtype)
+    values = run(probed, weights, jnp.broadcast_to(grid, (len(weights), *grid.shape)))
+    before = len(weights)
+    for _, matrix in axes:
+        along = values.reshape(before, len(matrix), -1)
         inverse = np.linalg.inv(matrix).astype(weights.dtype)
         values = jnp.einsum("pk,apb->akb", inverse, along, precision="highest")
-    return Prepared(values.reshape(len(weights), len(grid), -1), weights)
+        before *= len(matrix)
+    return values.reshape(len(weights), len(grid), -1)
 
 
 def kron(factors: list[Float[Array, "_ batch"]]) -> Float[Array, "product batch"]:
@@ -102,8 +107,8 @@ def evaluate(
         half = len(features) // 2
         left = kron(features[:half]) if half else jnp.ones_like(features[0][:1])
         right = kron(features[half:])
-        coefficients = prepared.coefficients.reshape(len(left), len(right), -1)
-        partial = jnp.einsum("lro,rb->lob", coefficients, right, precision="highest")
+        table = prepared.coefficients.reshape(len(left), len(right), -1)
+        partial = jnp.einsum("lro,rb->lob", table, right, precision="highest")
         products = partial * left[:, None]
         # XLA's CPU reduction is slow along a short axis, where plain additions fuse.
         return (functools.reduce(jnp.add, products) if len(left) <= 5 else products.sum(0)).T

@@ -31,4 +31,4 @@ def evaluate(
     def one(sample: Array, weights: Array) -> Array:
         return simulate(record(circuit, sample, weights))
 
-    return jax.vmap(jax.vmap(one, in_axes=(0, None)))(inputs, prepared)
+    return jax.vmap(jax.vmap(one, in_axes=(0, None)))(inputs, prepared).astype(inputs.dtype)

@@ -11,7 +11,7 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from qlstm_jax.circuits.circuit import Circuit, outline, with_function
+from qlstm_jax.circuits.circuit import Circuit, altered, outline
 from qlstm_jax.circuits.dependence import parameter_forms
 from qlstm_jax.circuits.groups.heads import Heads, side_by_side
 from qlstm_jax.circuits.late_pennylane import Operator, qml
@@ -37,7 +37,7 @@ def unentangled(circuit: Circuit) -> Circuit:
         return returned
 
     fn.__name__ = f"{circuit.name} (unentangled)"
-    return with_function(circuit, fn)
+    return altered(circuit, fn=fn)
 
 
 def objection(circuit: Circuit) -> str | None:

@@ -84,7 +84,7 @@ def source(kind: str, qubits: int, width: int, shots: int | None) -> str:
     from flax import nnx
 
     import qlstm_jax as qj
-    from qlstm_jax.engines import gpu, statevector
+    from qlstm_jax.engines import gpu
     from qlstm_jax.engines.gpu import attention, launch, recurrence, states
     from qlstm_jax.nn.loop.step import trace
 
@@ -92,7 +92,7 @@ def source(kind: str, qubits: int, width: int, shots: int | None) -> str:
     if kind == "attention":
         return attention.kernel((1,) * qubits, width).source
     if kind == "QuantumLayer":
-        return states.kernel(gpu.engine.form_of(statevector.Tapes(circuit))).source
+        return states.kernel(gpu.engine.form_of(circuit)).source
     cell = getattr(qj, kind)(1, width, circuit, shots=shots, rngs=nnx.Rngs(0)).cell
     given = jax.tree.leaves(nnx.state(cell)), cell.initialize_carry((1, 1)), jnp.zeros((1, 1))
     traced = trace(cell, *given)

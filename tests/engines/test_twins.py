@@ -12,7 +12,7 @@ from flax import nnx
 from reference import QUICKLY
 
 import qlstm_jax as qj
-from qlstm_jax.engines import statevector
+from qlstm_jax.engines import qnode
 from qlstm_jax.engines.twins import twinned
 
 X = np.random.default_rng(0).normal(size=(2, 3, 2)).astype(np.float32)
@@ -91,7 +91,7 @@ def layers():
 def test_a_gradient_never_traces_the_simulator(name, monkeypatch):
     layer = layers()[name]
     jax.clear_caches()
-    monkeypatch.setattr(statevector, "simulate", None)
+    monkeypatch.setattr(qnode, "simulate", None)
     text = jax.jit(jax.grad(lambda x: layer(x).sum())).lower(X).as_text()
     assert "@qlstm_kernel" in text and "stablehlo.while" not in text
 

@@ -16,6 +16,7 @@ from qlstm_jax.circuits.circuit import (
     as_written,
     explained,
     is_preset,
+    original,
     outline,
     record_known,
     trial_point,
@@ -58,6 +59,9 @@ def domain(circuit: Circuit) -> Domain:
     found = Domain(*trial_point(circuit))
     if is_preset(circuit):
         return found
+    if (source := original(circuit)) is not circuit:
+        # Other inputs than the function's are angles of our own, which may have any values.
+        return domain(source) if circuit.n_inputs == source.n_inputs else found
     outline(circuit)
     with explained(circuit):
         try:

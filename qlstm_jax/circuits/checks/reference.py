@@ -14,6 +14,7 @@ from qlstm_jax.circuits.circuit import (
     is_bare,
     is_preset,
     known_arguments,
+    original,
     record,
 )
 from qlstm_jax.circuits.simulation import evaluate_eagerly
@@ -26,7 +27,7 @@ REMEDY = "write its composite and custom operators with standard gates"
 
 
 def values_at(circuit: Circuit, inputs: Any, weights: Any) -> list[float]:
-    """Noise and a basis are our own additions, so with them it is `check_gates` that is plain."""
+    """For a noisy or a derived circuit these include our own work, and `check_gates` is plain."""
     return _values(circuit, inputs, weights, is_bare(circuit) and not is_preset(circuit))
 
 
@@ -62,6 +63,7 @@ def check_gates(circuit: Circuit) -> None:
     """Refuse a circuit whose traced gates, which every engine starts from, are not its own."""
     if is_preset(circuit):
         return
+    circuit = original(circuit)
     point = domain(circuit)[:2]
     wanted = expected(circuit) if is_bare(circuit) else _values(circuit, *point, plain=True)
     with jax.enable_x64(True), jax.core.eval_context(), np.errstate(invalid="ignore"):

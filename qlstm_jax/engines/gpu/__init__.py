@@ -28,7 +28,6 @@ from qlstm_jax.engines.gpu.launch import unavailable as unavailable
 from qlstm_jax.engines.gpu.recurrence import WIDE_FROM as WIDE_FROM
 from qlstm_jax.engines.gpu.recurrence import walk as walk
 from qlstm_jax.engines.library import Form
-from qlstm_jax.engines.statevector import Tapes
 from qlstm_jax.engines.steps.program import Program, compile_step
 from qlstm_jax.engines.steps.tracing import Step, Unfusable
 
@@ -48,10 +47,9 @@ def objection(circuit: Circuit | Tanh | None, work: Work) -> str | None:
         return f"the GPU kernel computes in float32, not {jnp.dtype(work.dtype).name}"
     circuits = _circuits(circuit, work)
     if isinstance(circuit, Circuit) and not all(fuses(one, work.part) for one in circuits):
-        tapes = Tapes(circuit)
-        return engine.gates_objection(tapes) or trial.of_samples(engine.form_of(tapes))
+        return engine.gates_objection(circuit) or trial.of_samples(engine.form_of(circuit))
     if work.shots and isinstance(circuit, Circuit) and not engine.takes_gates(circuit):
-        return f"shots need its state vector, and {engine.gates_objection(Tapes(circuit))}"
+        return f"shots need its state vector, and {engine.gates_objection(circuit)}"
     if reason := next(filter(None, map(_objection_to_circuit, circuits)), None):
         return reason
     if not isinstance(work.part, Step):
@@ -78,14 +76,14 @@ def _objection_to_circuit(circuit: Circuit | Tanh) -> str | None:
         return None
     reason = features.objection(circuit)
     if reason and isinstance(circuit, Circuit):
-        return f"{engine.gates_objection(Tapes(circuit))}, and {reason}"
+        return f"{engine.gates_objection(circuit)}, and {reason}"
     return reason
 
 
 def _form(circuit: Circuit | Tanh) -> Form:
     if isinstance(circuit, Circuit) and engine.takes_gates(circuit):
-        shots = statevector.program_of(Tapes(circuit)).measured
-        return engine.form_of(Tapes(circuit))._replace(shots=int(shots))
+        shots = statevector.program_of(circuit).measured
+        return engine.form_of(circuit)._replace(shots=int(shots))
     return Form(features.features_of(circuit).codes)
 
 

@@ -14,10 +14,9 @@ from jaxtyping import Array, Float
 
 from qlstm_jax.circuits import Circuit
 from qlstm_jax.circuits.encoding import suggest_basis
-from qlstm_jax.engines import features, polynomial, statevector
+from qlstm_jax.engines import features, polynomial, qnode, statevector
 from qlstm_jax.engines.gpu import launch, states, trial
 from qlstm_jax.engines.library import Form
-from qlstm_jax.engines.statevector import Tapes
 from qlstm_jax.engines.twins import twinned
 
 _MOST_TERMS = 128
@@ -27,33 +26,33 @@ _MOST_WORDS = 512
 """Of Pauli words in all the outputs, since each is written out."""
 
 
-def form_of(tapes: Tapes) -> Form:
+def form_of(circuit: Circuit) -> Form:
     """The program of gates, as a kernel is told of it."""
-    program = statevector.program_of(tapes)
+    program = statevector.program_of(circuit)
     return Form(program.words, program.constants)
 
 
-def gates_objection(tapes: Tapes) -> str | None:
+def gates_objection(circuit: Circuit) -> str | None:
     """Why the present card cannot hold this circuit's state vector, or None."""
     if reason := launch.unavailable():
         return reason
-    if tapes.circuit.n_qubits > _MOST_QUBITS:
+    if circuit.n_qubits > _MOST_QUBITS:
         return f"no card's shared memory holds a state of more than {_MOST_QUBITS} qubits"
-    if reason := statevector.program_objection(tapes):
+    if reason := statevector.program_objection(circuit):
         return reason
-    program = statevector.program_of(tapes)
+    program = statevector.program_of(circuit)
     if program.mixed:
         return "the GPU kernel has no density matrix, which noise needs"
     if program.amplitudes > 2**_MOST_QUBITS or program.terms > _MOST_WORDS:
         return f"the GPU kernel takes at most {_MOST_QUBITS} wires and {_MOST_WORDS} Pauli words"
-    return launch.too_large(states.kernel(form_of(tapes)))
+    return launch.too_large(states.kernel(form_of(circuit)))
 
 
 def takes_gates(circuit: object) -> bool:
     """Whether it runs as a state vector. Shots are drawn from nothing else."""
-    if not isinstance(circuit, Circuit) or gates_objection(Tapes(circuit)):
+    if not isinstance(circuit, Circuit) or gates_objection(circuit):
         return False
-    if statevector.program_of(Tapes(circuit)).measured:
+    if statevector.program_of(circuit).measured:
         return True
     basis = suggest_basis(circuit)
     if isinstance(basis, str) or math.prod(basis.sizes) > _MOST_TERMS:
@@ -62,7 +61,7 @@ def takes_gates(circuit: object) -> bool:
 
 
 def objection(circuit: Circuit) -> str | None:
-    return statevector.program_objection(Tapes(circuit)) and polynomial.objection(circuit)
+    return statevector.program_objection(circuit) and polynomial.objection(circuit)
 
 
 def footprint(circuit: Circuit, copies: int, batch: int) -> int:
@@ -74,7 +73,7 @@ def footprint(circuit: Circuit, copies: int, batch: int) -> int:
 def prepare(circuit: Circuit, weights: Float[Array, "copies ..."]) -> Any:
     if takes_gates(circuit):
         return weights
-    usable = _is_usable(polynomial.probed(circuit), weights)
+    usable = _is_usable(polynomial.basis_of(circuit).probed(circuit), weights)
     return polynomial.prepare(circuit, weights, _on_card(launch.platform()) if usable else None)
 
 
@@ -83,29 +82,29 @@ def evaluate(
 ) -> Float[Array, "copies batch outputs"]:
     if isinstance(prepared, polynomial.Prepared):
         return polynomial.evaluate(circuit, prepared, inputs)
-    usable = _is_usable(Tapes(circuit), inputs)
-    run = _on_card(launch.platform()) if usable else statevector.simulate_tapes
-    return run(Tapes(circuit), prepared, inputs)
+    usable = _is_usable(circuit, inputs)
+    run = _on_card(launch.platform()) if usable else qnode.evaluate
+    return run(circuit, prepared, inputs)
 
 
-def _is_usable(tapes: Tapes, array: Array) -> bool:
-    if array.dtype != jnp.float32 or gates_objection(tapes):
+def _is_usable(circuit: Circuit, array: Array) -> bool:
+    if array.dtype != jnp.float32 or gates_objection(circuit):
         return False
-    return trial.of_samples(form_of(tapes)) is None
+    return trial.of_samples(form_of(circuit)) is None
 
 
 @functools.cache
 def _on_card(platform: str) -> Any:
-    """As `statevector.evaluate_tapes`. Each platform has its own entries in jit's cache."""
+    """As `statevector.evaluate`. Each platform has its own entries in jit's cache."""
 
-    def run(tapes: Tapes, weights: Array, inputs: Array) -> Array:
+    def run(circuit: Circuit, weights: Array, inputs: Array) -> Array:
         def kernel(weights: Array, inputs: Array) -> Array:
             given = statevector.registers_given(
-                tapes, statevector.program_of(tapes), weights, inputs
+                circuit, statevector.program_of(circuit), weights, inputs
             )
-            return states.samples(form_of(tapes), *given)
+            return states.samples(form_of(circuit), *given)
 
-        twin = functools.partial(statevector.simulate_tapes, tapes)
+        twin = functools.partial(qnode.evaluate, circuit)
         return twinned(platform, kernel, twin, weights, inputs)
 
     return jax.jit(run, static_argnums=0)

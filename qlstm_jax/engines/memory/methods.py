@@ -17,11 +17,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from qlstm_jax.circuits import Circuit
-from qlstm_jax.circuits.circuit import outline, record, with_copied_constants
-from qlstm_jax.circuits.encoding import Bloch, suggest_basis
+from qlstm_jax.circuits.circuit import derived, outline, record, with_copied_constants
+from qlstm_jax.circuits.encoding import Bloch, probe_gates, suggest_basis
 from qlstm_jax.circuits.late_pennylane import QuantumScript, qml
 from qlstm_jax.circuits.simulation import as_qnode, simulating
-from qlstm_jax.engines import polynomial, qnode, statevector, unitary
+from qlstm_jax.engines import polynomial, unitary
 from qlstm_jax.engines.memory.carry import Kept
 
 _MOST_COEFFICIENTS, _MOST_UNITARY_QUBITS = 2**20, 10
@@ -31,28 +31,17 @@ def _gives_probabilities(tape: QuantumScript) -> bool:
     return isinstance(tape.measurements[0], qml.measurements.ProbabilityMP)
 
 
-@dataclass(frozen=True)
-class _Started(statevector.Tapes):
+def _started(circuit: Circuit, wires: tuple[int, ...], inputs: Any, weights: Any) -> QuantumScript:
     """The circuit from a product state of the kept wires, with two more inputs for each of them.
 
     It measures all their Pauli words too.
     """
-
-    wires: tuple[int, ...] = ()
-
-    @property
-    def n_inputs(self) -> int:
-        return super().n_inputs + 2 * len(self.wires)
-
-    def __call__(self, inputs: Any, weights: Any) -> QuantumScript:
-        tape = super().__call__(inputs[: super().n_inputs], weights)
-        angles = zip(self.wires, inputs[super().n_inputs :].reshape(-1, 2), strict=True)
-        with qml.QueuingManager.stop_recording():
-            paulis = [[p(wire) for p in (qml.I, qml.X, qml.Y, qml.Z)] for wire in self.wires]
-            first = [qml.Rot(0.0, *pair, wires=wire) for wire, pair in angles]
-            words = [qml.expval(qml.prod(*w or [qml.I(0)])) for w in itertools.product(*paulis)]
-        measurements = tape.measurements + ([] if _gives_probabilities(tape) else words)
-        return qml.tape.QuantumScript([*first, *tape.operations], measurements)
+    tape = record(circuit, inputs[: circuit.n_inputs], weights)
+    first = probe_gates(wires, inputs[circuit.n_inputs :])
+    paulis = [[p(wire) for p in (qml.I, qml.X, qml.Y, qml.Z)] for wire in wires]
+    words = [qml.expval(qml.prod(*w or [qml.I(0)])) for w in itertools.product(*paulis)]
+    measurements = tape.measurements + ([] if _gives_probabilities(tape) else words)
+    return qml.tape.QuantumScript(first + tape.operations, measurements)
 
 
 @dataclass(frozen=True)
@@ -81,30 +70,20 @@ class Polynomial:
 
     def footprint(self, circuit: Circuit, copies: int, batch: int) -> int:
         probes = polynomial.terms(circuit) * self.kept.size
-        simulator = qnode if statevector.objection(circuit) else statevector
-        preparing = simulator.footprint(circuit, copies, probes)
+        preparing = polynomial.simulator(circuit).footprint(circuit, copies, probes)
         matrix = self.kept.size * (self.kept.size + circuit.n_outputs)
         return preparing + 4 * copies * matrix * (batch + polynomial.terms(circuit))
 
     def prepare(self, circuit: Circuit, weights: Float[Array, "copies ..."]) -> Any:
-        return polynomial.prepare(circuit, weights, self)
-
-    def __call__(self, tapes: statevector.Tapes, weights: Array, probes: Array) -> Array:
-        """Each probe's matrix, from the carry to the results, flattened."""
-        started = _Started(tapes.circuit, tapes.basis, self.kept.wires)
-        corners, features = Bloch((), False).probes(0)
-        starts = np.array([*itertools.product(corners, repeat=len(self.kept.wires))], probes.dtype)
-        copies, terms, size = *probes.shape[:2], self.kept.size
-        angles = np.tile(starts.reshape(size, -1), (copies, terms, 1))
-        inputs = jnp.concatenate([probes.repeat(size, axis=1), angles], axis=2)
-        unable = statevector.objection(started)
-        run = statevector.simulate_tapes if unable else statevector.evaluate_tapes
-        values = run(started, weights, inputs).reshape(copies, terms, size, -1)
-        inverse: np.ndarray = np.ones((1, 1), values.dtype)
-        for _ in self.kept.wires:
-            inverse = np.kron(inverse, np.linalg.inv(features)).astype(values.dtype)
-        matrices = jnp.einsum("pk,ctpo->ctko", inverse, values, precision="highest")
-        return matrices.reshape(copies, terms, -1)
+        """Each term's matrix, from the carry to the results, is flattened into its outputs."""
+        basis, wires = polynomial.basis_of(circuit), self.kept.wires
+        probed = basis.probed(circuit)
+        started = derived(probed, _started, wires, probed.n_inputs + 2 * len(wires))
+        bases = basis, Bloch(((),) * len(wires), arctan=False)
+        run = polynomial.simulator(started).evaluate
+        found = polynomial.coefficients(started, bases, run, weights)
+        matrices = found.reshape(len(weights), polynomial.terms(circuit), -1)
+        return polynomial.Prepared(matrices, weights)
 
     @functools.partial(jax.jit, static_argnums=(0, 1))
     def evaluate(self, circuit: Circuit, prepared: polynomial.Prepared, inputs: Array) -> Array:

@@ -7,8 +7,9 @@ import numpy as np
 from jaxtyping import Float
 
 from qlstm_jax.circuits import Circuit
-from qlstm_jax.circuits.circuit import in_basis, is_preset, outline, record
+from qlstm_jax.circuits.circuit import derived, is_preset, outline, record
 from qlstm_jax.circuits.dependence import follow
+from qlstm_jax.circuits.late_pennylane import QuantumScript, qml
 from qlstm_jax.circuits.values import tracers
 from qlstm_jax.engines.statevector import gates
 from qlstm_jax.engines.statevector.gates import Unsupported, Word
@@ -26,7 +27,14 @@ class Measurement(NamedTuple):
 
     def of(self, circuit: Circuit) -> list[Circuit]:
         """For each basis, the circuit that gives the probabilities of its outcomes."""
-        return [in_basis(circuit, basis) for basis in self.bases]
+        return [derived(circuit, _in_basis, basis, circuit.n_inputs) for basis in self.bases]
+
+
+def _in_basis(circuit: Circuit, basis: Word, inputs: Any, weights: Any) -> QuantumScript:
+    turns = {"X": [qml.H], "Y": [qml.Z, qml.S, qml.H], "Z": []}
+    gates = record(circuit, inputs, weights).operations
+    turning = [turn(wire) for wire, letter in basis for turn in turns[letter]]
+    return qml.tape.QuantumScript(gates + turning, [qml.probs([wire for wire, _ in basis])])
 
 
 @functools.lru_cache(maxsize=256)

@@ -27,7 +27,6 @@ and says why, for:
 import functools
 import math
 import os
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -38,11 +37,9 @@ from jaxtyping import Array, Float
 from qlstm_jax.circuits import Circuit
 from qlstm_jax.circuits.checks.domain import domain
 from qlstm_jax.circuits.checks.reference import DISAGREES, expected
-from qlstm_jax.circuits.circuit import known_arguments, outline, precision_objection, record
-from qlstm_jax.circuits.encoding import Bloch
-from qlstm_jax.circuits.late_pennylane import QuantumScript
-from qlstm_jax.circuits.simulation import evaluate_eagerly, simulate, state_size
-from qlstm_jax.engines import library
+from qlstm_jax.circuits.circuit import precision_objection, record
+from qlstm_jax.circuits.simulation import state_size
+from qlstm_jax.engines import library, qnode
 from qlstm_jax.engines.machine import hardware
 from qlstm_jax.engines.statevector import gates
 from qlstm_jax.engines.statevector.program import Program, compile_program
@@ -53,85 +50,61 @@ from qlstm_jax.engines.twins import twinned
 _MOST_AMPLITUDES, _VECTOR = 2**22, 64
 
 
-@dataclass(frozen=True)
-class Tapes:
-    """A circuit; or with a basis, the circuit whose inputs are a probe of that basis."""
-
-    circuit: Circuit
-    basis: Bloch | None = None
-
-    @property
-    def n_inputs(self) -> int:
-        return 2 * len(self.basis.sizes) if self.basis else self.circuit.n_inputs
-
-    def __call__(self, inputs: Any, weights: Any) -> QuantumScript:
-        if self.basis:
-            return self.basis.probed(self.circuit, inputs.reshape(-1, 2), weights)
-        return record(self.circuit, inputs, weights)
-
-
-def objection(circuit: Circuit | Tapes) -> str | None:
+def objection(circuit: Circuit) -> str | None:
     if hardware.platform() != "cpu":
         return "it runs on a CPU only, and gpu_kernel has a card's state vector"
-    return program_objection(circuit if isinstance(circuit, Tapes) else Tapes(circuit))
+    return program_objection(circuit)
 
 
-def program_objection(tapes: Tapes) -> str | None:
+def program_objection(circuit: Circuit) -> str | None:
     """Why there is no program of these gates for any kernel, or None. The CPU confirms each."""
     if reason := library.unavailable() or hardware.lacks_cpu():
         return reason
-    program = _find_program(tapes)
-    return program if isinstance(program, str) else precision_objection(tapes.circuit)
+    program = _find_program(circuit)
+    return program if isinstance(program, str) else precision_objection(circuit)
 
 
-def program_of(tapes: Tapes) -> Program:
+def program_of(circuit: Circuit) -> Program:
     """The program of a circuit to which this engine has no objection."""
-    program = _find_program(tapes)
+    program = _find_program(circuit)
     assert not isinstance(program, str), program
     return program
 
 
 @functools.lru_cache(maxsize=256)
-def _find_program(tapes: Tapes) -> Program | str:
-    circuit = tapes.circuit
-    outline(circuit)  # explains a circuit that cannot be traced
+def _find_program(circuit: Circuit) -> Program | str:
     if (size := state_size(circuit)) > _MOST_AMPLITUDES:
         return f"the kernel holds at most {_MOST_AMPLITUDES:,} amplitudes a sample, not {size:,}"
     try:
-        read = gates.read(tapes, tapes.n_inputs, circuit.weight_shape)
+        read = gates.read(circuit)
     except gates.Unsupported as reason:
         return str(reason)
-    program = compile_program(read, tapes.n_inputs, math.prod(circuit.weight_shape))
+    program = compile_program(read, circuit.n_inputs, math.prod(circuit.weight_shape))
     with jax.default_device(hardware.cpu()):
-        return program if _confirmed(tapes, program) else DISAGREES
+        return program if _confirmed(circuit, program) else DISAGREES
 
 
-def _confirmed(tapes: Tapes, program: Program) -> bool:
+def _confirmed(circuit: Circuit, program: Program) -> bool:
     """Whether PennyLane's simulator gives the program's values at a point of no special kind."""
-    inputs, weights = domain(tapes.circuit)[:2]
-    with jax.enable_x64(True), jax.core.eval_context(), np.errstate(invalid="ignore"):
-        if tapes == Tapes(tapes.circuit):
-            wanted = expected(tapes.circuit)
-        else:
-            inputs = np.random.default_rng(0).uniform(0.1, 0.9, tapes.n_inputs)
-            wanted = evaluate_eagerly(tapes(*known_arguments(tapes.circuit, inputs, weights)))
-        run = jax.jit(functools.partial(_run, tapes, program))
+    inputs, weights = domain(circuit)[:2]
+    with jax.enable_x64(True), jax.core.eval_context():
+        run = jax.jit(functools.partial(_run, circuit, program))
         actual = np.asarray(run(weights[None], inputs[None, None]))[0, 0]
-    return np.allclose(actual, wanted, rtol=1e-9, atol=1e-9, equal_nan=True)
+    return np.allclose(actual, expected(circuit), rtol=1e-9, atol=1e-9, equal_nan=True)
 
 
 def fits_a_loop(circuit: Circuit) -> bool:
     """Whether the kernel can compute all that depends on the inputs, as a fused loop must."""
-    return not program_of(Tapes(circuit)).computed_inputs
+    return not program_of(circuit).computed_inputs
 
 
 def cost(circuit: Circuit) -> int:
     """About how many vector operations one evaluation takes."""
-    return program_of(Tapes(circuit)).cost
+    return program_of(circuit).cost
 
 
 def footprint(circuit: Circuit, copies: int, batch: int) -> int:
-    program, lanes = program_of(Tapes(circuit)), _VECTOR // jnp.result_type(float).itemsize
+    program, lanes = program_of(circuit), _VECTOR // jnp.result_type(float).itemsize
     # Each thread holds a vector of samples for each copy, and one more for the way back.
     threads = min(os.cpu_count() or 1, math.ceil(2 * batch / lanes))
     states = math.ceil(copies * min(batch, lanes) / lanes) * (1 + program.kept) + 2
@@ -145,63 +118,52 @@ def prepare(circuit: Circuit, weights: Float[Array, "copies ..."]) -> Float[Arra
 def evaluate(
     circuit: Circuit, prepared: Array, inputs: Float[Array, "copies batch inputs"]
 ) -> Float[Array, "copies batch outputs"]:
-    return evaluate_tapes(Tapes(circuit), prepared, inputs)
-
-
-def evaluate_tapes(
-    tapes: Tapes, weights: Float[Array, "copies ..."], inputs: Float[Array, "copies batch inputs"]
-) -> Float[Array, "copies batch outputs"]:
-    """`evaluate`, for a circuit or its probes."""
-    return _evaluate(tapes, library.instruction_set(), weights, inputs)
+    return _evaluate(circuit, library.instruction_set(), prepared, inputs)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _evaluate(tapes: Tapes, instructions: str, weights: Array, inputs: Array) -> Array:
+def _evaluate(circuit: Circuit, instructions: str, weights: Array, inputs: Array) -> Array:
     # The instruction set is an argument so that each has its own entry in jit's cache.
-    kernel = functools.partial(_run, tapes, program_of(tapes))
-    return twinned("cpu", kernel, functools.partial(simulate_tapes, tapes), weights, inputs)
-
-
-def simulate_tapes(tapes: Tapes, weights: Array, inputs: Array) -> Array:
-    """`evaluate_tapes`, by tracing PennyLane's simulator."""
-    one = jax.vmap(lambda sample, weights: simulate(tapes(sample, weights)), in_axes=(0, None))
-    return jax.vmap(one)(inputs, weights).astype(inputs.dtype)
+    kernel = functools.partial(_run, circuit, program_of(circuit))
+    return twinned("cpu", kernel, functools.partial(qnode.evaluate, circuit), weights, inputs)
 
 
 def operands(circuit: Circuit, weights: Array) -> tuple[Program, Float[Array, "copies parameters"]]:
     """What a fused loop needs of a circuit that `fits_a_loop`."""
-    program = program_of(tapes := Tapes(circuit))
-    return program, _parameters(tapes, program, weights)
+    program = program_of(circuit)
+    return program, _parameters(circuit, program, weights)
 
 
-def _computed(tapes: Tapes, sources: tuple[Source, ...], inputs: Array, weights: Array) -> Array:
-    numbers = gates.numbers(tapes(inputs, weights))
+def _computed(
+    circuit: Circuit, sources: tuple[Source, ...], inputs: Array, weights: Array
+) -> Array:
+    numbers = gates.numbers(record(circuit, inputs, weights))
     picked = [jnp.ravel(numbers[gate][0])[index] for gate, index in sources]
     return jnp.stack(picked).astype(weights.dtype)
 
 
-def _parameters(tapes: Tapes, program: Program, weights: Array) -> Array:
+def _parameters(circuit: Circuit, program: Program, weights: Array) -> Array:
     flat = jax.lax.collapse(weights[:, None], 1)
     if not program.computed_parameters:
         return flat
-    anything = jnp.ones(tapes.n_inputs, weights.dtype)
-    one = functools.partial(_computed, tapes, program.computed_parameters, anything)
+    anything = jnp.ones(circuit.n_inputs, weights.dtype)
+    one = functools.partial(_computed, circuit, program.computed_parameters, anything)
     return jnp.concatenate([flat, jax.vmap(one)(weights)], axis=1)
 
 
 def registers_given(
-    tapes: Tapes, program: Program, weights: Array, inputs: Array
+    circuit: Circuit, program: Program, weights: Array, inputs: Array
 ) -> tuple[Float[Array, "copies batch inputs"], Float[Array, "copies parameters"]]:
     """The program's inputs and parameters, with those that only JAX can compute."""
     if program.computed_inputs:
-        one = jax.vmap(functools.partial(_computed, tapes, program.computed_inputs), (0, None))
+        one = jax.vmap(functools.partial(_computed, circuit, program.computed_inputs), (0, None))
         inputs = jnp.concatenate([inputs, jax.vmap(one)(inputs, weights)], axis=2)
-    return inputs, _parameters(tapes, program, weights)
+    return inputs, _parameters(circuit, program, weights)
 
 
-def _run(tapes: Tapes, program: Program, weights: Array, inputs: Array) -> Array:
+def _run(circuit: Circuit, program: Program, weights: Array, inputs: Array) -> Array:
     form = library.Form(program.words, program.constants)
-    return samples(form, program.outputs, *registers_given(tapes, program, weights, inputs))
+    return samples(form, program.outputs, *registers_given(circuit, program, weights, inputs))
 
 
 def samples(form: library.Form, outputs: int, inputs: Array, parameters: Array) -> Array:

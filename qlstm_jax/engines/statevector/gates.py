@@ -5,7 +5,7 @@ operation must be a constant: a unitary matrix, or a channel.
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Complex
 
+from qlstm_jax.circuits.circuit import Circuit, record
 from qlstm_jax.circuits.dependence import Form, follow, forms_of, is_constant
 from qlstm_jax.circuits.late_pennylane import Operator, QuantumScript, qml
 from qlstm_jax.circuits.values import in_numpy, tracers, with_values
@@ -20,7 +21,6 @@ from qlstm_jax.circuits.values import in_numpy, tracers, with_values
 Wires = tuple[int, ...]
 Word = tuple[tuple[int, str], ...]
 """A Pauli word: each wire with X, Y or Z."""
-Tapes = Callable[[Array, Array], QuantumScript]
 
 # The most wires of a matrix. A channel's acts on two copies of its wires.
 _MOST_WIRES = 6
@@ -55,16 +55,16 @@ class Gates(NamedTuple):
     """If there are any, the outputs are the probabilities of these wires' outcomes instead."""
 
 
-def read(tapes: Tapes, n_inputs: int, weight_shape: tuple[int, ...]) -> Gates:
-    """The gates of ``tapes(inputs, weights)``. Raises `Unsupported`."""
+def read(circuit: Circuit) -> Gates:
+    """The circuit's gates. Raises `Unsupported`."""
     seen: list[tuple[QuantumScript, list[Operator]]] = []
 
     def trace(inputs: Array, weights: Array) -> list[list[Array]]:
-        tape = tapes(inputs, weights)
+        tape = record(circuit, inputs, weights)
         seen.append((tape, operations := elementary(tape)))
         return [_parameters(op) for op in operations] + list(map(tracers, _observables(tape)))
 
-    parameters = follow(trace, n_inputs, weight_shape)
+    parameters = follow(trace, circuit.n_inputs, circuit.weight_shape)
     ((tape, operations),) = seen
     if stray := {wire for op in operations for wire in op.wires} - set(tape.wires):
         raise Unsupported(f"a gate's decomposition borrows wire {stray.pop()}")

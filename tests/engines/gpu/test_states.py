@@ -100,7 +100,7 @@ class OnCard:
     @staticmethod
     def evaluate(circuit, weights, inputs):
         run = gpu.engine._on_card(launch.platform())
-        return run(statevector.Tapes(circuit), weights, inputs)
+        return run(circuit, weights, inputs)
 
 
 @pytest.mark.parametrize(
