@@ -1,7 +1,7 @@
 """From a run's settings to its circuits, cells and layers."""
 
 import pkgutil
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeVar
 
 from flax import nnx
@@ -17,7 +17,7 @@ from qlstm_jax.engines.memory.presets import with_memory
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn.cells import Cell
 from qlstm_jax.nn.cells.own import OwnCell, explained, prepare
-from qlstm_jax.nn.quantum import Bank, banks, freeze_circuits
+from qlstm_jax.nn.quantum import Bank, Frozen, banks
 from qlstm_jax.nn.shots import give_shots
 from qlstm_jax.nn.stack import Direction, Stack
 from qlstm_jax.nn.unentangled import objection, unentangled
@@ -61,32 +61,27 @@ def as_set(circuit: Circuit, settings: Settings, model: Model | None = None) -> 
     return circuit.with_noise(circuit.noise or noise)
 
 
-@dataclass(frozen=True)
 class Blueprint:
-    """Builds the parts that every task's model shares."""
+    """Builds the parts that every task's model shares.
 
-    settings: Settings
-    circuit: Circuit
-    """The user's own cell gets it plain, since all its circuits are then made `as_set`."""
-    engine: str | Backend
-    own: OwnCell | None = None
-    noise: Model | None = None
+    ``circuit`` and ``cell`` are the user's own, if the settings name none of ours.
+    """
 
-    @classmethod
-    def from_settings(
-        cls,
+    def __init__(
+        self,
         settings: Settings,
         circuit: Circuit | None = None,
         backend: Backend | None = None,
         cell: OwnCell | None = None,
         noise: Model | None = None,
-    ) -> "Blueprint":
-        """``circuit`` and ``cell`` are the user's own, if the settings name none of ours."""
-        circuit = circuit or _preset(settings)
-        circuit = circuit if cell else as_set(circuit, settings, noise)
+    ) -> None:
+        self.settings, self.own, self.noise = settings, cell, noise
+        self.engine = backend or settings.engine
+        self.circuit = circuit or _preset(settings)
+        if cell is None:  # the user's own gets it plain, and all its circuits are then made so
+            self.circuit = as_set(self.circuit, settings, noise)
         if settings.heads > 1 and settings.cell != "qrnn":  # whose heads each have a state
-            circuit = circuits.side_by_side(circuit, settings.heads)
-        return cls(settings, circuit, backend or settings.engine, cell, noise)
+            self.circuit = circuits.side_by_side(self.circuit, settings.heads)
 
     def direction(self, in_features: int, reverse: bool, rngs: nnx.Rngs) -> Direction:
         """One cell of the chosen kind."""
@@ -133,7 +128,8 @@ class Blueprint:
 
     def _finish(self, module: M) -> M:
         if self.settings.freeze_circuits:
-            freeze_circuits(module)
+            for bank in banks(module).values():
+                bank.weights = Frozen(bank.weights[...])  # type: ignore[assignment]
         if self.settings.shots and not isinstance(self.engine, Backend):  # which draws its own
             give_shots(module, self.settings.shots, self.settings.gradient)
         return module

@@ -1,7 +1,5 @@
 """Recurrent layers over tokens, and the loss of the tasks that write them."""
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -10,11 +8,8 @@ from jaxtyping import Array, Float, Int
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn.blueprint import Blueprint, cell_class
 from qlstm_jax.nn.layout import Layout
+from qlstm_jax.nn.loop.scan import Advance
 from qlstm_jax.nn.stack import Carries
-
-TokenStep = Callable[
-    [Carries, Int[Array, " batch"], Array], tuple[Carries, Float[Array, "batch out"]]
-]
 
 
 class Reader(nnx.Module):
@@ -38,22 +33,11 @@ class Reader(nnx.Module):
         layout = Layout.padded(lengths, tokens.shape[1])
         return self.rnn(self.embedding[...], layout, carry, tokens)
 
-    def stepper(self, batch: int, steps: int) -> TokenStep:
-        """One step through every layer, for a loop that chooses each token from the last output.
-
-        Call this outside the loop: it prepares the circuits. Each step is told its place.
-        """
+    def stepper(self, batch: int, steps: int) -> Advance:
+        """As `Stack.stepper`, for a loop that chooses each token from the last output."""
         vectors = self.embedding[...]
-        steppers = self.rnn.steppers(batch, steps, vectors.dtype)
-
-        def step(carry: Carries, tokens: Array, place: Array) -> tuple[Carries, Array]:
-            x, carries = vectors[tokens], []
-            for advance, state in zip(steppers, carry, strict=True):
-                state, x = advance(state, x, place)
-                carries.append(state)
-            return carries, x
-
-        return step
+        step = self.rnn.stepper(batch, steps, vectors.dtype)
+        return lambda carry, tokens, place: step(carry, vectors[tokens], place)
 
 
 def cross_entropy(

@@ -59,10 +59,16 @@ class Layout(NamedTuple):
         weights = jnp.where(self.real, jnp.exp(scores - highest[self.owners]), 0)
         return weights / jnp.append(self.total(weights), 1)[self.owners]
 
-    def end(
-        self, values: Float[Array, "rows time width"], last: bool
+    def last(
+        self, states: Float[Array, "rows time width"], bidirectional: bool
     ) -> Float[Array, "batch width"]:
-        """Each sequence's last or first token's values, or zero if it has none."""
-        places = self.starts + (self.lengths - 1 if last else 0)
-        picked = values.reshape(-1, values.shape[-1]).at[places].get(mode="clip")
-        return jnp.where(self.lengths[:, None] > 0, picked, 0)
+        """The state after each whole sequence, or zero if it has no tokens.
+
+        If the second half of each state was read backward, that half ends at the first token.
+        """
+        flat, half = states.reshape(-1, states.shape[-1]), states.shape[-1] // 2
+        ends = flat.at[self.starts + self.lengths - 1].get(mode="clip")
+        if bidirectional:
+            beginnings = flat.at[self.starts].get(mode="clip")
+            ends = jnp.concatenate([ends[:, :half], beginnings[:, half:]], axis=1)
+        return jnp.where(self.lengths[:, None] > 0, ends, 0)

@@ -3,7 +3,7 @@
 import functools
 import pkgutil
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,6 @@ from qlstm_jax.engines.twins import twinned
 from qlstm_jax.nn.blueprint import Blueprint
 from qlstm_jax.nn.layout import Layout
 from qlstm_jax.nn.maps import linear, to_angles
-from qlstm_jax.nn.quantum import Bank
 from qlstm_jax.settings import POOLINGS
 
 States = Float[Array, "rows time width"]
@@ -46,10 +45,8 @@ class Pooling(nnx.Module):
     weighs_tokens: ClassVar[bool] = False
     """Whether it has `weigh`, and so a run has a picture of its attention."""
 
-    @classmethod
-    def build(cls, blueprint: Blueprint, sizes: Sizes, rngs: nnx.Rngs) -> Self:
-        """The pooling of a run's model."""
-        return cls()
+    def __init__(self, blueprint: Blueprint, sizes: Sizes, rngs: nnx.Rngs) -> None:
+        self.bidirectional = sizes.bidirectional
 
     def weigh(self, states: States, layout: Layout) -> Float[Array, "rows time"]:
         """Each token's share of its sequence's vector."""
@@ -72,21 +69,10 @@ class Mean(Pooling):
 
 
 class Last(Pooling):
-    """The state after the whole sequence, which for the backward half is at the first token."""
-
-    def __init__(self, bidirectional: bool) -> None:
-        self.bidirectional = bidirectional
-
-    @classmethod
-    def build(cls, blueprint: Blueprint, sizes: Sizes, rngs: nnx.Rngs) -> Self:
-        return cls(sizes.bidirectional)
+    """The state after the whole sequence."""
 
     def __call__(self, states: States, layout: Layout) -> Pooled:
-        last = layout.end(states, last=True)
-        if not self.bidirectional:
-            return last
-        half = states.shape[-1] // 2
-        return jnp.concatenate([last[:, :half], layout.end(states, last=False)[:, half:]], axis=1)
+        return layout.last(states, self.bidirectional)
 
 
 class AttentionGate(Pooling):
@@ -94,14 +80,10 @@ class AttentionGate(Pooling):
 
     weighs_tokens = True
 
-    def __init__(self, width: int, circuits: Bank, rngs: nnx.Rngs) -> None:
-        self.angles = to_angles(width, circuits.circuit.n_inputs, rngs)
-        self.circuits = circuits
-        self.score = linear(circuits.circuit.n_outputs, 1, rngs, use_bias=False)
-
-    @classmethod
-    def build(cls, blueprint: Blueprint, sizes: Sizes, rngs: nnx.Rngs) -> Self:
-        return cls(sizes.width, blueprint.attention(sizes.qubits, (), rngs), rngs)
+    def __init__(self, blueprint: Blueprint, sizes: Sizes, rngs: nnx.Rngs) -> None:
+        self.circuits = blueprint.attention(sizes.qubits, (), rngs)
+        self.angles = to_angles(sizes.width, self.circuits.circuit.n_inputs, rngs)
+        self.score = linear(self.circuits.width, 1, rngs, use_bias=False)
 
     def weigh(self, states: States, layout: Layout) -> Float[Array, "rows time"]:
         return self._weigh(functools.partial(self.circuits.run, layout=layout), states, layout)
@@ -147,15 +129,10 @@ class SelfAttention(Pooling):
     αₛₜ ∝ exp(−(qₛ − kₜ)²) summing to 1 over t. The maps A and V fit the width to the qubits.
     """
 
-    def __init__(self, width: int, circuits: Bank, rngs: nnx.Rngs) -> None:
-        self.angles = to_angles(width, circuits.circuit.n_inputs, rngs)
-        self.circuits = circuits
-        self.value = linear(circuits.circuit.n_outputs, width, rngs, use_bias=False)
-
-    @classmethod
-    def build(cls, blueprint: Blueprint, sizes: Sizes, rngs: nnx.Rngs) -> Self:
-        circuits = blueprint.attention(sizes.qubits, ("query", "key", "value"), rngs)
-        return cls(sizes.width, circuits, rngs)
+    def __init__(self, blueprint: Blueprint, sizes: Sizes, rngs: nnx.Rngs) -> None:
+        self.circuits = blueprint.attention(sizes.qubits, ("query", "key", "value"), rngs)
+        self.angles = to_angles(sizes.width, self.circuits.circuit.n_inputs, rngs)
+        self.value = linear(self.circuits.width, sizes.width, rngs, use_bias=False)
 
     def __call__(self, states: States, layout: Layout) -> Pooled:
         measured = self.circuits.run(jnp.stack([_angles(self.angles, states)] * 3), layout=layout)

@@ -354,12 +354,6 @@ def circuits_of(model: nnx.Module) -> set[Circuit]:
     return {bank.circuit for bank in banks(model).values()}  # type: ignore[misc]
 
 
-def freeze_circuits(model: nnx.Module) -> None:
-    """Take the model's circuit weights out of training."""
-    for bank in banks(model).values():
-        bank.weights = Frozen(bank.weights[...])  # type: ignore[assignment]
-
-
 def trained_circuits(model: nnx.Module) -> dict[str, tuple[Circuit, np.ndarray]]:
     """Each circuit in the model with its weights, by a name that says where it is."""
     found: dict[str, Any] = {}

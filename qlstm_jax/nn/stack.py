@@ -35,6 +35,10 @@ class Direction(nnx.Module):
         one = self.cell.initialize_carry((1, self.in_features), nnx.Rngs(0))
         return repeated(loop.widened(one, self.cell, jnp.zeros(0)), batch)
 
+    def blanks(self, batch: int, dtype: Any) -> tuple[Any, Array]:
+        """A carry and an input to trace a step with."""
+        return self.initial_carry(batch), jnp.zeros((batch, self.in_features), dtype)
+
     @property
     def settable(self) -> int:
         """How many numbers `started` takes for each sequence."""
@@ -119,24 +123,24 @@ class Stack(nnx.Module):
 
     def explain(self, batch: int, steps: int, dtype: Any, fused: bool = True) -> Choice:
         """The first cell's engine in this stack's loop, or else in a loop of the caller's."""
-        found = []
+        first = self.directions[0]
+        return loop.explain(first.cell, *first.blanks(batch, dtype), steps, self.engine, fused)
 
-        def ask(stack: Stack) -> None:
-            first = stack.directions[0]
-            given = first.initial_carry(batch), jnp.zeros((batch, first.in_features), dtype)
-            found.append(loop.explain(first.cell, *given, steps, stack.engine, fused))
+    def stepper(self, batch: int, steps: int, dtype: Any) -> Advance:
+        """One step through every layer, for a caller that runs its own loop.
 
-        nnx.eval_shape(ask, self)
-        return found[0]
+        Call this outside that loop: it prepares the circuits. Each step is told its place.
+        """
+        steppers = [loop.stepper(d.cell, *d.blanks(batch, dtype), steps) for d in self.directions]
 
-    def steppers(self, batch: int, steps: int, dtype: Any) -> list[Advance]:
-        """Each cell's step, for a caller that runs its own loop. Call this outside that loop."""
-        return [
-            loop.stepper(
-                d.cell, d.initial_carry(batch), jnp.zeros((batch, d.in_features), dtype), steps
-            )
-            for d in self.directions
-        ]
+        def step(carry: Carries, x: Array, place: Array) -> tuple[Carries, Array]:
+            carries = []
+            for advance, state in zip(steppers, carry, strict=True):
+                state, x = advance(state, x, place)
+                carries.append(state)
+            return carries, x
+
+        return step
 
     def __call__(
         self,

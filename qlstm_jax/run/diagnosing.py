@@ -80,7 +80,7 @@ def circuit_of(settings: Settings, own: UserObjects) -> "Circuit":
         from qlstm_jax.nn.blueprint import Blueprint
 
     require_noise(settings, own)
-    return Blueprint.from_settings(settings, own.circuit, noise=own.noise).circuit
+    return Blueprint(settings, own.circuit, noise=own.noise).circuit
 
 
 def _trained_circuits(opened: Opened) -> dict[str, tuple["Circuit", Any]]:

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import optax
 from flax import nnx
 
+from qlstm_jax.circuits.circuit import while_tracing
 from qlstm_jax.console import option, say
 from qlstm_jax.data.cache import cached_file
 from qlstm_jax.distributed import processes
@@ -48,7 +49,7 @@ class Timing(NamedTuple):
 
 
 def _layers(settings: Settings, own: UserObjects) -> Stack:
-    blueprint = Blueprint.from_settings(settings, own.circuit, cell=own.cell, noise=own.noise)
+    blueprint = Blueprint(settings, own.circuit, cell=own.cell, noise=own.noise)
     return blueprint.stack(usual_features(settings, own.cell), nnx.Rngs(0))
 
 
@@ -56,8 +57,8 @@ def _engine(settings: Settings, own: UserObjects, shape: Shape, fused: bool = Tr
     """The engine that the layers would take. Without ``fused``, that of a decoder's own loop."""
     if not fused and cell_kind(settings.cell, own.cell.fingerprint if own.cell else None).classical:
         return "polynomial"
-    layers = nnx.eval_shape(lambda: _layers(settings, own))
-    return layers.explain(*shape, jnp.result_type(float), fused).name
+    dtype = jnp.result_type(float)
+    return while_tracing(lambda: _layers(settings, own).explain(*shape, dtype, fused)).name
 
 
 def time_a_step(settings: Settings, own: UserObjects, shape: Shape, dense: int = 0) -> Timing:

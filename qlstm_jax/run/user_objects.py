@@ -183,7 +183,7 @@ def _cell_circuits(settings: Settings, own: UserObjects) -> "list[Circuit]":
     from qlstm_jax.nn.quantum import banks
 
     plain = replace(settings, noise=None, entangle=True, shots=None, engine="auto")
-    blueprint = Blueprint.from_settings(plain, own.circuit, cell=own.cell)
+    blueprint = Blueprint(plain, own.circuit, cell=own.cell)
     features = usual_features(settings, own.cell)
     cell = nnx.eval_shape(lambda: blueprint.direction(features, False, nnx.Rngs(0)))
     held: list[Any] = [bank.circuit for bank in banks(cell).values()]

@@ -38,7 +38,7 @@ class Architecture:
         shape = {name: value for name, value in asdict(settings).items() if name not in ignored}
         described = json.dumps([type(task).__qualname__, shape, task.shaping])
         text = hashlib.sha256(described.encode()).hexdigest()
-        blueprint = Blueprint.from_settings(settings, circuit, backend, cell, noise)
+        blueprint = Blueprint(settings, circuit, backend, cell, noise)
 
         def build(seed: jax.Array) -> nnx.Module:
             return task.build(blueprint, nnx.Rngs(jax.random.key(seed)))

@@ -43,7 +43,7 @@ def train(key: Key) -> dict[str, float]:
     series: Any = tasks.load("forecast", name, settings)
     task = Forecast(settings, Forecast.fit(settings, series))
     splits = task.splits(series)
-    model = task.build(Blueprint.from_settings(settings), nnx.Rngs(seed))
+    model = task.build(Blueprint(settings), nnx.Rngs(seed))
     # Data, scaler and seed are all arguments of the programs, so a cell's runs share them.
     trainer = Trainer(task, model, settings, splits, identity=Identity(cell, (Forecast,)))
     while not trainer.finished:

@@ -1,5 +1,7 @@
 """Shots: their distribution, the kernel against its twin, and the two gradients."""
 
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,7 +17,7 @@ from qlstm_jax.engines import cpu
 from qlstm_jax.engines.base import ShotKeys
 from qlstm_jax.engines.shots import executions, measurement, sampling
 from qlstm_jax.nn.layout import Layout
-from qlstm_jax.nn.pooling import AttentionGate
+from qlstm_jax.nn.pooling import AttentionGate, Sizes
 from qlstm_jax.nn.quantum import Bank
 
 NOISE = qj.Noise(depolarizing=0.03, amplitude_damping=0.05, readout_error=0.02)
@@ -141,7 +143,8 @@ def test_each_build_of_the_attention_gate_draws_what_jax_does(dtype, monkeypatch
 
     def run(engine):
         rngs = nnx.Rngs(0)
-        gate = AttentionGate(3, Bank(CHAIN, (), engine, rngs, shots=50), rngs)
+        blueprint = SimpleNamespace(attention=lambda *_: Bank(CHAIN, (), engine, rngs, shots=50))
+        gate = AttentionGate(blueprint, Sizes(3, False, 2), rngs)
         return gradients(gate, lambda m, x: m(x, Layout.padded(jnp.array(lengths), 37)), states)
 
     with jax.enable_x64(dtype == "float64"):

@@ -1,5 +1,7 @@
 """Each pooling on a packed batch, against its formula on one sequence at a time."""
 
+from types import SimpleNamespace
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -37,21 +39,24 @@ def self_attention(module, h):
     return (h + alpha @ value @ module.value.kernel[...]).mean(axis=0)
 
 
-def attention(kind, names, engine="polynomial", circuit=None):
-    rngs = nnx.Rngs(0)
-    return kind(4, Bank(circuit or qj.circuits.chain(2), names, engine, rngs), rngs)
+def made(kind, engine="polynomial", circuit=None, bidirectional=False):
+    def attention(qubits, names, rngs):
+        return Bank(circuit or qj.circuits.chain(qubits), names, engine, rngs)
+
+    sizes = pooling.Sizes(4, bidirectional, 2)
+    return kind(SimpleNamespace(attention=attention), sizes, nnx.Rngs(0))
 
 
 @pytest.mark.parametrize(
     ("make", "formula"),
     [
-        (pooling.Mean, lambda _, h: h.mean(axis=0)),
-        (lambda: pooling.Last(False), lambda _, h: h[-1]),
-        (lambda: pooling.Last(True), lambda _, h: np.r_[h[-1, :2], h[0, 2:]]),
-        (lambda: attention(pooling.AttentionGate, ()), gate),
-        (lambda: attention(pooling.AttentionGate, (), "cpu_kernel"), gate),
-        (lambda: attention(pooling.AttentionGate, (), "auto", Tanh(2)), classical_gate),
-        (lambda: attention(pooling.SelfAttention, ("q", "k", "v")), self_attention),
+        (lambda: made(pooling.Mean), lambda _, h: h.mean(axis=0)),
+        (lambda: made(pooling.Last), lambda _, h: h[-1]),
+        (lambda: made(pooling.Last, bidirectional=True), lambda _, h: np.r_[h[-1, :2], h[0, 2:]]),
+        (lambda: made(pooling.AttentionGate), gate),
+        (lambda: made(pooling.AttentionGate, "cpu_kernel"), gate),
+        (lambda: made(pooling.AttentionGate, "auto", Tanh(2)), classical_gate),
+        (lambda: made(pooling.SelfAttention), self_attention),
     ],
 )
 def test_formula(make, formula):

@@ -90,7 +90,7 @@ def test_under_noise_the_layer_gives_pennylanes_values_and_gradients():
         return qml.expval(qml.Z(0) + 2 * qml.Z(1))
 
     settings = resolve("forecast", entangle=False, depolarizing=0.1)
-    circuit = Blueprint.from_settings(settings, qj.Circuit(fn, 2, {"turn": 1, "join": 1})).circuit
+    circuit = Blueprint(settings, qj.Circuit(fn, 2, {"turn": 1, "join": 1})).circuit
     with jax.enable_x64(True):
         layer, x = qj.QuantumLayer(circuit, rngs=nnx.Rngs(0)), np.array([0.4, -1.1])
         total = nnx.jit(nnx.value_and_grad(lambda layer: layer(x) @ np.array([1, 2])))
@@ -109,4 +109,4 @@ def test_under_noise_the_layer_gives_pennylanes_values_and_gradients():
 def test_a_circuit_that_would_lose_an_input_is_refused(encode, message):
     circuit = qj.Circuit(lambda x, w: (encode(x), [qml.expval(qml.Z(1))])[1], 2, (0,))
     with pytest.raises(qj.InputError, match=message):
-        Blueprint.from_settings(resolve("forecast", entangle=False), circuit)
+        Blueprint(resolve("forecast", entangle=False), circuit)

@@ -18,7 +18,7 @@ def test_the_cell_implies_two_data_wires_beside_its_memory():
 
 
 def test_a_preset_that_derives_its_hidden_size_takes_the_cell_too():
-    blueprint = Blueprint.from_settings(tasks.resolve("forecast", "fellner", cell="qrnn"))
+    blueprint = Blueprint(tasks.resolve("forecast", "fellner", cell="qrnn"))
     assert nnx.eval_shape(lambda: blueprint.stack(1, nnx.Rngs(0))).out_features == 2
 
 

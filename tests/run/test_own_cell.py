@@ -119,7 +119,7 @@ def layers(cls, backend=None, **given):
     settings, (circuit, _, cell, _) = user_objects.separate(
         "forecast", None, None, {"cell": tried(cls), "hidden_size": 3, **given}
     )
-    blueprint = Blueprint.from_settings(settings, circuit, backend, cell)
+    blueprint = Blueprint(settings, circuit, backend, cell)
     return nnx.eval_shape(lambda: blueprint.stack(2, nnx.Rngs(0)))
 
 

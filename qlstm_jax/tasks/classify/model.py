@@ -35,7 +35,7 @@ class Classifier(nnx.Module):
         pooled = pooling.Sizes(
             self.rnn.out_features, settings.bidirectional, settings.attention_qubits
         )
-        self.attention = pooling.named(settings.pooling).build(blueprint, pooled, rngs)
+        self.attention = pooling.named(settings.pooling)(blueprint, pooled, rngs)
         self.paired = learned and settings.word_pairs > 0
         self.dropout, self.word_dropout = settings.dropout, settings.word_dropout
         # Two classes need one logit, which makes the loss the binary cross-entropy.

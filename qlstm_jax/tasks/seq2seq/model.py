@@ -55,9 +55,7 @@ class Encoder(Reader):
     def encode(self, text: Text) -> tuple[Float[Array, "batch out"], Memory]:
         _, states = self(*text)
         layout = Layout.padded(text.lengths, states.shape[1])
-        forward, backward = jnp.split(states, 2, axis=-1)
-        ends = layout.end(forward, last=True), layout.end(backward, last=False)
-        return jnp.concatenate(ends, axis=-1), Memory(states, layout.real)
+        return layout.last(states, bidirectional=True), Memory(states, layout.real)
 
 
 class Decoder(nnx.Module):

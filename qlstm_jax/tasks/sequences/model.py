@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int, Key
 
-from qlstm_jax.nn import pooling
 from qlstm_jax.nn.blueprint import Blueprint
 from qlstm_jax.nn.cells import Cell
 from qlstm_jax.nn.cells.mapped import MappedCell
@@ -46,7 +45,7 @@ class Labeller(nnx.Module):
                 cell.silence_feedback()
             if isinstance(cell, MappedCell):  # angles that start near π/2 are read almost linearly
                 cell.input_map.kernel[...] /= 2
-        self.last = pooling.Last(settings.bidirectional)
+        self.bidirectional = settings.bidirectional
         self.head = linear(3 * self.rnn.out_features, outputs, rngs)
         self.dropout = settings.dropout
         self.jitter, self.stretch = settings.jitter, settings.stretch
@@ -86,7 +85,7 @@ class Labeller(nnx.Module):
         real = layout.real[..., None]
         mean = states.sum(axis=1) / jnp.maximum(lengths, 1)[:, None].astype(states.dtype)
         highest = jnp.where(real[:, 0], jnp.where(real, states, -jnp.inf).max(axis=1), -1)
-        pooled = jnp.concatenate([mean, highest, self.last(states, layout)], axis=1)
+        pooled = jnp.concatenate([mean, highest, layout.last(states, self.bidirectional)], axis=1)
         if for_dropout is not None:
             pooled = dropout(pooled, self.dropout, for_dropout)
         return self.head(pooled)

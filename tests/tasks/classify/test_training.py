@@ -38,7 +38,7 @@ def pack(rows):
 
 def classifier(**changes):
     settings = resolve("classify", **{"hidden_size": 5, "bidirectional": False} | changes)
-    model = Classifier(Blueprint.from_settings(settings), settings, (20, 3, 2), nnx.Rngs(0))
+    model = Classifier(Blueprint(settings), settings, (20, 3, 2), nnx.Rngs(0))
     model.embed.embedding[...] *= 50  # so that the words matter
     return model
 
@@ -136,7 +136,7 @@ def test_word_weights_come_from_the_training_split_alone(tiny_reviews):
 
     def embedding():
         task = Classify(settings, Classify.fit(settings, dataset))
-        model = task.build(Blueprint.from_settings(settings), nnx.Rngs(0))
+        model = task.build(Blueprint(settings), nnx.Rngs(0))
         task.initialise(model, task.splits(dataset).train)
         scale = dict(zip(task.fitted["vocabulary"], model.embed.scale[2:].tolist(), strict=False))
         return scale, model.embed.embedding[...].tolist()
@@ -173,7 +173,7 @@ def test_training_moves_every_circuit_weight(tiny_run, tiny_reviews, tiny_settin
     task = Classify(
         settings, Classify.fit(settings, tasks.load("classify", tiny_reviews, settings))
     )
-    first = plain_jax.weights_of(task.build(Blueprint.from_settings(settings), nnx.Rngs(0)))
+    first = plain_jax.weights_of(task.build(Blueprint(settings), nnx.Rngs(0)))
     last = plain_jax.weights_of(tiny_run.model)
     for name in ("rnn.layers.0.0.cell.circuits.weights", "attention.circuits.weights"):
         assert (np.abs(last[name] - first[name]) > 1e-4).all()

@@ -35,7 +35,7 @@ def prepare(columns, preset=None, **settings):
 
 
 def build(task):
-    return task.build(Blueprint.from_settings(task.settings), nnx.Rngs(0))
+    return task.build(Blueprint(task.settings), nnx.Rngs(0))
 
 
 def finish(trainer):

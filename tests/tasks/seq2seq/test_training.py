@@ -49,7 +49,7 @@ def prepared(frame, **given):
 def model_and_part(**given):
     """An untrained classical model, and five pairs and a filler."""
     task, splits = prepared(spelled(40), cell="lstm", **given)
-    model = task.build(Blueprint.from_settings(task.settings), nnx.Rngs(0))
+    model = task.build(Blueprint(task.settings), nnx.Rngs(0))
     part = splits.train.collate(np.array([[0, 1, 2, 3, 4, -1]]))
     return task, model, jax.tree.map(lambda x: x[0], part)
 
@@ -99,7 +99,7 @@ def test_over_long_pairs_are_counted_and_never_cut(capsys):
 def test_what_cannot_train_is_refused(given, message):
     with pytest.raises(InputError, match=message):
         task, _ = prepared(spelled(40), **given)
-        task.build(Blueprint.from_settings(task.settings), nnx.Rngs(0))
+        task.build(Blueprint(task.settings), nnx.Rngs(0))
 
 
 def test_the_aligned_baseline_solves_a_substitution_and_the_trigram_cannot():

@@ -147,7 +147,7 @@ def test_one_very_long_sequence_pads_only_its_own_batch():
 @pytest.mark.heavy
 def test_neither_padding_nor_the_rest_of_the_batch_changes_a_training_pass():
     task, splits = prepared(CLASSES, cell="lstm", hidden_size=4, patch=2)
-    model = nnx.jit(lambda: task.build(Blueprint.from_settings(task.settings), nnx.Rngs(0)))()
+    model = nnx.jit(lambda: task.build(Blueprint(task.settings), nnx.Rngs(0)))()
     part = {name: x[0] for name, x in splits.train.collate(np.array([[0, 1, 2, -1]])).items()}
     alone = {name: x[1:2] for name, x in part.items()}
     alone["values"] = np.pad(alone["values"], ((0, 0), (0, 9), (0, 0)), constant_values=5)
