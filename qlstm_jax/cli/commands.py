@@ -172,7 +172,7 @@ def report(run: str, out: str | None = None, data: str | None = None, **own: str
     from qlstm_jax.run.pictures import write_report
 
     # Unlike `load`, this does without a run's own circuit or cell that is not given.
-    opened = Opened.at(run).given_again(own.get("circuit"), own.get("cell"), own.get("noise"))
+    opened = Opened.at(run).given_again(**own) if own else Opened.at(run)
     path, left_out = write_report(opened, out, data)
     found = {"run": str(opened.folder.path), "out": str(path), "left_out": left_out}
     return found, f"Wrote {path}"

@@ -13,7 +13,7 @@ from qlstm_jax.report.diagnosis import Diagnosis
 from qlstm_jax.report.saved_run import SavedRun
 from qlstm_jax.run.handle import Run, load
 from qlstm_jax.run.opened import Opened, importing
-from qlstm_jax.run.user_objects import UserObjects, require_noise
+from qlstm_jax.run.user_objects import UserObjects, require
 from qlstm_jax.settings import CIRCUITS, NOISES, SEED, Settings
 from qlstm_jax.settings.declaring import checked
 from qlstm_jax.storage.folder import RunFolder
@@ -60,7 +60,9 @@ def diagnose(
     if isinstance(given, str | os.PathLike):
         return _of_run(load(given, circuit=circuit, cell=cell, noise=noise)._opened, data, seed)
     if isinstance(given, Run):
-        return _of_run(given._opened.given_again(circuit, cell, noise), data, seed)
+        return _of_run(
+            given._opened.given_again(circuit=circuit, cell=cell, noise=noise), data, seed
+        )
 
     from qlstm_jax.circuits import Circuit
 
@@ -79,7 +81,7 @@ def circuit_of(settings: Settings, own: UserObjects) -> "Circuit":
     with importing():
         from qlstm_jax.nn.blueprint import Blueprint
 
-    require_noise(settings, own)
+    require(settings, noise=own.noise)
     return Blueprint(settings, own.circuit, noise=own.noise).circuit
 
 

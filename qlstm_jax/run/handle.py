@@ -23,7 +23,6 @@ from qlstm_jax.run.opened import Opened, read_data
 from qlstm_jax.run.other_data import reading_settings
 from qlstm_jax.run.pictures import Views, write_report
 from qlstm_jax.run.plan import Plan
-from qlstm_jax.run.user_objects import UserObjects
 from qlstm_jax.settings import SEED, Role, Settings
 from qlstm_jax.settings.declaring import checked
 from qlstm_jax.tasks import TASKS
@@ -62,10 +61,9 @@ def load(
     >>> len(qj.load("runs/sine").resume(epochs=2).history)
     2
     """
-    opened = Opened.at(path, data=data, own=UserObjects(optimizer=optimizer), overrides=settings)
-    user_objects.require(opened.record, circuit, cell)
+    opened = Opened.at(path, data=data, overrides=settings)
     opened.changed(opened.record.settings, settings, Role.PLACE, "load")  # refuses any others
-    return Run(opened.given_again(circuit, cell, noise))
+    return Run(opened.given_again(circuit=circuit, cell=cell, noise=noise, optimizer=optimizer))
 
 
 class Run:
@@ -141,13 +139,12 @@ class Run:
         and so may the settings that say how the data file is read. ``nprocs`` and the settings for
         several hosts are not remembered, so a run resumes on any number of processes.
         """
-        opened = self._opened.given_again(circuit, cell, noise)
-        record = opened.folder.read_record()
-        own = opened.own if optimizer is None else opened.own._replace(optimizer=optimizer)
+        given = {"circuit": circuit, "cell": cell, "noise": noise, "optimizer": optimizer}
+        opened = self._opened.given_again(**given)
+        record, own = opened.folder.read_record(), opened.own
         changes = opened.overrides | settings | ({} if epochs is None else {"epochs": epochs})
         chosen = opened.changed(record.settings, changes, _RESUMABLE, "resume")
-        user_objects.check_optimizer_given(record, own.optimizer)
-        user_objects.require_noise(chosen, own)
+        user_objects.require(chosen, **own._asdict())
         source = opened.training_source(data)
         plan = Plan(self.task, source, self.path, chosen, own, resumes=True)
         try:
@@ -178,15 +175,19 @@ class Run:
         ``pennylane_device`` is a PennyLane device or its name. It gets each time step's circuits
         as one batch, once their number has been stated. Its own shots come before the run's.
         """
-        opened = self._opened
         if not isinstance(pennylane_device, str | None):
             shots = _shots_on(pennylane_device, shots, seed)
-        chosen = opened.settings_to("evaluate", settings, shots)
-        chosen, model = opened.under(noise, chosen, settings)
+        chosen = self._opened.settings_to("evaluate", settings, shots)
+        opened, chosen = self._opened.under(noise, chosen, settings)
         if seed is not None and not chosen.sampled:
             raise InputError("seed only seeds the shots; give shots too, or leave it out")
         seed = chosen.seed if seed is None else checked("seed", seed, int, SEED)
-        backend = opened.backend(chosen, seed, pennylane_device)
+        backend = None
+        if pennylane_device is not None:
+            from qlstm_jax.engines.device import Backend
+
+            opened.require_circuits()
+            backend = Backend(pennylane_device, shots=chosen.shots, seed=seed)
         if data is None:
             dataset = opened.training_data(chosen)
         else:
@@ -194,7 +195,7 @@ class Run:
             dataset = read_data(self.task, data, reading, training=False)
             if dataset.digest == opened.record.data_digest:
                 say("This is the data that the run trained on, so the figures flatter the model.")
-        return opened.best(chosen, backend, model).evaluate(dataset, data is None, seed)
+        return opened.best(chosen, backend).evaluate(dataset, data is None, seed)
 
     def predict(
         self, data: Source | None = None, *, text: str | Iterable[str] | None = None, **options: Any

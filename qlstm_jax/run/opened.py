@@ -15,15 +15,13 @@ from qlstm_jax.data.source import Source
 from qlstm_jax.errors import InputError, suggest
 from qlstm_jax.run import user_objects
 from qlstm_jax.run.user_objects import UserObjects
-from qlstm_jax.settings import NOISES, Role, Settings, cell_kind, declarations
+from qlstm_jax.settings import NOISES, Role, Settings, declarations
 from qlstm_jax.storage.folder import RunFolder
 from qlstm_jax.storage.migration import FORMAT
 from qlstm_jax.storage.record import Record
 from qlstm_jax.training.interrupts import Interrupt
 
 if TYPE_CHECKING:
-    from qlstm_jax.circuits import Circuit
-    from qlstm_jax.circuits.noise import Model
     from qlstm_jax.engines.device import Backend
     from qlstm_jax.run.best_model import BestModel
 
@@ -57,26 +55,9 @@ class Opened:
         device = "auto" if settings.device == "gpu" else settings.device
         return replace(replace(settings, device=device), **self.overrides)
 
-    def given_again(
-        self, circuit: "Circuit | str | None", cell: object, noise: object = None
-    ) -> Self:
-        """This run, with each of its circuit, cell and noise that is not None checked and taken.
-
-        No path that the run recorded is imported.
-        """
-        if circuit is None and cell is None and noise is None:
-            return self
-        circuit = self.own.circuit if circuit is None else circuit
-        cell = self.own.cell if cell is None else cell
-        user_objects.require(self.record, circuit, cell)
-        circuit = user_objects.same_circuit(self.record, circuit)
-        noises = [one for one in (circuit and circuit.noise, noise) if one is not None]
-        circuit = circuit and circuit.with_noise(None)
-        cell = user_objects.same_cell(self.record, cell, circuit)
-        own = self.own._replace(circuit=circuit, cell=cell)
-        for one in noises:
-            own = own._replace(noise=user_objects.same_noise(self.record, own, one))
-        return replace(self, own=own)
+    def given_again(self, **given: object) -> Self:
+        """This run, with those of the user's objects that are not None checked and taken."""
+        return replace(self, own=user_objects.given_again(self.record, self.own, given))
 
     def changed(
         self, settings: Settings, changes: dict[str, Any], roles: Role, verb: str
@@ -100,82 +81,61 @@ class Opened:
                 raise InputError(f"shots is {shots!r}, but it must be a whole number, or 'exact'")
             settings = replace(settings, shots=None)
         elif shots is not None:
-            _require_circuits(settings)
+            self.require_circuits()
             settings = replace(settings, shots=shots)  # type: ignore[arg-type]
-        user_objects.check_reaches(self.record.cell, settings, self.settings)
+        if self.record.cell:
+            user_objects.check_reaches(self.record.cell, settings, self.settings)
         engine_is_named = "engine" in self.overrides | changes
         if settings.sampled and not (self.record.settings.sampled or engine_is_named):
             settings = replace(settings, engine="auto")  # training's may be unable to draw shots
         return settings
 
+    def require_circuits(self) -> None:
+        """Refuse shots, noise or a device for a classical run."""
+        if self.record.classical:
+            cell = self.record.cell["name"] if self.record.cell else self.record.settings.cell
+            raise InputError(f"the cell {cell} is classical: it has no circuits to run")
+
     def under(
         self, noise: object, settings: Settings, changes: dict[str, Any]
-    ) -> tuple[Settings, "Model | None"]:
-        """The settings with ``noise`` in place of the run's, and the model that it is, if any."""
-        rates = {name: changes.get(name, 0.0) for name in NOISES}
+    ) -> tuple[Self, Settings]:
+        """This run and the settings, with any ``noise`` in place of the run's."""
         if noise is None:
             if settings.noise and (given := [name for name in NOISES if name in changes]):
                 raise InputError(
                     f"this run has a noise model, which {option(given[0])} cannot add to; to test "
                     f"it without that model, add {option('noise', user_objects.NO_NOISE)}"
                 )
-            return settings, None
-        settings = replace(settings, noise=None, **rates)
-        if user_objects.is_no_noise(noise):
-            return settings, None
-        _require_circuits(settings, self.record.cell)
-        user_objects.require(self.record, self.own.circuit, self.own.cell)
+            return self, settings
+        if not user_objects.is_no_noise(noise):
+            self.require_circuits()
+        rates = {name: changes.get(name, 0.0) for name in NOISES}
         with importing():
-            settings, model = user_objects.under_noise(settings, noise)
+            settings, model = user_objects.under_noise(replace(settings, **rates), noise)
+        own = self.own._replace(noise=model)
         if model is not None:
-            own = self.own._replace(noise=model)
             say(user_objects.noise_notice(settings, own))
             if self.record.noise and not user_objects.is_same_noise(self.record, own):
                 say("It is not the noise model that the run trained under.")
-        return settings, model
+        return replace(self, own=own), settings
 
     def best(
-        self,
-        settings: Settings | None = None,
-        backend: "Backend | None" = None,
-        noise: "Model | None" = None,
+        self, settings: Settings | None = None, backend: "Backend | None" = None
     ) -> "BestModel":
         """The model with the best weights. It is kept for the next call, if it is the run's own."""
-        user_objects.require(self.record, self.own.circuit, self.own.cell)  # a report may lack them
+        task, settings, own = self.record.task, settings or self.settings, self.own
+        user_objects.require(settings, circuit=own.circuit, cell=own.cell, noise=own.noise)
         with importing():
             from qlstm_jax.run.best_model import BestModel
 
-        task, settings = self.record.task, settings or self.settings
-        own = self.own._replace(noise=(noise or self.own.noise) if settings.noise else None)
-        user_objects.require_noise(settings, own)
-        if backend or noise or settings != self.settings:
+        if backend or settings != self.settings:
             return BestModel(task, settings, self.folder, own, backend)
         # A callback or another process may see training move on, or finish.
         newest = self.folder.newest(), self.folder.finished_at()
         if newest not in self._best:
             self._best.clear()
-            self._best[newest] = BestModel(task, settings, self.folder, self.own)
+            self._best[newest] = BestModel(task, settings, self.folder, own)
         return self._best[newest]
-
-    def backend(self, settings: Settings, seed: int, device: object) -> "Backend | None":
-        """A PennyLane device, if one is given or no engine can draw the circuit's shots."""
-        circuit, cell = self.own.circuit, self.own.cell
-        if device is None and (circuit or cell) and settings.sampled:
-            from qlstm_jax.engines.shots import objection
-            from qlstm_jax.nn.programs import TRACING
-
-            with TRACING:
-                circuits = [circuit] if circuit else []
-                circuits += cell.circuits(circuit) if cell else []
-                if reason := next(filter(None, map(objection, circuits)), None):
-                    device = "default.qubit"
-                    say(f"{device} draws this circuit's shots, which is slow: {reason}.")
-        if device is None:
-            return None
-        _require_circuits(settings, self.record.cell)
-        from qlstm_jax.engines.device import Backend
-
-        return Backend(device, shots=settings.shots, seed=seed)
 
     def training_source(self, given: Source | None = None) -> Source:
         """Where the training data is now."""
@@ -203,11 +163,6 @@ class Opened:
         return read_data(self.record.task, source, settings, same_as=self.record)
 
 
-def _require_circuits(settings: Settings, cell: dict[str, Any] | None = None) -> None:
-    if cell_kind(settings.cell, cell).classical:
-        raise InputError(f"the cell {settings.cell} is classical: it has no circuits to run")
-
-
 def read_data(
     task: str,
     source: Source,
@@ -221,18 +176,12 @@ def read_data(
     if same_as is None or same_as.data_digest == dataset.digest:
         return dataset
     name = tasks.locate(task, source) or "the one given"
-    if same_as.format < FORMAT:
-        raise InputError(
-            "the data has changed, or the earlier release that trained this run read it "
-            f"differently: {name} does not give what the run trained on (see any notices above, "
-            "and the changelog). The run still predicts and reports; to train on or test it, "
-            f"pass the original with {option('data')} if it has changed, and otherwise start a "
-            "new run"
-        )
+    earlier = same_as.format < FORMAT
+    reader = "the earlier release that trained it read it" if earlier else "it is now read"
     raise InputError(
-        f"the data has changed: {name} does not hold what this run trained on, or is now read "
-        f"differently (see any notices above); pass the original with {option('data')}, or start "
-        "a new run"
+        f"the data has changed: {name} does not hold what this run trained on, or {reader} "
+        "differently (see any notices above). The run still predicts and reports; to train on or "
+        f"test it, pass the original with {option('data')}, or start a new run"
     )
 
 

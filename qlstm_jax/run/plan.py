@@ -5,7 +5,7 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,11 +16,11 @@ from qlstm_jax.data.datasets.base import Dataset
 from qlstm_jax.data.source import Source
 from qlstm_jax.distributed import processes
 from qlstm_jax.distributed.launch import launch
-from qlstm_jax.errors import InputError, ModelFailed, TrainingError
+from qlstm_jax.errors import InputError
 from qlstm_jax.report import live
 from qlstm_jax.run.opened import Opened, importing, read_data
 from qlstm_jax.run.pictures import write_report
-from qlstm_jax.run.user_objects import UserObjects, noise_fingerprint, noise_notice, own_code
+from qlstm_jax.run.user_objects import UserObjects, noise_fingerprint, own_code
 from qlstm_jax.settings import CUSTOM, Settings
 from qlstm_jax.storage import outputs, tensorboard
 from qlstm_jax.storage.folder import RunFolder
@@ -102,42 +102,42 @@ class Plan:
     def train(self, callback: Callback | None) -> tuple[Path, Record]:
         """Train in this process, which may be one of several. All read before any writes."""
         folder = RunFolder(self.out or "", writes=not processes.is_follower())
-        with ExitStack() as held:
-            earlier = None
-            if self.resumes:
-                held.enter_context(folder.locked())
-                earlier = folder.read_record()
-                held.enter_context(_saying_how_to_resume(earlier, folder.path))
-            dataset = self.dataset(earlier)
-            job = self.job(dataset, folder if earlier else None)
-            record = self._record(job, dataset, earlier)
-            del dataset  # the job keeps what it needs, as numbers
-            unchanged = earlier and earlier.settings == record.settings
-            done = bool(unchanged and job.trainer.finished and folder.read_summary())
-            job.check_team_agrees(record.data_digest, done)
-            if earlier is None:
-                folder = folder if self.out is not None else job.fresh_folder()
-                held.enter_context(folder.created(record, job.task.fitted))
-                held.enter_context(_saying_how_to_resume(record, folder.path))
-            elif record != earlier:
-                folder.write_record(record)
-            if done:
-                folder.write_metrics(job.trainer.progress.history)
-                more = job.trainer.stopped_early[1] if job.trainer.stopped_early else "epochs"
-                say(f"This run has finished; to train on, resume with a larger {option(more)}.")
-            else:
-                if earlier and not job.trainer.finished:
-                    job.say_plan(earlier.settings)
-                if self.own.noise:
-                    say(noise_notice(record.settings, self.own))
-                try:
-                    folder.write_failure(None)
-                    job.train(folder, callback)
-                except ModelFailed as error:
-                    with suppress(TrainingError):  # a full disk must not hide the cause
-                        folder.write_failure(error.args[0])
-                    raise
+        if not self.resumes:
+            return self._start(folder, callback)
+        with folder.locked():
+            earlier = folder.read_record()
+            with _saying_how_to_resume(earlier, folder.path):
+                return folder.path, self._resume(folder, earlier, callback)
+
+    def _start(self, folder: RunFolder, callback: Callback | None) -> tuple[Path, Record]:
+        dataset = self.dataset()
+        job = self.job(dataset)
+        record = replace(self.new_record(dataset), optimizer=job.first_updates, digests=job.digests)
+        del dataset  # the job keeps what it needs, as numbers
+        job.check_team_agrees()
+        if self.out is None:
+            folder = job.fresh_folder()
+        with folder.created(record, job.task.fitted), _saying_how_to_resume(record, folder.path):
+            job.train(folder, callback)
         return folder.path, record
+
+    def _resume(self, folder: RunFolder, earlier: Record, callback: Callback | None) -> Record:
+        job = self.job(self.dataset(earlier), folder)
+        record = earlier.resumed(self.settings.recorded(), tasks.locate(self.task, self.data))
+        trainer, unchanged = job.trainer, earlier.settings == record.settings
+        done = bool(unchanged and trainer.finished and folder.read_summary())
+        job.check_team_agrees(done)
+        if record != earlier:
+            folder.write_record(record)
+        if done:
+            folder.write_metrics(trainer.progress.history)
+            more = trainer.stopped_early[1] if trainer.stopped_early else "epochs"
+            say(f"This run has finished; to train on, resume with a larger {option(more)}.")
+            return record
+        if not trainer.finished:
+            job.say_plan(earlier.settings)
+        job.train(folder, callback)
+        return record
 
     def new_record(self, dataset: Dataset) -> Record:
         """All that a new run's ``run.json`` can say before there is a model."""
@@ -145,18 +145,6 @@ class Plan:
         own = self.own.fingerprints()
         own["noise"] = noise_fingerprint(settings, self.own)
         return Record(self.task, settings, path, dataset.digest, columns=dataset.columns, **own)
-
-    def _record(self, job: "Job", dataset: Dataset, earlier: Record | None) -> Record:
-        if earlier is None:
-            new = self.new_record(dataset)
-            return replace(new, optimizer=job.optimizer_fingerprint, digests=job.digests)
-        for name in (job.digests.keys() & earlier.digests.keys()) - {"optimizer"}:
-            if job.digests[name] != earlier.digests[name]:
-                raise InputError(
-                    f"{getattr(self.settings, name)} has changed since this run began; restore "
-                    "it, or start a new run"
-                )
-        return earlier.resumed(self.settings.recorded(), tasks.locate(self.task, self.data))
 
 
 @contextmanager
@@ -171,11 +159,10 @@ def _saying_how_to_resume(record: Record, path: Path) -> Iterator[None]:
 
 def _resume_hint(record: Record, path: Path) -> str:
     """The command, or the Python if it takes objects, that resumes a run."""
-    settings = record.settings
+    own = own_code(record.settings)
     passed = ["data=..."] if record.data_path is None else []
-    passed += [f"{name}=..." for name in UserObjects._fields if getattr(settings, name) == CUSTOM]
-    specs = {name: getattr(settings, name) for name in (*own_code(settings), "noise")}
-    files = {name: spec for name, spec in specs.items() if spec not in (None, CUSTOM)}
+    passed += [f"{name}=..." for name, spec in own.items() if spec == CUSTOM]
+    files = {name: spec for name, spec in own.items() if spec != CUSTOM}
     if passed or not on_command_line():
         passed += [f"{name}={spec!r}" for name, spec in files.items()]
         return f"qj.load({', '.join([repr(str(path)), *passed])}).resume()"

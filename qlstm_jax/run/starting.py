@@ -1,7 +1,7 @@
 """``train``: start a run, or take up the one that the same call began."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
@@ -9,7 +9,6 @@ from qlstm_jax.console import quietly, say, short_path
 from qlstm_jax.data.datasets.base import Dataset
 from qlstm_jax.data.source import Source
 from qlstm_jax.distributed import processes
-from qlstm_jax.errors import InputError, Miscomputed
 from qlstm_jax.run import user_objects
 from qlstm_jax.run.handle import Run
 from qlstm_jax.run.opened import Opened
@@ -56,11 +55,11 @@ def train(
     return Run(Opened.at(plan.folder.path, data=data, own=plan.own))
 
 
-def left_to_do(plan: P, lacking: Collection[str] = ()) -> P | None:
+def left_to_do(plan: P) -> P | None:
     """What is left of a plan, given the run that its folder may hold. None if that has finished.
 
-    A run that another plan began is refused. If the plan is ``lacking`` the run's own circuit or
-    cell, no model is built, so nothing that needs one is checked.
+    A run that another plan began is refused. Of the user's objects, those that the plan holds are
+    checked.
     """
     if plan.out is None or not plan.folder.holds_a_run():
         return plan
@@ -77,10 +76,11 @@ def left_to_do(plan: P, lacking: Collection[str] = ()) -> P | None:
     with quietly():
         dataset = plan.dataset()
     changes = _allowed_changes(plan, dataset.suit(plan.settings), record, finished)
-    _check_same_model(plan, record, lacking)
+    if other := user_objects.what_differs(record, plan.own):
+        raise plan.refusal(f"with another {other}")
     if dataset.digest != record.data_digest:
         raise plan.refusal("on other data, or on this data read or split differently")
-    _check_same_digests(plan, record, dataset, lacking)
+    _check_same_digests(plan, record, dataset)
 
     state = "has finished, so nothing is trained" if finished else "is not finished, so it goes on"
     say(f"{where} holds the run that this call began. It {state}.")
@@ -113,26 +113,10 @@ def _allowed_changes(
     return {name: getattr(chosen, name) for name in differing + chosen.having(Role.LAUNCH)}
 
 
-def _check_same_model(plan: Plan, record: Record, lacking: Collection[str]) -> None:
-    try:
-        if "circuit" not in lacking:
-            user_objects.same_circuit(record, plan.own.circuit)
-    except Miscomputed:
-        raise
-    except InputError:
-        raise plan.refusal("with another circuit") from None
-    if not lacking and not user_objects.is_same_cell(record, plan.own.cell, plan.own.circuit):
-        raise plan.refusal("with another cell")
-    if not lacking and not user_objects.is_same_noise(record, plan.own):
-        raise plan.refusal("with another noise model")
-
-
-def _check_same_digests(
-    plan: Plan, record: Record, dataset: Dataset, lacking: Collection[str]
-) -> None:
+def _check_same_digests(plan: Plan, record: Record, dataset: Dataset) -> None:
     """Those of the user's own optimiser, and of the files that give first weights."""
     digests = user_objects.file_digests(plan.task, plan.settings)
-    if plan.own.optimizer and not lacking:
+    if plan.own.optimizer:
         job = plan.job(dataset)
         if job.has_other_optimizer(record):
             raise plan.refusal("with another optimiser")

@@ -6,8 +6,7 @@ A run records a fingerprint of each, asks for the object again, and checks that 
 import functools
 import hashlib
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,6 +15,7 @@ from qlstm_jax.console import command, on_command_line, option, user_path
 from qlstm_jax.errors import InputError, Miscomputed
 from qlstm_jax.settings import CELLS, CIRCUITS, CUSTOM, NOISES, Role, Settings, cell_kind, read_toml
 from qlstm_jax.settings.registry import MEMORY
+from qlstm_jax.settings.shared import OPTIMIZERS
 from qlstm_jax.storage.record import Record
 from qlstm_jax.tasks import TASKS, resolve
 
@@ -27,6 +27,13 @@ if TYPE_CHECKING:
     from qlstm_jax.nn.cells.own import OwnCell
 
 NO_NOISE = "none"
+_OURS: dict[str, Collection[str | None]] = {
+    "circuit": CIRCUITS,
+    "optimizer": OPTIMIZERS,
+    "cell": CELLS,
+    "noise": [None],
+}
+"""By setting, the values that need nothing of the user's."""
 
 
 class UserObjects(NamedTuple):
@@ -49,8 +56,10 @@ class UserObjects(NamedTuple):
             return found | {"circuit": fingerprint(self.circuit)}
 
 
-def _objects_among(given: dict[str, Any]) -> dict[str, Any]:
-    return {n: x for n, x in given.items() if n in UserObjects._fields and not isinstance(x, str)}
+def own_code(settings: Settings) -> dict[str, str]:
+    """The settings that name an object of the user's, each with its FILE.py:NAME or `CUSTOM`."""
+    named = {name: getattr(settings, name) for name in _OURS}
+    return {name: value for name, value in named.items() if value not in _OURS[name]}
 
 
 def is_no_noise(given: object) -> bool:
@@ -60,7 +69,8 @@ def is_no_noise(given: object) -> bool:
 
 def as_names(given: dict[str, Any]) -> dict[str, Any]:
     """The keywords, with the name that a run records in place of each object."""
-    names = {n: getattr(x, "named_as", CUSTOM) for n, x in _objects_among(given).items()}
+    objects = {n: x for n, x in given.items() if n in _OURS and not isinstance(x, str)}
+    names = {name: getattr(one, "named_as", CUSTOM) for name, one in objects.items()}
     if "noise" in given and is_no_noise(given["noise"]):
         names["noise"] = None
     return given | names
@@ -77,45 +87,45 @@ def separate(
 
     A setting that cannot reach the user's cell is refused. ``among_cells`` leaves it to the others.
     """
-    objects = _objects_among(given)
     settings = resolve(task, preset, config, **as_names(given))
-    for name in UserObjects._fields:
-        if getattr(settings, name) == CUSTOM and objects.get(name) is None:
-            raise InputError(f"{name} needs a name, or in Python the object itself")
-
     given = ({} if config is None else read_toml(config)) | given
+    theirs = {name: given[name] for name in own_code(settings)}
+    for name, one in theirs.items():
+        if one is None or (isinstance(one, str) and one == CUSTOM):
+            raise InputError(f"{name} needs a name, or in Python the object itself")
     if not among_cells:
         check_memory(settings, given)
-    optimizer = objects.get("optimizer")
-    if optimizer is not None:
-        _check_optimizer_type(optimizer)
+
+    circuit, optimizer, cell, noise = None, None, None, theirs.get("noise")
+    if "optimizer" in theirs:
+        optimizer = _as_optimizer(theirs["optimizer"])
         if clash := [name for name in settings.having(Role.UPDATE) if name in given]:
             raise InputError(
                 f"{clash[0]} has no effect beside your own optimiser, which is the whole update "
                 "rule; put it into the Optax transformation"
             )
-    circuit, noise = None, settings.noise and objects.get("noise", settings.noise)
-    if settings.circuit not in CIRCUITS:
-        circuit = _as_circuit(objects.get("circuit", settings.circuit))
+    if "circuit" in theirs:
+        circuit = _as_circuit(theirs["circuit"])
         if circuit.noise and (noise or any(getattr(settings, name) for name in NOISES)):
             raise InputError("the circuit has noise and so do the settings; give it in one place")
         # The settings hold a run's noise, so that `evaluate` can vary it.
         noise = noise or circuit.noise
         settings, circuit = _fitted_to(circuit, settings, given), circuit.with_noise(None)
-    settings, model = under_noise(settings, noise) if noise is not None else (settings, None)
-    if settings.cell in CELLS:
-        return _with_model(settings, UserObjects(circuit, optimizer), model)
+    settings, model = under_noise(settings, noise)
+    if "cell" in theirs:
+        cell = _as_cell(theirs["cell"], settings, circuit)
+        usual = resolve(task, given.get("preset") if preset is None else preset, cell=settings.cell)
+        if not among_cells:
+            check_reaches(cell.fingerprint, settings, usual)
+        unreached = out_of_reach(settings, cell.fingerprint)
+        settings = replace(settings, **{name: getattr(usual, name) for name in unreached})
+        circuit = None if settings.circuit in CIRCUITS else circuit
 
-    with _trying(objects.get("cell", settings.cell)) as (own, cell):
-        if not isinstance(cell, own.OwnCell):
-            cell = own.examined(cell, settings.cell, settings, circuit)
-    usual = resolve(task, given.get("preset") if preset is None else preset, cell=settings.cell)
-    if not among_cells:
-        check_reaches(cell.fingerprint, settings, usual)
-    unreached = {name: getattr(usual, name) for name in out_of_reach(settings, cell.fingerprint)}
-    settings = replace(settings, **unreached)
-    circuit = None if settings.circuit in CIRCUITS else circuit
-    return _with_model(settings, UserObjects(circuit, optimizer, cell), model)
+    if settings.noise is None or settings.classical:  # a classical run never asks for a model
+        return replace(settings, noise=None), UserObjects(circuit, optimizer, cell)
+    own = UserObjects(circuit, optimizer, cell, model)
+    noise_notice(settings, own)  # refuses one that matches nothing
+    return settings, own
 
 
 def check_memory(settings: Settings, given: dict[str, Any]) -> None:
@@ -137,19 +147,10 @@ def _fitted_to(circuit: "Circuit", settings: Settings, given: dict[str, Any]) ->
     return replace(settings, qubits=circuit.n_qubits)
 
 
-def _with_model(
-    settings: Settings, own: UserObjects, model: "Model | None"
-) -> tuple[Settings, UserObjects]:
-    """A classical cell leaves the noise model out, so that its run never asks for it."""
-    if model is None or settings.noise is None or settings.classical:
-        return replace(settings, noise=None), own
-    own = own._replace(noise=model)
-    noise_notice(settings, own)  # refuses one that matches nothing
-    return settings, own
-
-
 def under_noise(settings: Settings, given: object) -> tuple[Settings, "Model | None"]:
-    """The settings with this noise: rates, a PennyLane model, or the FILE.py:NAME of either."""
+    """The settings with this noise: none, rates, a PennyLane model, or a FILE.py:NAME."""
+    if is_no_noise(given):
+        return replace(settings, noise=None), None
     from qlstm_jax.circuits.noise import Model, Noise
     from qlstm_jax.circuits.user_file import NOISE, from_file
     from qlstm_jax.engines.machine.backends import start_backends
@@ -212,45 +213,6 @@ def noise_fingerprint(settings: Settings, own: UserObjects) -> dict[str, Any] | 
     return {"name": str(settings.noise).rpartition(":")[2], "values": values}
 
 
-def is_same_noise(record: Record, own: UserObjects) -> bool:
-    """Whether the run's circuits have the values under this noise model that they trained with."""
-    if record.noise is None or own.noise is None:
-        return record.noise is own.noise
-    from qlstm_jax.circuits.fingerprint import alike
-
-    found = noise_fingerprint(record.settings, own) or {}
-    return alike(found["values"], record.noise["values"])
-
-
-def same_noise(record: Record, own: UserObjects, given: object) -> "Model | None":
-    """The run's own noise model, if ``given`` acts as that did."""
-    other = f"to test the run under other noise, give that to {command('evaluate')}"
-    rates: dict[str, Any] = dict.fromkeys(NOISES, 0.0)
-    clean = replace(record.settings, noise=None, **rates)
-    settings, model = (clean, None) if is_no_noise(given) else under_noise(clean, given)
-    if any(getattr(settings, name) != getattr(record.settings, name) for name in NOISES):
-        raise InputError(f"the run trained under other noise; leave it out, and {other}")
-    if record.noise is None and model is not None:
-        raise InputError(f"this run trained under no noise model; leave it out, and {other}")
-    if not is_same_noise(record, own._replace(noise=model)):
-        raise InputError(
-            "this noise gives other values than the run's noise model did; pass the one that the "
-            f"run was trained with ({record.settings.noise}), and {other}"
-        )
-    return model
-
-
-def require_noise(settings: Settings, own: UserObjects) -> None:
-    """Ask for the noise model that these settings name, if it is not at hand."""
-    if settings.noise and own.noise is None:
-        was = "" if settings.noise == CUSTOM else f" (it was {settings.noise!r})"
-        flag = option("noise", "file.py:name") if on_command_line() else "qj.load(..., noise=...)"
-        raise InputError(
-            f"this run used its own noise model{was}, and opening a run executes no code by "
-            f"itself; pass it again with {flag}"
-        )
-
-
 def out_of_reach(settings: Settings, cell: dict[str, Any]) -> dict[str, str]:
     """The settings that mean nothing to the user's cell, each with the reason."""
     kind = cell_kind(settings.cell, cell)
@@ -263,10 +225,8 @@ def out_of_reach(settings: Settings, cell: dict[str, Any]) -> dict[str, str]:
     return found | {"share": "makes its own linear maps"}
 
 
-def check_reaches(cell: dict[str, Any] | None, settings: Settings, usual: Settings) -> None:
+def check_reaches(cell: dict[str, Any], settings: Settings, usual: Settings) -> None:
     """Refuse a change from the ``usual`` settings that would not change the user's cell."""
-    if cell is None:
-        return
     for name, why in out_of_reach(settings, cell).items():
         if getattr(settings, name) != getattr(usual, name):
             flag = option("entangle", False) if name == "entangle" else option(name)
@@ -276,9 +236,13 @@ def check_reaches(cell: dict[str, Any] | None, settings: Settings, usual: Settin
             )
 
 
-@contextmanager
-def _trying(given: object) -> Iterator[tuple[Any, Any]]:
-    """`nn.cells.own`, and the class that ``given`` is or names. Its trial runs on the CPU."""
+def _as_cell(
+    given: object, settings: Settings, circuit: "Circuit | None", recorded: dict | None = None
+) -> "OwnCell":
+    """The class that ``given`` is or names, after its trial on the CPU.
+
+    It must behave as the fingerprint that a run has ``recorded`` says.
+    """
     import jax
 
     from qlstm_jax.circuits.user_file import from_file
@@ -289,7 +253,11 @@ def _trying(given: object) -> Iterator[tuple[Any, Any]]:
     device = choose_device("cpu")  # first, since the user's code may make the first array
     cell = from_file(given, own.SOUGHT) if isinstance(given, str) else given
     with TRACING, jax.default_device(device):
-        yield own, cell
+        if recorded is not None:
+            return own.same(cell, settings.cell, recorded, circuit)
+        if isinstance(cell, own.OwnCell):
+            return cell
+        return own.examined(cell, settings.cell, settings, circuit)
 
 
 def _as_circuit(given: object) -> "Circuit":
@@ -307,62 +275,84 @@ def _as_circuit(given: object) -> "Circuit":
     return circuit
 
 
-def require(record: Record, circuit: object, cell: object) -> None:
-    """Ask for whichever of the run's own circuit and cell is None."""
-    settings, given = record.settings, {"circuit": circuit, "cell": cell}
-    if lacking := [name for name in own_code(settings) if given[name] is None]:
-        specs = {name: getattr(settings, name) for name in lacking}
-        named = (n if spec == CUSTOM else f"{n} (it was {spec!r})" for n, spec in specs.items())
+def _as_optimizer(given: Any) -> "Optimizer":
+    if not all(callable(getattr(given, name, None)) for name in ("init", "update")):
+        raise InputError(
+            f"optimizer is a {type(given).__name__}, but it must be adam, rmsprop or an Optax "
+            "transformation such as optax.sgd(0.1)"
+        )
+    return given
+
+
+def require(settings: Settings, **at_hand: object) -> None:
+    """Ask for those of these objects that are None, if the settings name them."""
+    needed = {name: spec for name, spec in own_code(settings).items() if name in at_hand}
+    lacking = {name: spec for name, spec in needed.items() if at_hand[name] is None}
+    if "optimizer" in lacking:  # which has no flag
+        raise InputError(
+            "this run used its own optimiser; resume it from Python and pass that again as "
+            "optimizer="
+        )
+    if lacking:
+        was = {name: "" if x == CUSTOM else f" (it was {x!r})" for name, x in lacking.items()}
+        named = (("noise model" if name == "noise" else name) + was[name] for name in lacking)
         flags = (option(name, "file.py:name" if on_command_line() else None) for name in lacking)
         raise InputError(
             f"this run used its own {' and '.join(named)}, and opening a run executes no code by "
-            f"itself; pass {'them' if lacking[1:] else 'it'} again with {' and '.join(flags)}"
+            f"itself; pass {'them' if len(lacking) > 1 else 'it'} again with "
+            f"{' and '.join(flags)} when you open it"
         )
 
 
-def own_code(settings: Settings) -> list[str]:
-    """Those of ``circuit`` and ``cell`` that are the user's own."""
-    ours = {"circuit": CIRCUITS, "cell": tuple(CELLS)}
-    return [name for name, known in ours.items() if getattr(settings, name) not in known]
+def given_again(record: Record, own: UserObjects, given: dict[str, Any]) -> UserObjects:
+    """``own``, and each object that is ``given``, once it has behaved as the run's did.
+
+    No path that the run recorded is imported.
+    """
+    settings, given = record.settings, {name: x for name, x in given.items() if x is not None}
+    nouns = {"circuit": "preset circuit", "cell": "built-in cell", "optimizer": "optimiser"}
+    for name, noun in nouns.items():
+        if (ours := getattr(settings, name)) in _OURS[name] and given.pop(name, ours) != ours:
+            raise InputError(f"this run uses the {noun} {ours}; pass no {name}")
+    require(settings, circuit=given.get("circuit", own.circuit), cell=given.get("cell", own.cell))
+    noises = [given["noise"]] if "noise" in given else []
+    if "circuit" in given:
+        circuit = _same_circuit(record, given["circuit"])
+        noises += [circuit.noise] if circuit.noise else []
+        own = own._replace(circuit=circuit.with_noise(None))
+    if "cell" in given:
+        own = own._replace(cell=_same_cell(record, given["cell"], own.circuit))
+    if "optimizer" in given:  # only a model's weights can show whether it is the same
+        own = own._replace(optimizer=_as_optimizer(given["optimizer"]))
+    for noise in noises:
+        own = own._replace(noise=_same_noise(record, own, noise))
+    return own
 
 
-def same_cell(record: Record, given: object, circuit: "Circuit | None") -> "OwnCell | None":
-    """The run's own cell, if ``given`` behaves as that did."""
-    name = record.settings.cell
-    if record.cell is None:
-        if given is not None and given != name:
-            raise InputError(f"this run uses the built-in cell {name}; pass no cell")
-        return None
-    if isinstance(given, str) and ":" not in given:
-        raise InputError(
-            f"cell is {given!r}, but this run used its own, {record.cell['name']}; give that as "
-            "FILE.py:NAME, or in Python the class itself"
-        )
-    with _trying(given) as (own, cell):
-        return own.same(cell, name, record.cell, circuit)
+def what_differs(record: Record, own: UserObjects) -> str | None:
+    """Which of these objects, if any, would make a new run another than the recorded one."""
+
+    def accepted(check: Callable[..., Any], *given: object) -> Any:
+        try:
+            return check(record, *given)
+        except Miscomputed:
+            raise
+        except InputError:
+            return None
+
+    if own.circuit and not accepted(_same_circuit, own.circuit):
+        return "circuit"
+    if own.cell and record.cell:
+        from qlstm_jax.nn.cells.own import agree
+
+        cell = accepted(_same_cell, own.cell, own.circuit)
+        if not (cell and agree(cell.fingerprint["first"], record.cell["first"])):
+            return "cell"
+    return "noise model" if own.noise and not is_same_noise(record, own) else None
 
 
-def is_same_cell(record: Record, cell: "OwnCell | None", circuit: "Circuit | None") -> bool:
-    """Whether a new run of this cell would be the recorded one, from its first weights on."""
-    if cell is None or record.cell is None:
-        return cell is record.cell
-    try:
-        with _trying(cell) as (own, _):
-            found = own.same(cell, cell.named_as, record.cell, circuit).fingerprint
-    except Miscomputed:
-        raise
-    except InputError:
-        return False
-    return own.agree(found["first"], record.cell["first"])
-
-
-def same_circuit(record: Record, given: "Circuit | str | None") -> "Circuit | None":
+def _same_circuit(record: Record, given: object) -> "Circuit":
     """``given`` as a circuit, if but for any noise it behaves as the run's own did."""
-    name = record.settings.circuit
-    if name in CIRCUITS:
-        if given is not None and given != name:
-            raise InputError(f"this run uses the preset circuit {name}; pass no circuit")
-        return None
     from qlstm_jax.circuits.fingerprint import check_same
     from qlstm_jax.nn.programs import TRACING
 
@@ -372,27 +362,42 @@ def same_circuit(record: Record, given: "Circuit | str | None") -> "Circuit | No
     return circuit
 
 
-def _check_optimizer_type(optimizer: object) -> None:
-    if not all(callable(getattr(optimizer, name, None)) for name in ("init", "update")):
+def _same_cell(record: Record, given: object, circuit: "Circuit | None") -> "OwnCell":
+    """The run's own cell, if ``given`` behaves as that did."""
+    assert record.cell is not None
+    if isinstance(given, str) and ":" not in given:
         raise InputError(
-            f"optimizer is a {type(optimizer).__name__}, but it must be adam, rmsprop or an Optax "
-            "transformation such as optax.sgd(0.1)"
+            f"cell is {given!r}, but this run used its own, {record.cell['name']}; give that as "
+            "FILE.py:NAME, or in Python the class itself"
         )
+    return _as_cell(given, record.settings, circuit, record.cell)
 
 
-def check_optimizer_given(record: Record, optimizer: object) -> None:
-    """Resuming needs an optimiser exactly if the run used its own."""
-    name = record.settings.optimizer
-    if name != CUSTOM:
-        if optimizer is not None:
-            raise InputError(f"this run uses the optimiser {name}; pass no optimizer")
-    elif optimizer is None:
+def _same_noise(record: Record, own: UserObjects, given: object) -> "Model | None":
+    """The run's own noise model, if ``given`` acts as that did."""
+    other = f"to test the run under other noise, give that to {command('evaluate')}"
+    rates: dict[str, Any] = dict.fromkeys(NOISES, 0.0)
+    settings, model = under_noise(replace(record.settings, **rates), given)
+    if any(getattr(settings, name) != getattr(record.settings, name) for name in NOISES):
+        raise InputError(f"the run trained under other noise; leave it out, and {other}")
+    if record.noise is None and model is not None:
+        raise InputError(f"this run trained under no noise model; leave it out, and {other}")
+    if not is_same_noise(record, own._replace(noise=model)):
         raise InputError(
-            "this run used its own optimiser; resume it from Python and pass that again as "
-            "optimizer="
+            "this noise gives other values than the run's noise model did; pass the one that the "
+            f"run was trained with ({record.settings.noise}), and {other}"
         )
-    else:
-        _check_optimizer_type(optimizer)
+    return model
+
+
+def is_same_noise(record: Record, own: UserObjects) -> bool:
+    """Whether the run's circuits have the values under this noise model that they trained with."""
+    if record.noise is None or own.noise is None:
+        return record.noise is own.noise
+    from qlstm_jax.circuits.fingerprint import alike
+
+    found = noise_fingerprint(record.settings, own) or {}
+    return alike(found["values"], record.noise["values"])
 
 
 def file_digests(task: str, settings: Settings) -> dict[str, str]:

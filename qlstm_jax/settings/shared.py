@@ -17,6 +17,7 @@ CUSTOM = "custom"
 Share = Literal["none", "input", "both"]
 Gradient = Literal["exact", "parameter-shift"]
 CIRCUITS = ("chain", "basic", "strong", "chen", "reupload", "fellner")
+OPTIMIZERS = ("adam", "rmsprop")
 NOISES = ("depolarizing", "amplitude_damping", "readout_error")
 
 POSITIVE = Check(lambda x: x > 0, "more than 0")
@@ -27,7 +28,7 @@ SHARE = Check(lambda x: 0 <= x < 1, "at least 0 and less than 1")
 SOME_SHARE = Check(lambda x: 0 < x < 1, "more than 0 and less than 1")
 SEED = Check(lambda x: 0 <= x < 2**31, f"from 0 to {2**31 - 1}")
 SHOTS = Check(lambda x: 1 <= x <= 10**9, "from 1 to 1,000,000,000")
-OPTIMIZER = Check(lambda x: x in ("adam", "rmsprop", CUSTOM), "adam or rmsprop")
+OPTIMIZER = Check(lambda x: x in (*OPTIMIZERS, CUSTOM), "adam or rmsprop")
 CIRCUIT = Check(
     lambda x: x in (*CIRCUITS, CUSTOM) or ":" in x, f"{', '.join(CIRCUITS)} or file.py:name"
 )

@@ -24,6 +24,7 @@ from qlstm_jax.nn.layout import Layout
 from qlstm_jax.nn.quantum import Frozen, banks
 from qlstm_jax.run import placement, plan, user_objects
 from qlstm_jax.run.studies import controls, grid
+from qlstm_jax.run.user_objects import UserObjects
 from qlstm_jax.storage.folder import RunFolder
 from qlstm_jax.storage.record import Record
 from qlstm_jax.tasks.architecture import Architecture
@@ -134,6 +135,10 @@ def record_of(cls):
     return Record("forecast", settings, "sine", "", cell=tried(cls).fingerprint)
 
 
+def given_to_gateds_run(cell):
+    return user_objects.given_again(record_of(Gated), UserObjects(), {"cell": cell}).cell
+
+
 @pytest.fixture(autouse=True)
 def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -203,7 +208,7 @@ def test_a_wrong_cell_is_refused_before_there_is_a_folder(cell, message, tmp_pat
 @heavy
 def test_a_new_name_or_spelling_is_the_same_cell():
     respelt = defined("LEAK * h / 2 + jnp.tanh(z)", "jnp.tanh(z) + 0.5 * h", name="Other")
-    assert user_objects.is_same_cell(record_of(Gated), tried(respelt), None)
+    assert user_objects.what_differs(record_of(Gated), UserObjects(cell=tried(respelt))) is None
 
 
 @heavy
@@ -226,14 +231,14 @@ def test_a_new_name_or_spelling_is_the_same_cell():
 )
 def test_other_equations_are_another_cell(change, message):
     with pytest.raises(qj.InputError, match=rf"{message}.*trained with \(Gated\)"):
-        user_objects.same_cell(record_of(Gated), defined(*change), None)
+        given_to_gateds_run(defined(*change))
 
 
 @heavy
 def test_other_first_weights_can_open_a_run_but_not_repeat_it():
     cell = tried(defined("n_inputs, rngs", "n_inputs, bias_init=nnx.initializers.ones, rngs"))
-    assert user_objects.same_cell(record_of(Gated), cell, None).make is cell.make
-    assert not user_objects.is_same_cell(record_of(Gated), cell, None)
+    assert given_to_gateds_run(cell).make is cell.make
+    assert user_objects.what_differs(record_of(Gated), UserObjects(cell=cell)) == "cell"
 
 
 @slow
@@ -371,7 +376,7 @@ def test_a_changed_cell_shares_no_program_and_no_timing(trained, monkeypatch, tm
         placement, "cached_file", lambda _, key, make: keys.append(key) or tmp_path / "times"
     )
     for cell in (before, after):
-        placement._trial_seconds(settings, user_objects.UserObjects(cell=cell), (2, 3), 0, "A card")
+        placement._trial_seconds(settings, UserObjects(cell=cell), (2, 3), 0, "A card")
     assert keys[0] != keys[1]
 
 

@@ -5,7 +5,7 @@ import hashlib
 import json
 import math
 import threading
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -21,7 +21,7 @@ from qlstm_jax.distributed.devices import computing, describe, out_of_memory, pe
 from qlstm_jax.engines.choice import Choice
 from qlstm_jax.engines.machine.hardware import device_memory
 from qlstm_jax.engines.registry import FUSED
-from qlstm_jax.errors import InputError
+from qlstm_jax.errors import InputError, ModelFailed, TrainingError
 from qlstm_jax.nn.programs import TRACING
 from qlstm_jax.nn.quantum import trained_circuits
 from qlstm_jax.report.comparison.seed_groups import own_name
@@ -29,7 +29,7 @@ from qlstm_jax.report.live import Lines
 from qlstm_jax.run.fitting import refit
 from qlstm_jax.run.fitting.bill import bill
 from qlstm_jax.run.placement import place
-from qlstm_jax.run.user_objects import UserObjects, file_digests
+from qlstm_jax.run.user_objects import UserObjects, file_digests, noise_notice
 from qlstm_jax.settings import CUSTOM, Role, Settings, declarations
 from qlstm_jax.storage import checkpoints
 from qlstm_jax.storage.folder import RunFolder
@@ -38,6 +38,7 @@ from qlstm_jax.storage.recorder import Recorder
 from qlstm_jax.tasks.architecture import Architecture
 from qlstm_jax.tasks.base import Figures
 from qlstm_jax.training import optimizers
+from qlstm_jax.training.interrupts import Interrupt
 from qlstm_jax.training.loop import fit
 from qlstm_jax.training.trainer import Trainer
 from qlstm_jax.training.watching import Callback, Watcher
@@ -85,24 +86,19 @@ class Job:
             model = architecture.first(settings.seed)
             if checkpoint is None:
                 self.task.initialise(model, self.splits.train)
-            self.optimizer_fingerprint = None
-            """What the run records of the user's own optimiser."""
             self.digests = file_digests(name, settings) if checkpoint is None else {}
-            """Those of that optimiser, and of the files that the first weights came from."""
+            """Those of the files that the first weights came from, and of the user's optimiser."""
+            self.first_updates = None
+            """The fingerprint of that optimiser."""
             identity, devices, optimizer = architecture.identity, peers(self.device), own.optimizer
             if optimizer is not None and identity is not None:
                 params = Skeleton.split(model)[0]
-                found = optimizers.fingerprint(optimizer, params)
+                self.first_updates = optimizers.fingerprint(optimizer, params)
                 self.digests["optimizer"] = optimizers.digest(optimizer, params)
-                identity = identity.also(
-                    optimizer.init, optimizer.update, facts=(found, self.digests["optimizer"])
-                )
-                self.optimizer_fingerprint = found
-                if resumed and self.has_other_optimizer(resumed.read_record()):
-                    raise InputError(
-                        "optimizer does not update as the one that this run trained with did; "
-                        "pass that one, or start a new run"
-                    )
+                facts = self.first_updates, self.digests["optimizer"]
+                identity = identity.also(optimizer.init, optimizer.update, facts=facts)
+            if resumed:
+                self._check_continues(resumed.read_record())
             self.trainer = Trainer(
                 self.task, model, settings, self.splits, optimizer, devices, identity, any_size
             )
@@ -121,7 +117,7 @@ class Job:
 
     def has_other_optimizer(self, record: Record) -> bool:
         """Whether the user's optimiser is shown to differ from the recorded one."""
-        pairs = zip(record.optimizer or [], self.optimizer_fingerprint or [], strict=False)
+        pairs = zip(record.optimizer or [], self.first_updates or [], strict=False)
         if not all(math.isclose(first, second, rel_tol=1e-3) for first, second in pairs):
             return True
         # A digest is followed by the libraries' versions, and tells nothing under other ones.
@@ -129,14 +125,28 @@ class Job:
         new_digest, _, new_versions = self.digests.get("optimizer", "").partition(" ")
         return old_versions == new_versions and old_digest != new_digest
 
-    def check_team_agrees(self, data_digest: str, finished: bool = False) -> None:
+    def _check_continues(self, record: Record) -> None:
+        """Refuse another optimiser, or other first weights for a run that starts again."""
+        if self.has_other_optimizer(record):
+            raise InputError(
+                "optimizer does not update as the one that this run trained with did; pass that "
+                "one, or start a new run"
+            )
+        for name in (self.digests.keys() & record.digests.keys()) - {"optimizer"}:
+            if self.digests[name] != record.digests[name]:
+                raise InputError(
+                    f"{getattr(self.settings, name)} has changed since this run began; restore "
+                    "it, or start a new run"
+                )
+
+    def check_team_agrees(self, finished: bool = False) -> None:
         """Refuse processes that would not take the same steps."""
         facts: dict[str, object] = {
             "JAX version": jax.__version__,
             "settings": (self.name, self.settings.recorded(), self.settings.profile),
             "cell": self.own.cell and own_name(self.own.cell.fingerprint),
             "engine": self.engine,
-            "data": (data_digest, self.task.fitted),
+            "data": (self._data_digest, self.task.fitted),
             "checkpoint": (self.trainer.progress.step, self.trainer.progress.epoch, finished),
         }
         check_alike(self.trainer.mesh, facts)
@@ -164,7 +174,20 @@ class Job:
 
     def train(self, folder: RunFolder, callback: Callback | None) -> None:
         """Train to the end and test the best weights. The caller holds the folder's lock."""
-        trainer, rows, mesh = self.trainer, self.trainer.slots.rows, self.trainer.mesh
+        self._say_set_up(folder)
+        folder.write_failure(None)
+        try:
+            with computing(self.settings):
+                folder.write_summary(self._fit_and_test(folder, callback))
+        except ModelFailed as error:
+            with suppress(TrainingError):  # a full disk must not hide the cause
+                folder.write_failure(error.args[0])
+            raise
+
+    def _say_set_up(self, folder: RunFolder) -> None:
+        trainer, rows = self.trainer, self.trainer.slots.rows
+        if self.own.noise:
+            say(noise_notice(self.settings, self.own))
         say(self.placement)
         say(f"Run folder: {folder.path}")
         if rows < min(self.settings.batch_size, len(trainer.examples)):
@@ -174,23 +197,22 @@ class Job:
         cell, engine = self.own.cell, self.settings.engine
         if cell and not cell.fingerprint["circuits"] and engine not in ("auto", *FUSED):
             say(f"{option('engine')} has no effect: the cell {cell.name} has no qj.QuantumLayer.")
-        if rows < mesh.count:
+        if rows < trainer.mesh.count:
             say(f"Warning: a batch of {rows} leaves devices idle; raise {option('batch_size')}.")
-        with computing(self.settings):
-            if not trainer.finished:  # before the progress bar starts its clock
-                self.compile()
-            fit_into(folder, trainer, callback)
-            if trainer.stopped_early:
-                why, setting = trainer.stopped_early
-                say(
-                    f"Stopped early: {why}. To go on, resume with a larger {option(setting)}, or 0."
-                )
-            summary = self._summary()
-            if self._refit_on is not None:
-                watcher = callback if isinstance(callback, Watcher) else Watcher()
-                given = self.task, self._refit_on, self.own, trainer, folder, watcher
-                summary["refit"] = refit.train(*given)
-            folder.write_summary(summary)
+
+    def _fit_and_test(self, folder: RunFolder, callback: Callback | None) -> dict[str, Any]:
+        trainer = self.trainer
+        if not trainer.finished:  # before the progress bar starts its clock
+            self.compile()
+        interrupt = fit_into(folder, trainer, callback)
+        if trainer.stopped_early:
+            why, setting = trainer.stopped_early
+            say(f"Stopped early: {why}. To go on, resume with a larger {option(setting)}, or 0.")
+        summary = self._summary()
+        if self._refit_on is not None:
+            given = self.task, self._refit_on, self.own, trainer, folder, interrupt
+            summary["refit"] = refit.train(*given)
+        return summary
 
     def compile(self) -> float:
         """Compile the step, and return the share of the device's memory that it needs."""
@@ -278,8 +300,11 @@ def _checkpoint(folder: RunFolder, settings: Settings) -> Checkpoint | None:
     return checkpoint
 
 
-def fit_into(folder: RunFolder, trainer: Trainer, callback: Callback | None = None) -> None:
-    """Run the loop with a folder to save in, a display, and the signals that stop it."""
+def fit_into(folder: RunFolder, trainer: Trainer, callback: Callback | None = None) -> Interrupt:
+    """Run the loop with a folder to save in, a display, and the signals that stop it.
+
+    Returns those for any further training, since a team may not yet have agreed on a late one.
+    """
     settings = trainer.settings
     recorder = Recorder(folder, trainer.progress.history, settings.tensorboard)
     lines = Lines(callback, settings.epochs)
@@ -294,3 +319,4 @@ def fit_into(folder: RunFolder, trainer: Trainer, callback: Callback | None = No
             steps = trainer.progress.step - before
             say(f"Wrote a trace of {steps} steps to {folder.profile}")
         fit(trainer, recorder.save, watcher, interrupt)
+    return interrupt

@@ -12,13 +12,13 @@ from typing import Any
 from qlstm_jax.console import quietly, say
 from qlstm_jax.data.datasets.base import Dataset
 from qlstm_jax.data.wording import count
-from qlstm_jax.distributed.agreement import stopping_together
 from qlstm_jax.errors import InputError, ModelFailed
 from qlstm_jax.run.user_objects import UserObjects
 from qlstm_jax.storage import checkpoints
 from qlstm_jax.storage.folder import RunFolder
 from qlstm_jax.tasks.architecture import Architecture
 from qlstm_jax.tasks.base import Task
+from qlstm_jax.training.interrupts import Interrupt
 from qlstm_jax.training.loop import fit
 from qlstm_jax.training.trainer import Trainer
 from qlstm_jax.training.watching import Watcher
@@ -31,7 +31,7 @@ def train(
     own: UserObjects,
     tested: Trainer,
     folder: RunFolder,
-    watcher: Watcher,
+    interrupt: Interrupt,
 ) -> dict[str, Any] | None:
     """Train it, and return what the summary says of it. None if it diverged."""
     epochs = tested.progress.best_epoch
@@ -54,7 +54,7 @@ def train(
             checkpoints.save(directory, checkpoint)
 
     try:
-        with stopping_together(trainer.mesh, watcher) as interrupt:
+        with interrupt:
             fit(trainer, save, Watcher(), interrupt)
     except ModelFailed:
         say(

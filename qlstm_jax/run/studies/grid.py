@@ -277,12 +277,13 @@ def _check_related(
             _, own = user_objects.separate(
                 other.task, preset, config, given | {"cell": "qlstm", "noise": None}
             )
+            own = UserObjects(own.circuit)
     else:
         if other.own.cell and "cell" not in varied:
             given["cell"] = other.own.cell
         settings, own = user_objects.separate(other.task, preset, config, given)
     with quietly():
-        left_to_do(replace(other, settings=settings, own=own), lacking)
+        left_to_do(replace(other, settings=settings, own=own))
 
 
 def _home(out: object) -> Path:

@@ -90,9 +90,8 @@ def _opened(
 ) -> list[Opened]:
     """A row's runs, which share their data and the user's objects, and so their programs."""
     first = Opened.at(group.runs[0].path, data=data)
-    own = circuit if first.record.circuit else None, cell if first.record.cell else None
-    user_objects.require(first.record, *own)
-    first = first.given_again(*own)
+    circuit, cell = circuit if first.record.circuit else None, cell if first.record.cell else None
+    first = first.given_again(circuit=circuit, cell=cell)
     for test in tests.values():  # a wrong value is refused before the others have taken their time
         changes = {n: x for n, x in test.items() if n not in ("shots", "noise", "seed")}
         chosen = first.settings_to("robustness", changes, test.get("shots"))
