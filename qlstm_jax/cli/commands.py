@@ -1,5 +1,6 @@
 """A function for each command. JAX and pandas are imported only by those that need them."""
 
+import json
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -16,6 +17,8 @@ from qlstm_jax.tasks import TASKS, load, resolve
 
 Answer = tuple[dict[str, Any], str] | None
 """A command's result, for ``--json`` and for people. Of several hosts, only the first has one."""
+_SPANS = "dates", "lengths"
+"""The findings of ``inspect`` that are a least and a greatest value."""
 
 
 def train(task: str, data: str, out: str | None = None, **options: Any) -> Answer:
@@ -142,12 +145,21 @@ def inspect(task: str, data: str, **options: Any) -> Answer:
     dataset = load(task, data, resolve(task, **options))
     say(*dataset.notes)
     found, decided = dataset.describe(), dataset.notes.decided
-    lines = [
-        f"{name}: {', '.join(f'{k} ({v})' for k, v in x.items()) if isinstance(x, dict) else x}"
-        for name, x in found.items()
-    ]
-    lines += ["read with:", *(f"  {name}: {x!r}" for name, x in decided.items())]
+    lines = [f"{name}: {_in_words(x, name in _SPANS)}" for name, x in found.items()]
+    if decided:
+        lines += ["read with:", *(f"  {name}: {_in_words(x)}" for name, x in decided.items())]
     return found | {"reading": decided, "notes": list(dataset.notes)}, "\n".join(lines)
+
+
+def _in_words(value: object, span: bool = False) -> str:
+    """A finding for people. Text is quoted if it is only marks, or could pass for several."""
+    if isinstance(value, dict):
+        return ", ".join(f"{name} ({_in_words(x)})" for name, x in value.items())
+    if isinstance(value, list):
+        return (" to " if span else ", ").join(map(_in_words, value)) or "none"
+    if isinstance(value, str) and ("," in value or not any(map(str.isalnum, value))):
+        return json.dumps(value, ensure_ascii=False)
+    return "none" if value is None else str(value)
 
 
 def circuits(

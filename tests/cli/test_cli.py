@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -130,6 +131,18 @@ def test_inspect_imports_no_jax(tiny_reviews):
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout)
     assert (found["rows"], found["labels"]) == (120, {"negative": 60, "positive": 60})
+
+
+def test_inspect_speaks_in_words(qlstm, write):
+    lines = qlstm("inspect", "forecast", "sine")[1].splitlines()
+    assert {"features: none", "dates: none"} <= {*lines} and "read with:" not in lines
+
+    rows = "".join(f"2020-01-{day:02d}\t{day % 7}\t{day % 5}\t{day % 3}\n" for day in range(1, 31))
+    path = write(f"day\tsales\tprice\train, mm\n{rows}")
+    out = qlstm("inspect", "forecast", path, "--target", "sales", "--features", 3, 4)[1]
+    assert 'features: price, "rain, mm"\n' in out
+    assert re.search(r"^dates: 2020-01-01[\d :T]* to 2020-01-30", out, re.MULTILINE)
+    assert '  format: delimited text\n  separator: "\\t"\n' in out
 
 
 @pytest.mark.heavy
