@@ -74,12 +74,8 @@ def _from_1_to_2(record: dict[str, Any]) -> dict[str, Any]:
     return record | {"settings": settings}
 
 
-_STEPS = {1: _from_1_to_2}
-"""By format, the function that gives ``run.json`` the next one."""
-
-
 def migrated(record: dict[str, Any]) -> dict[str, Any]:
     """The content of a ``run.json`` as the present format has it. ``format`` stays as it is."""
-    for version in range(record["format"], FORMAT):
-        record = _STEPS[version](record)
+    if record["format"] < 2:
+        record = _from_1_to_2(record)
     return record
