@@ -29,12 +29,11 @@ def test_the_stub_is_current():
 @pytest.mark.parametrize("task", TASKS)
 def test_the_stub_has_every_keyword_of_train(task):
     tree = ast.parse(write_keywords.stub())
-    keys = {
-        node.name: {line.target.id for line in node.body if isinstance(line, ast.AnnAssign)}
-        for node in tree.body
-        if isinstance(node, ast.ClassDef)
-    }
-    assert keys["_Shared"] | keys[f"_{task.title()}"] == {*OWN, *declarations(TASKS[task].settings)}
+    keys = {"TypedDict": set()}
+    for node in (node for node in tree.body if isinstance(node, ast.ClassDef)):
+        own = {line.target.id for line in node.body if isinstance(line, ast.AnnAssign)}
+        keys[node.name] = own.union(*(keys[base.id] for base in node.bases))
+    assert keys[f"_{task.title()}"] == {*OWN, *declarations(TASKS[task].settings)}
 
 
 @pytest.mark.heavy

@@ -13,7 +13,7 @@ def accepted(frame: pd.DataFrame, task: str) -> None:
     assert_type(qj.train("classify", "imdb", out=Path("a"), pooling="mean", limit=None), qj.Run)
     qj.train("forecast", frame, target="Close", features=["Volume"], window=30, learning_rate=1)
     qj.train("lm", Path("book.txt"), circuit=qj.circuits.chain(3), optimizer=optax.sgd(0.1))
-    qj.train("seq2seq", frame, matching=True, callback=print)
+    qj.train("seq2seq", frame, matching=True, split_seed=1, vocab_size=99, callback=print)
     qj.train(task, frame, epochs=3)
     qj.train("forecast", frame, cell=qj.QGRUCell)
 
@@ -21,5 +21,6 @@ def accepted(frame: pd.DataFrame, task: str) -> None:
 def refused(frame: pd.DataFrame) -> None:
     qj.train("classify", frame, epoch=3)  # type: ignore[call-overload]
     qj.train("classify", frame, window=30)  # type: ignore[call-overload]
+    qj.train("forecast", frame, split_seed=1)  # type: ignore[call-overload]
     qj.train("forecast", frame, window="30")  # type: ignore[call-overload]
     qj.train("forecast", frame, cell="gru")  # type: ignore[call-overload]

@@ -126,9 +126,35 @@ class _Shared(TypedDict, total=False):
     header_line: int | None
     """the line of column names, from 1, if not the one detected (default: None)"""
 
-class _Classify(_Shared, total=False):
+class _Shuffled(TypedDict, total=False):
     split_seed: int
     """seeds the split into training, validation and test (default: 42)"""
+
+class _Dated(TypedDict, total=False):
+    date_column: str | int | None
+    """the column of dates, several as a,b, or none to keep the rows' order (default: None)"""
+    date_format: str | None
+    """how dates are written, such as '%d.%m.%Y %H.%M' (default: None)"""
+    date_order: Literal["auto", "dmy", "mdy", "ymd"]
+    """the order of day, month and year in dates (default: 'auto')"""
+    decimal: Literal["auto", ".", ","]
+    """the decimal mark in numbers (default: 'auto')"""
+    missing: Sequence[str | int]
+    """codes that stand for a gap, such as -999; none reads all as data (default: ())"""
+
+class _Generating(TypedDict, total=False):
+    embedding_size: int
+    """width of the tokens' learned vectors (default: 32)"""
+    vocab_size: int
+    """the most tokens in a vocabulary (default: 30000)"""
+    min_count: int
+    """occurrences that a token needs to enter a vocabulary (default: 1)"""
+
+class _Wide(TypedDict, total=False):
+    not_given: Sequence[str | int]
+    """which of qubits and heads were left to the defaults (default: ())"""
+
+class _Classify(_Shared, _Shuffled, total=False):
     min_batches: int
     """shrink a small file's batches until an epoch has this many; 0 if the batch size is given (default: 32)"""
     text_column: str | int | None
@@ -170,17 +196,7 @@ class _Classify(_Shared, total=False):
     bidirectional: bool
     """read each text in both directions (default: True)"""
 
-class _Forecast(_Shared, total=False):
-    date_column: str | int | None
-    """the column of dates, several as a,b, or none to keep the rows' order (default: None)"""
-    date_format: str | None
-    """how dates are written, such as '%d.%m.%Y %H.%M' (default: None)"""
-    date_order: Literal["auto", "dmy", "mdy", "ymd"]
-    """the order of day, month and year in dates (default: 'auto')"""
-    decimal: Literal["auto", ".", ","]
-    """the decimal mark in numbers (default: 'auto')"""
-    missing: Sequence[str | int]
-    """codes that stand for a gap, such as -999; none reads all as data (default: ())"""
+class _Forecast(_Shared, _Dated, total=False):
     widen: Sequence[str | int]
     """the settings that the data may choose, unless given (default: ('qubits', 'hidden_size', 'batch_size', 'learning_rate', 'epochs', 'averaging'))"""
     target: str | int | Sequence[str | int] | None
@@ -232,15 +248,7 @@ class _Forecast(_Shared, total=False):
     shuffle: bool
     """take the training windows in a new order each epoch (default: True)"""
 
-class _Lm(_Shared, total=False):
-    embedding_size: int
-    """width of the tokens' learned vectors (default: 32)"""
-    vocab_size: int
-    """the most tokens in a vocabulary (default: 30000)"""
-    min_count: int
-    """occurrences that a token needs to enter a vocabulary (default: 1)"""
-    not_given: Sequence[str | int]
-    """which of qubits and heads were left to the defaults (default: ())"""
+class _Lm(_Shared, _Generating, _Wide, total=False):
     text_column: str | int | None
     """the column of texts, if the data is a table (default: None)"""
     limit: int | None
@@ -248,17 +256,7 @@ class _Lm(_Shared, total=False):
     chunk_length: int
     """characters that a gradient reaches back through (default: 32)"""
 
-class _Seq2Seq(_Shared, total=False):
-    split_seed: int
-    """seeds the split into training, validation and test (default: 42)"""
-    embedding_size: int
-    """width of the tokens' learned vectors (default: 32)"""
-    vocab_size: int
-    """the most tokens in a vocabulary (default: 30000)"""
-    min_count: int
-    """occurrences that a token needs to enter a vocabulary (default: 1)"""
-    not_given: Sequence[str | int]
-    """which of qubits and heads were left to the defaults (default: ())"""
+class _Seq2Seq(_Shared, _Shuffled, _Generating, _Wide, total=False):
     source_column: str | int | None
     """the column of sources, if not the one detected (default: None)"""
     target_column: str | int | None
@@ -276,23 +274,9 @@ class _Seq2Seq(_Shared, total=False):
     matching: bool
     """train with the auto-encoder matching objective (default: False)"""
 
-class _Sequences(_Shared, total=False):
-    split_seed: int
-    """seeds the split into training, validation and test (default: 42)"""
+class _Sequences(_Shared, _Shuffled, _Dated, _Wide, total=False):
     test_data: str | None
     """a file to test on, in place of a share of the data (default: None)"""
-    date_column: str | int | None
-    """the column of dates, several as a,b, or none to keep the rows' order (default: None)"""
-    date_format: str | None
-    """how dates are written, such as '%d.%m.%Y %H.%M' (default: None)"""
-    date_order: Literal["auto", "dmy", "mdy", "ymd"]
-    """the order of day, month and year in dates (default: 'auto')"""
-    decimal: Literal["auto", ".", ","]
-    """the decimal mark in numbers (default: 'auto')"""
-    missing: Sequence[str | int]
-    """codes that stand for a gap, such as -999; none reads all as data (default: ())"""
-    not_given: Sequence[str | int]
-    """which of qubits and heads were left to the defaults (default: ())"""
     per_step: bool
     """answer at every step, from that row and earlier ones; this changes some other defaults (default: False)"""
     window: int | None
@@ -320,9 +304,7 @@ class _Sequences(_Shared, total=False):
     label_smoothing: float
     """share of a class's weight spread over all (default: 0.1)"""
 
-class _Tag(_Shared, total=False):
-    split_seed: int
-    """seeds the split into training, validation and test (default: 42)"""
+class _Tag(_Shared, _Shuffled, total=False):
     test_data: str | None
     """a file to test on, in place of a share of the data (default: None)"""
     word_column: str | int | None

@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from qlstm_jax.settings import Declaration, Settings, declarations
+from qlstm_jax.settings.shared import DatedSettings, GeneratingSettings, ShuffledSettings
 from qlstm_jax.tasks import TASKS
+from qlstm_jax.tasks.wide import WideSettings
 
 STUB = Path(__file__).resolve().parents[2] / "qlstm_jax" / "run" / "keywords.pyi"
 
@@ -55,6 +57,14 @@ OWN = {
 }
 """The keywords of ``train`` that are not settings."""
 
+GROUPS = {
+    "_Shuffled": ShuffledSettings,
+    "_Dated": DatedSettings,
+    "_Generating": GeneratingSettings,
+    "_Wide": WideSettings,
+}
+"""The settings that some tasks share, which the stub too lists once."""
+
 
 def literal(value: Any) -> str:
     return json.dumps(value) if isinstance(value, str) else repr(value)
@@ -90,6 +100,14 @@ def described(cls: type[Settings]) -> dict[str, tuple[str, str]]:
     }
 
 
+def task_keywords(task: str, cls: type[Settings]) -> str:
+    """A task's TypedDict. It repeats a key of its groups only to describe it otherwise."""
+    groups = {name: group for name, group in GROUPS.items() if issubclass(cls, group)}
+    inherited = [field for group in groups.values() for field in described(group).items()]
+    own = dict(field for field in described(cls).items() if field not in inherited)
+    return keywords(f"_{task.title()}", ", ".join(["_Shared", *groups]), own)
+
+
 def overload(task: str, rest: str, doc: str) -> str:
     """One signature of ``train``."""
     wrap = functools.partial(textwrap.fill, width=100, subsequent_indent=" " * 4)
@@ -103,6 +121,7 @@ def stub() -> str:
     """What the file should hold."""
     own = {name: (f"{kind} | None", help) for name, (kind, help) in OWN.items()}
     classes = [keywords("_Shared", "TypedDict", own | described(Settings))]
+    classes += [keywords(name, "TypedDict", described(group)) for name, group in GROUPS.items()]
     signatures, names = [], dict.fromkeys(OWN)
     for task, kind in TASKS.items():
         settings = declarations(kind.settings)
@@ -113,7 +132,7 @@ def stub() -> str:
             if settings[name].default != shared.default
         )
         doc = f"{DOC} {task}: {kind.settings.__doc__} Its own defaults are {defaults}."
-        classes.append(keywords(f"_{task.title()}", "_Shared", described(kind.settings)))
+        classes.append(task_keywords(task, kind.settings))
         signatures.append(
             overload(f"Literal[{literal(task)}]", f"**settings: Unpack[_{task.title()}]", doc)
         )
