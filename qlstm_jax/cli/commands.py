@@ -32,25 +32,19 @@ def study(
     task: str,
     data: list[str],
     out: str,
-    seeds: int = 5,
     vary: Sequence[str] = (),
-    controls: bool = False,
-    against: str | None = None,
     dask: str | None = None,
-    preset: str | None = None,
-    config: str | None = None,
-    **settings: Any,
+    **options: Any,
 ) -> Answer:
     from qlstm_jax.report.comparison import as_json
-    from qlstm_jax.run import studies
-    from qlstm_jax.run.studies import grid, remote
+    from qlstm_jax.run.studies import remote
 
     axes = varied(vary, declarations(TASKS[task].settings))
-    members = grid.members(task, data, out, seeds, axes, preset, config, settings)
     with nullcontext() if dask is None else remote.dask_executor(dask) as executor:
-        comparison, members, failed = studies.conduct(members, controls, executor, against)
+        comparison = qlstm_jax.study(task, data, out=out, vary=axes, executor=executor, **options)
     found = as_json(comparison)
-    runs = [str(member.folder.path) for member in members]
+    runs = [str(run.path) for run in comparison._runs]
+    failed = {run.path.name: run.failure for run in comparison._runs if run.summary is None}
     found |= {"runs": runs, "table": found.pop("rows"), "failed": failed}
     return found, f"{comparison}\nThe runs, and the table as CSV, Markdown and LaTeX, are in {out}"
 
@@ -84,11 +78,11 @@ def diagnose(
     cell: str | None = None,
     **settings: Any,
 ) -> Answer:
-    from qlstm_jax.report.diagnosis import FILES, as_json
+    from qlstm_jax.report.diagnosis import Diagnosis, as_json
     from qlstm_jax.run import diagnosing, user_objects
 
     if out is not None:  # it is refused before the work is done
-        outputs.Output(out, FILES, data)
+        outputs.Output(out, Diagnosis.FILES, data)
     if run is None:
         if data is not None:
             raise InputError("--data is a run's training data; give the run's folder too")
@@ -205,10 +199,10 @@ def compare(
 def robustness(
     runs: list[str], vary: Sequence[str], out: str | None = None, **options: Any
 ) -> Answer:
-    from qlstm_jax.report.robustness import FILES
+    from qlstm_jax.report.robustness import Robustness
 
     if out is not None:  # it is refused before the work is done
-        outputs.Output(out, FILES)
+        outputs.Output(out, Robustness.FILES)
     result = qlstm_jax.robustness(runs, vary=varied(vary, declarations(Settings)), **options)
     found = {"table": result.table.to_dict("index"), "scores": result.scores.to_dict("records")}
     return _saved(result, found, out, "For the plot, add --out robustness.png.")

@@ -1,32 +1,29 @@
 """What ``diagnose`` found, as text and as HTML."""
 
-import os
 from collections import defaultdict
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qlstm_jax.console import number
 from qlstm_jax.data.wording import count, some
-from qlstm_jax.drawing.markup import FAINT, Html, join, piece, table, tag
+from qlstm_jax.drawing.markup import Html
 from qlstm_jax.report import page
-from qlstm_jax.report.text import aligned, wrapped
+from qlstm_jax.report.result import Result
+from qlstm_jax.report.tables import Table
 from qlstm_jax.storage import outputs
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Table = list[list[str]]
-FILES = outputs.PAGE | outputs.PICTURE
-
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Diagnosis:
+class Diagnosis(Result):
     """What ``diagnose`` returns. It displays itself, in a notebook or with ``print``.
 
     A figure that the circuit does not have is None, and ``notes`` says why.
     """
 
+    FILES = outputs.PAGE | outputs.PICTURE
     expressibility: float | None
     """The divergence of the states' fidelities from Haar-random ones. Lower is more expressive."""
     entangling_capability: float | None
@@ -54,75 +51,35 @@ class Diagnosis:
         """Every figure in one matplotlib picture."""
         from qlstm_jax.report.diagnosis_picture import draw
 
-        return draw(vars(self), self._title)
+        return draw(vars(self), self._title())
 
-    def save(self, out: str | os.PathLike) -> Path:
-        """Write a file in the format that its ending names, and return its path.
-
-        ``.html`` is a page with the figures, the picture and the notes. ``.png``, ``.svg`` and
-        ``.pdf`` are the picture.
-        """
-        from qlstm_jax.drawing.canvas import render
-
-        file = outputs.Output(out, FILES)
-        if file.ending in outputs.PAGE:
-            file.write(page.document(self._title, section(self)))
-        else:
-            file.write(render(self.plot(), file.ending[1:]))
-        return file.path
-
-    @property
     def _title(self) -> str:
         return f"Diagnosis of {self._drawn['subject']}"
 
-    def __repr__(self) -> str:
-        blocks = [self._title]
-        for part in _parts(self):
-            blocks.append(wrapped(part) if isinstance(part, str) else "\n".join(aligned(part)))
-        return "\n\n".join([*blocks, "\n".join(map(wrapped, self.notes))])
+    def _html(self) -> list[Html]:
+        return [*super()._html(), page.embedded(self.plot(), "The diagnosis, as plots")]
 
-    def _repr_html_(self) -> str:
-        return str(piece(tag("b", self._title), section(self)))
+    def _parts(self) -> list[Table | str]:
+        labels = {"expressibility": "expressibility (lower is more)"}
+        figures = [
+            [labels.get(name, name.replace("_", " ")), _short(getattr(self, name)), _short(haar)]
+            for name, haar in self.haar.items()
+        ]
+        parts: list[Table | str] = [[["", "this circuit", "Haar-random"], *figures]]
+        if self.gradient_scaling:
+            parts.append(_scaling(self.gradient_scaling))
+        if self.frequencies is not None:
+            parts.append(_frequencies(self.frequencies))
+        if weights := self._drawn["weights"]:
+            dead = self._drawn["dead"]
+            listed = f"Weights with no effect, {len(dead):,} of {weights:,}: {some(dead, 12)}."
+            parts.append(listed if dead else "Every weight has an effect.")
+        return [*parts, _test(self.test)] if self.test else parts
 
 
 def as_json(found: Diagnosis) -> dict[str, Any]:
     """The public figures."""
     return {name: value for name, value in vars(found).items() if not name.startswith("_")}
-
-
-def section(found: Diagnosis) -> Html:
-    """The tables, the picture and the notes."""
-    first, *rest = (tag("p", p) if isinstance(p, str) else table(p) for p in _parts(found))
-    warnings = [note for note in found.notes if note.startswith("Warning")]
-    bold = [tag("p", tag("b", note)) for note in warnings]
-    notes = [tag("p", note, style=FAINT) for note in found.notes if note not in warnings]
-    picture = page.embedded(found.plot(), "The diagnosis, as plots")
-    return join([first, *bold, *rest, picture, *notes])
-
-
-def _parts(found: Diagnosis) -> list[Table | str]:
-    labels = {"expressibility": "expressibility (lower is more)"}
-    figures = [
-        [labels.get(name, name.replace("_", " ")), _short(getattr(found, name)), _short(haar)]
-        for name, haar in found.haar.items()
-    ]
-    parts: list[Table | str] = [[["", "this circuit", "Haar-random"], *figures]]
-    if found.gradient_scaling:
-        parts.append(_scaling(found.gradient_scaling))
-    if found.frequencies is not None:
-        parts.append(_frequencies(found.frequencies))
-    if weights := found._drawn["weights"]:
-        dead = found._drawn["dead"]
-        listed = f"Weights with no effect, {len(dead):,} of {weights:,}: {some(dead, 12)}."
-        parts.append(listed if dead else "Every weight has an effect.")
-    if test := found.test:
-        rows = {"no noise, exact": test["noiseless"]}
-        rows |= {f"{int(shots):,} shots": value for shots, value in test["shots"].items()}
-        rows |= {f"depolarizing {p}": value for p, value in test["depolarizing"].items()}
-        rows |= {} if test["trained"] is None else {"as trained": test["trained"]}
-        rows |= {f"baseline: {name}": value for name, value in test["baselines"].items()}
-        parts.append([["test split", test["figure"]], *([n, number(v)] for n, v in rows.items())])
-    return parts
 
 
 def _short(value: float | None) -> str:
@@ -149,3 +106,12 @@ def _frequencies(spectrum: dict[str, list[float]]) -> str:
         alike[some((f"{f:.6g}" for f in frequencies), 12) or "none"].append(variable)
     groups = (f"{listed} in {some(variables, 12)}" for listed, variables in alike.items())
     return f"Frequencies above 0: {'; '.join(groups)}."
+
+
+def _test(test: dict[str, Any]) -> Table:
+    rows = {"no noise, exact": test["noiseless"]}
+    rows |= {f"{int(shots):,} shots": value for shots, value in test["shots"].items()}
+    rows |= {f"depolarizing {p}": value for p, value in test["depolarizing"].items()}
+    rows |= {} if test["trained"] is None else {"as trained": test["trained"]}
+    rows |= {f"baseline: {name}": value for name, value in test["baselines"].items()}
+    return [["test split", test["figure"]], *([name, number(x)] for name, x in rows.items())]

@@ -1,9 +1,7 @@
 """A test figure against noise or shots, as a table and a plot."""
 
-import os
 from itertools import cycle
 from numbers import Real
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,24 +9,26 @@ import pandas as pd
 
 from qlstm_jax.console import number
 from qlstm_jax.data.output import to_csv
-from qlstm_jax.drawing.markup import FAINT, Html, piece, table, tag
-from qlstm_jax.report import page
-from qlstm_jax.report.comparison import Comparison, exports
+from qlstm_jax.drawing.markup import Html
+from qlstm_jax.report import page, tables
+from qlstm_jax.report.comparison import Comparison
 from qlstm_jax.report.comparison.baselines import beside
 from qlstm_jax.report.comparison.seed_groups import Group, by_test
-from qlstm_jax.report.text import aligned, wrapped
-from qlstm_jax.storage import outputs
+from qlstm_jax.report.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-FILES = outputs.PAGE | outputs.PICTURE | outputs.TABLE
 _LOG_SPAN = 10
 """Numbers that span more than this factor get a logarithmic axis."""
+_KEY = (
+    "Figures are means over seeds, ± a standard deviation. Each seed draws its shots once. "
+    "Noise and shots do not touch the classical rows."
+)
 
 
-class Robustness:
+class Robustness(Result):
     """What ``robustness`` returns. It displays itself, in a notebook or with ``print``."""
 
     table: pd.DataFrame
@@ -48,28 +48,25 @@ class Robustness:
         plain = {n: x if isinstance(x, str | Real) else "custom" for n, x in fixed.items()}
         self._fixed = "".join(f", {n}={x}" for n, x in plain.items())
         self._comparison, self._name, self._found = comparison, name, found
-        self._figure, self._levels = comparison._headline, list(next(iter(found.values())))
+        self._figure, self._levels = comparison._headlines[0], list(next(iter(found.values())))
+        self._inputs = comparison._inputs
+        self.notes = [_KEY, *(f"{row.name}: {row.caveat}." for row in found if row.caveat)]
         self.scores = pd.DataFrame(
             {"model": group.name, "seed": seed, name: level, self._figure: score}
             for group, by_level in found.items()
             for level, scores in by_level.items()
             for seed, score in zip(group.seeds, scores, strict=True)
         )
-        rows = {group.name: self._row(group) for group in found}
+        rows: dict[str, dict[str, Any]] = {}
+        for group, by_level in found.items():
+            rows[group.name] = {"seeds": len(group.runs)}
+            for level, scores in by_level.items():
+                rows[group.name] |= tables.statistics(f"{name}={level}", scores)
         for baseline in comparison._baselines:
             value = baseline.figures.get(self._figure)
             rows[baseline.name] = {f"{name}={level}": value for level in self._levels}
         self.table = pd.DataFrame(list(rows.values()), list(rows)).astype({"seeds": "Int64"})
         self.table.index.name = "model"
-
-    def _row(self, group: Group) -> dict[str, Any]:
-        row: dict[str, Any] = {"seeds": len(group.runs)}
-        for level, scores in self._found[group].items():
-            seeds, column = pd.Series(scores), f"{self._name}={level}"
-            row[column] = seeds.mean(skipna=False)
-            row[f"{column}_std"] = seeds.std(skipna=False)
-            row[f"{column}_median"] = seeds.median(skipna=False)
-        return row
 
     def plot(self) -> "Figure":
         """Each row's mean as a line and each seed as a dot, beside the best baseline."""
@@ -112,50 +109,20 @@ class Robustness:
         axes.set_xticks(x, [literal(str(level), 16, 2) for level in levels])
         axes.set_xticks([], minor=True)
         axes.set_xlabel(self._name.replace("_", " "))
-        better = "more" if rows[0].runs[0].headline[1] > 0 else "less"
+        better = "more" if rows[0].headline[1] > 0 else "less"
         axes.set_ylabel(f"test {self._figure} ({better} is better)")
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
-
-    def save(self, out: str | os.PathLike) -> Path:
-        """Write a file in the format that its ending names, and return its path.
-
-        ``.png``, ``.svg`` and ``.pdf`` are the plot, ``.csv``, ``.md`` and ``.tex`` the table, and
-        ``.html`` a page with both.
-        """
-        from qlstm_jax.drawing.canvas import render
-
-        file = outputs.Output(out, FILES, *self._comparison._inputs)
-        if file.ending in outputs.PICTURE:
-            file.write(render(self.plot(), file.ending[1:]))
-        elif file.ending in outputs.PAGE:
-            picture = page.embedded(self.plot(), self._title())
-            file.write(page.document(self._title(), *self._html(), picture))
-        elif file.ending == ".csv":
-            file.write(to_csv(self.table.reset_index()))
-        else:
-            file.write(exports.WRITERS[file.ending](exports.Tables(self._means(), None, [], None)))
-        return file.path
-
-    def _means(self) -> pd.DataFrame:
-        return self.table[[name for name in self.table if not str(name).endswith("_median")]]
 
     def _title(self) -> str:
         return f"{self._comparison._title()}: test {self._figure} against {self._name}{self._fixed}"
 
-    def _notes(self) -> list[str]:
-        key = (
-            "Figures are means over seeds, ± a standard deviation. Each seed draws its shots once. "
-            "Noise and shots do not touch the classical rows."
-        )
-        return [key, *(f"{row.name}: {row.caveat}." for row in self._found if row.caveat)]
+    def _parts(self) -> list[tables.Table | str]:
+        return [tables.cells(self.table)]
 
-    def _html(self) -> list[Html]:
-        notes = (tag("p", note, style=FAINT) for note in self._notes())
-        return [table(exports.cells(self._means())), *notes]
+    def _only_on_a_page(self) -> list[Html]:
+        return [page.embedded(self.plot(), self._title())]
 
-    def __repr__(self) -> str:
-        lines = aligned(exports.cells(self._means()))
-        return "\n".join([wrapped(self._title()), "", *lines, *map(wrapped, self._notes())])
-
-    def _repr_html_(self) -> str:
-        return str(piece(tag("b", self._title()), *self._html()))
+    def _exported(self, ending: str) -> str:
+        if ending == ".csv":
+            return to_csv(self.table.reset_index())
+        return tables.for_a_paper([tables.cells(self.table)], ending)

@@ -7,9 +7,9 @@ from pathlib import Path
 from qlstm_jax.console import short_path
 from qlstm_jax.errors import InputError
 from qlstm_jax.report.comparison import Comparison
-from qlstm_jax.report.comparison.exports import WRITERS
 from qlstm_jax.report.saved_run import SavedRun
 from qlstm_jax.run.handle import Run
+from qlstm_jax.storage import outputs
 from qlstm_jax.storage.folder import RunFolder
 
 Named = Run | str | os.PathLike
@@ -45,10 +45,10 @@ def compare(*runs: Named | Iterable[Named], against: str | None = None) -> Compa
     files = [path for path in paths if path.is_file()]
     paths = [path for path in paths if not path.is_file()] or files
     folders = dict.fromkeys(run for path in paths for run in RunFolder(path).runs() or [path])
-    comparison = Comparison([SavedRun.read(RunFolder(path)) for path in folders], (), against)
+    comparison = Comparison([SavedRun.read(RunFolder(path)) for path in folders], against)
     comparison.notes += [
         f"{short_path(path)} is left out: it is a file, and not a run's folder."
         for path in files
-        if not (path.stem == "table" and path.suffix in WRITERS)
+        if not (path.stem == "table" and path.suffix in outputs.TABLE)
     ]
     return comparison

@@ -271,7 +271,7 @@ class Run:
         """
         if "text" in options:
             options["text"] = _texts(options["text"])
-        return Views(self._opened).draw(kind, options)
+        return Views(self._opened, options.pop("data", None)).draw(kind, options)
 
     def report(self, out: str | os.PathLike | None = None, *, data: Source | None = None) -> Path:
         """Write the settings, figures and pictures as one HTML file, and return its path.

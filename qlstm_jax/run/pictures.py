@@ -17,12 +17,12 @@ import pandas as pd
 from qlstm_jax.console import command, say
 from qlstm_jax.data.datasets.base import Dataset
 from qlstm_jax.data.source import Source
-from qlstm_jax.drawing.markup import tag
+from qlstm_jax.drawing.markup import join, tag
 from qlstm_jax.errors import InputError, suggest
-from qlstm_jax.report import diagnosis, page
+from qlstm_jax.report import page
+from qlstm_jax.report.diagnosis import Diagnosis
 from qlstm_jax.report.saved_run import SavedRun
 from qlstm_jax.run.opened import Opened, importing
-from qlstm_jax.settings import Settings
 from qlstm_jax.storage import outputs
 from qlstm_jax.tasks import TASKS
 from qlstm_jax.tasks.views import Drawn, Subject, T, View, check_from_one
@@ -32,33 +32,28 @@ class Views(Subject):
     """A run's pictures, and what they are drawn from. The data is read once for all of them."""
 
     def __init__(self, opened: Opened, data: Source | None = None) -> None:
-        self.opened, self.saved, self._data = opened, SavedRun.read(opened.folder), data
+        self.opened, self.saved = opened, SavedRun.read(opened.folder)
         self.settings, self._found = self.saved.record.settings, dict[object, Any]()
         named = TASKS[self.saved.record.task].under(self.settings).pictures
         of_task = pkgutil.resolve_name(named) if named else {}
         self.kinds: dict[str, View] = {"curves": _CURVES, **of_task, **_OF_CIRCUITS}
-        if self.saved.record.classical:
-            reason = f"the cell {self.settings.cell} is classical, so it has no circuits"
-            for name, view in _OF_CIRCUITS.items():  # bottleneck has gates without circuits
-                if name != "gates" or _no_gates(self.settings):
-                    self.kinds[name] = view._replace(objection=lambda _: reason)
+        if data is not None:  # data that was given must be right, while lost data is done without
+            self.dataset = opened.training_data(self.settings, data)
 
     def available(self) -> dict[str, View]:
-        """The pictures that a run with these settings has."""
+        """The pictures that this run has."""
         with importing():
-            return {n: view for n, view in self.kinds.items() if not view.objection(self.settings)}
+            return {n: view for n, view in self.kinds.items() if not view.objection(self)}
 
     def draw(self, kind: str, options: dict[str, Any]) -> Drawn:
         """The picture that ``Run.plot`` was asked for."""
         view = self.kinds.get(str(kind))
         with importing():
-            objection = view and view.objection(self.settings)
+            objection = view and view.objection(self)
         if view is None or view.plot is None or objection:
             choices = [name for name, other in self.available().items() if other.plot]
             cause = objection or f"a {self.saved.record.task} run has no picture {kind!r}"
             raise InputError(f"{cause}; {suggest(str(kind), choices)}")
-        if view.takes_data:
-            self._data = options.pop("data", self._data)
         _, *taken = inspect.signature(view.plot).parameters
         if unknown := options.keys() - taken:
             raise InputError(f"the {kind} picture takes no {min(unknown)}; leave it out")
@@ -66,7 +61,7 @@ class Views(Subject):
 
     @cached_property
     def dataset(self) -> Dataset:
-        return self.opened.training_data(self.settings, self._data)
+        return self.opened.training_data(self.settings)
 
     @contextmanager
     def best(self) -> Iterator[tuple[Any, Any]]:
@@ -93,9 +88,6 @@ def write_report(
     path = opened.folder.report if out is None else out
     file = outputs.Output(path, outputs.PAGE, opened.record.data_path, data, opened.data)
     views = Views(opened, data)
-    if data is not None:
-        _ = views.dataset  # data that was given must be right, while lost data is done without
-
     kinds, pictures, left_out = views.available(), {}, {}
     for kind, view in kinds.items():
         try:
@@ -156,19 +148,24 @@ def _diagnosis(run: Views) -> list[Drawn]:
         remedy = "To add it, run qlstm diagnose on this run, or qj.diagnose(run), and report again."
         return [tag("p", f"These weights have no diagnosis yet. {remedy}")]
     try:
-        return [diagnosis.section(diagnosis.Diagnosis(**saved))]
+        return [join(Diagnosis(**saved)._html())]
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(
             f"diagnosis.json is damaged ({error!r}); run {command('diagnose')} again"
         ) from None
 
 
-def _no_gates(settings: Settings) -> str | None:
+def _no_circuits(run: Views) -> str | None:
+    reason = f"the cell {run.settings.cell} is classical, so it has no circuits"
+    return reason if run.saved.record.classical else None
+
+
+def _no_gates(run: Views) -> str | None:
     from qlstm_jax.nn.blueprint import cell_class
 
-    if cell_class(settings).gate_names:
+    if cell_class(run.settings).gate_names:  # bottleneck has gates without circuits
         return None
-    return f"the cell {settings.cell} declares no gates to draw"
+    return _no_circuits(run) or f"the cell {run.settings.cell} declares no gates to draw"
 
 
 _CURVES = View(
@@ -182,6 +179,7 @@ _OF_CIRCUITS = {
         "Circuits",
         "x is an input, θ a weight, and f a function of them. Each gate has its own weights.",
         _circuit,
+        objection=_no_circuits,
     ),
     "gates": View(
         "What the gates have learned",
@@ -197,5 +195,6 @@ _OF_CIRCUITS = {
         "holds up under shots and noise.",
         None,
         _diagnosis,
+        _no_circuits,
     ),
 }

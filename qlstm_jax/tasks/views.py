@@ -45,10 +45,8 @@ class View(NamedTuple):
     """What ``Run.plot`` gives, from the ``Subject`` and the user's keywords."""
     report: Callable[[Any], Sequence[Drawn]] | None = None
     """What the report shows, if that is not ``plot`` with no keywords."""
-    objection: Callable[[Any], str | None] = lambda settings: None
-    """Why a run with these settings has no such picture, if it has none."""
-    takes_data: bool = False
-    """Whether ``Run.plot`` takes the training data again."""
+    objection: Callable[[Any], str | None] = lambda run: None
+    """Why this ``Subject`` has no such picture, if it has none."""
 
 
 def check_from_one(name: str, value: object, most: int, what: str) -> None:

@@ -123,4 +123,4 @@ def _sums(run):
     return figure
 
 
-VIEWS = {"sums": View("The sums", "How they are spread.", _sums, takes_data=True)}
+VIEWS = {"sums": View("The sums", "How they are spread.", _sums)}

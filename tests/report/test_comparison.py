@@ -237,6 +237,16 @@ def test_a_seed_that_did_not_finish_may_have_diverged(make):
     assert "For qlstm, 1 of its 4 seeds did not finish" in comparison.notes[1]
 
 
+def test_a_seed_that_diverged_counts_as_failed_as_it_does_in_its_study(make):
+    lost = make(0.1, seed=2, done=False) + make(0.1, cell="lstm", done=False)
+    for path in lost:
+        RunFolder(path).write_failure("the loss is nan")
+    comparison = qj.compare(lost, make(0.9, 0.91))
+    counts = comparison.table[["seeds", "failed"]].dropna()
+    assert counts.T.to_dict("list") == {"qlstm": [2, 1], "lstm": [0, 1]}
+    assert comparison.notes[0].endswith("run-0 is left out: the loss is nan.")
+
+
 def test_the_table_for_a_paper_has_no_path_and_keeps_text_as_text(make, tmp_path):
     circuit = {"circuit": {"name": "my_ring", "values": [[0.5]]}}
     first = make(0.8, 0.9, embeddings="/data/a|b&c%.txt", record=circuit, circuit="/src/c.py:x")

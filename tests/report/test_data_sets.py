@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import json
 
 import numpy as np
 import pandas as pd
@@ -150,3 +151,35 @@ def test_a_studys_dataframes_keep_their_numbers_in_any_order(make, tmp_path):
         runs.append(run.rename(tmp_path / f"data-{word}_seed-0"))
     row = qj.compare(runs).by_data.loc["qlstm"]
     assert [row[f"in-memory#{n} accuracy"] for n in (1, 2, 3)] == [0.1, 0.2, 0.3]
+
+
+def test_a_studys_data_sets_have_one_order_however_its_runs_are_listed(make, tmp_path):
+    runs = []
+    for word in ("sine", "set-10", "damped", "set-2"):
+        record = {"data_digest": word * 9, "data_path": word}
+        for start, cell in (("", "qlstm"), ("control-lstm_", "lstm")):
+            (run,) = make(0.5, record=record, cell=cell)
+            runs.append(run.rename(tmp_path / f"{start}data-{word}_seed-0"))
+    for given in (runs, runs[::-1], tmp_path):  # a study gives them in the order of its call
+        columns = qj.compare(given).by_data.filter(regex="accuracy$")
+        assert [name.split()[0] for name in columns] == ["damped", "set-2", "set-10", "sine"]
+
+
+def test_classes_and_numbers_are_each_ranked_by_their_own_figure(make, tmp_path):
+    def row(data, figure, score, **settings):
+        record = {"data_digest": data * 9, "data_path": data}
+        runs = make(*score + SPREAD, task="sequences", record=record, **settings)
+        for folder in map(RunFolder, runs):
+            summary = json.dumps(folder.read_summary()).replace("accuracy", figure)
+            folder.write_summary(json.loads(summary))
+
+    for cell, score in (("qlstm", 0.9), ("lstm", 0.8)):
+        row("ways", "accuracy", score, cell=cell)
+        row("slopes", "rmse", score, cell=cell)
+    comparison = qj.compare(tmp_path)
+    ranks = comparison.by_data[["ways accuracy_rank", "slopes rmse_rank"]]
+    assert ranks.loc[["qlstm", "lstm"]].to_numpy().tolist() == [[1, 3], [3, 1]]
+    assert list(comparison.tests["answer"][:2]) == ["better", "worse"]
+    assert "| qlstm data=slopes | 3 | 3,200 | 2.000 | - | - | 0.9000 ± 0.017 | 0.8900 |" in (
+        comparison.to_markdown()
+    )

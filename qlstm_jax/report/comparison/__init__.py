@@ -1,6 +1,7 @@
 """Runs side by side."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,14 +9,16 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from qlstm_jax.console import option, short_path
+from qlstm_jax.data.output import to_csv
 from qlstm_jax.data.wording import some
-from qlstm_jax.drawing.markup import FAINT, Html, piece, table, tag
+from qlstm_jax.drawing.markup import FAINT, Html, table, tag
 from qlstm_jax.errors import InputError, suggest
-from qlstm_jax.report import page
-from qlstm_jax.report.comparison import baselines, conclusions, exports, ranks, significance
+from qlstm_jax.report import page, tables
+from qlstm_jax.report.comparison import baselines, conclusions, ranks, significance
 from qlstm_jax.report.comparison.seed_groups import Group, gather
+from qlstm_jax.report.result import Result
 from qlstm_jax.report.saved_run import SavedRun
-from qlstm_jax.report.text import aligned, wrapped
+from qlstm_jax.report.tables import Table
 from qlstm_jax.storage import outputs
 
 if TYPE_CHECKING:
@@ -38,7 +41,7 @@ _PLOTS = {
 _COSTS = ["val_loss", "parameters", "epochs", "seconds"]
 
 
-class Comparison:
+class Comparison(Result):
     """What ``compare`` returns. It displays itself, in a notebook or with ``print``."""
 
     table: pd.DataFrame
@@ -55,16 +58,14 @@ class Comparison:
     notes: list[str]
     """What the figures do and do not show, and which runs were left out."""
 
-    def __init__(
-        self, runs: Sequence[SavedRun], failed: Sequence[SavedRun] = (), against: str | None = None
-    ) -> None:
-        first, self._inputs = runs[0], {run.record.data_path for run in runs}
+    def __init__(self, runs: Sequence[SavedRun], against: str | None = None) -> None:
+        first, self._runs, self._inputs = runs[0], runs, {run.record.data_path for run in runs}
         if other := next((run for run in runs if run.record.task != first.record.task), None):
             raise InputError(
                 f"{short_path(first.path)} is a {first.record.task} run and "
                 f"{short_path(other.path)} a {other.record.task} run; compare runs of one task"
             )
-        groups, left_out = gather(runs, failed)
+        groups, left_out = gather(runs)
         groups = significance.in_order(groups)
         self._groups = [group for group in groups if group.runs]
         if not self._groups:
@@ -72,18 +73,13 @@ class Comparison:
             raise InputError(
                 f"none of these runs has finished; {why or 'resume them, and compare again'}"
             )
-        headlines = sorted({group.runs[0].headline[0] for group in self._groups})
+        headlines = sorted({group.headline[0] for group in self._groups})
         shared = [h for h in headlines if all(h in g.summary["test"] for g in self._groups)]
-        if not shared:
-            raise InputError(
-                f"some of these runs are judged by {' and some by '.join(headlines)}; compare runs "
-                "that predict the same thing"
-            )
-        self._task, self._headline = first.record.task, shared[-1]
+        self._task, self._headlines = first.record.task, shared[-1:] or headlines
         tested = (name for group in self._groups for name in group.summary["test"])
-        self._figures = list(dict.fromkeys([self._headline, *tested]))
+        self._figures = list(dict.fromkeys([*self._headlines, *tested]))
         self._data = list(dict.fromkeys(group.data for group in groups))
-        self._counts = ["seeds", "failed"] if failed else ["seeds"]
+        self._counts = ["seeds", "failed"] if any(g.failed for g in groups) else ["seeds"]
         self._rows = {group.name: self._row(group) for group in groups}
         self._baselines = baselines.gather(self._groups)
         rows = self._rows | {baseline.name: baseline.figures for baseline in self._baselines}
@@ -118,16 +114,10 @@ class Comparison:
         ``.pdf`` are the curves or another ``plot``, and ``.csv``, ``.md`` and ``.tex`` the table
         for a paper.
         """
-        file = outputs.Output(out, outputs.PAGE | outputs.PICTURE | outputs.TABLE, *self._inputs)
-        if file.ending in outputs.PICTURE:
-            from qlstm_jax.drawing.canvas import render
-
-            file.write(render(self.plot(plot or "curves"), file.ending[1:]))
-        elif plot is not None:
+        file = outputs.Output(out, self.FILES, *self._inputs)
+        if plot is not None and file.ending not in outputs.PICTURE:
             raise InputError(f"{option('plot')} is for a .png, .svg or .pdf file; leave it out")
-        else:
-            file.write(self._page() if file.ending in outputs.PAGE else self._exported(file.ending))
-        return file.path
+        return self._write(file, plot or "curves")
 
     def to_csv(self) -> str:
         """The table for a paper, with a column for each mean, standard deviation and median.
@@ -147,60 +137,59 @@ class Comparison:
         """The same as a ``tabular``, which needs the booktabs package."""
         return self._exported(".tex")
 
-    def _exported(self, suffix: str) -> str:
-        """The table without paths and timings, so that it is the same each time."""
-        columns = [*self._counts, "parameters", "val_loss", *self._in_full(self._headline)]
-        for name in self._figures[1:] if self.by_data is None else ():
-            columns += self._in_full(name) if suffix == ".csv" else [name, f"{name}_std"]
-        rows = self.table[columns].rename_axis("model")
-        if self.by_data is not None:  # which has the baselines
-            rows = rows.loc[list(self._rows)]
-        best = self.best if len(self._groups) > 1 and self.by_data is None else None
-        return exports.WRITERS[suffix](exports.Tables(rows, best, self._contrasts, self.by_data))
-
-    @staticmethod
-    def _in_full(figure: str) -> list[str]:
-        return [figure, f"{figure}_std", f"{figure}_median"]
-
-    def _parts(self, lesser: bool) -> list[list[list[str]] | str]:
-        """The tables for a screen, each with its key. The ``lesser`` figures have their own."""
-        main = self.table[[*self._counts, *self._in_full(self._headline), *_COSTS]]
-        parts: list[list[list[str]] | str] = []
-        if self.by_data is not None:
-            parts += [exports.ranks(self.by_data), _RANKS_KEY]
-            main = main.loc[list(self._rows)]
-        parts += [exports.cells(main.round({"epochs": 1})), _KEY]
-        if lesser and self._figures[1:]:
-            parts.append(exports.cells(self.table[self._figures[1:]]))
-        return [*parts, exports.answers(self._contrasts)] if self._contrasts else parts
-
     def _title(self) -> str:
         return f"{self._task} on {some(self._data)}"
 
-    def __repr__(self) -> str:
-        lines = [wrapped(self._title())]
-        for part in self._parts(lesser=self.by_data is None):
-            lines += [part] if isinstance(part, str) else ["", *aligned(part)]
-        return "\n".join([*lines, "", *map(wrapped, self.notes)])
+    def _parts(self) -> list[Table | str]:
+        rows = self._cells([*self._counts, *tables.with_statistics(self._headlines), *_COSTS])
+        if self.by_data is None:
+            return [rows, _KEY, *self._other_figures(), *self._answers()]
+        return [tables.cells(self.by_data), _RANKS_KEY, rows, _KEY, *self._answers()]
 
-    def _repr_html_(self) -> str:
-        return str(piece(tag("b", self._title()), *self._html(lesser=self.by_data is None)))
-
-    def _html(self, lesser: bool) -> list[Html]:
-        parts = [
-            tag("p", p, style=FAINT) if isinstance(p, str) else table(p)
-            for p in self._parts(lesser)
-        ]
-        return [*parts, tag("ul", *(tag("li", note) for note in self.notes))]
-
-    def _page(self) -> str:
-        parts = self._html(lesser=True)
+    def _only_on_a_page(self) -> list[Html]:
+        parts = [] if self.by_data is None else list(map(table, self._other_figures()))
         for kind, (title, caption) in _PLOTS.items():
             picture = page.embedded(self.plot(kind), title)
             parts += [tag("h2", title), tag("p", caption, style=FAINT), picture]
         folders = [[g.name, ", ".join(run.path.name for run in g.runs)] for g in self._groups]
-        parts += [tag("h2", "Runs"), table([["row", "folders"], *folders], "left")]
-        return page.document(self._title(), *parts)
+        return [*parts, tag("h2", "Runs"), table([["row", "folders"], *folders], "left")]
+
+    def _exported(self, ending: str) -> str:
+        """The table without paths and timings, so that it is the same each time."""
+        figures = self._figures if self.by_data is None else self._headlines
+        columns = [*self._counts, "parameters", "val_loss", *tables.with_statistics(figures)]
+        best = self.best if len(self._groups) > 1 and self.by_data is None else None
+        if ending == ".csv":
+            frame = self._with_answers(columns, best) if self.by_data is None else self.by_data
+            return to_csv(frame.rename_axis("model").reset_index())
+        rows = self._cells(columns)
+        if best is not None:
+            line = rows[1 + list(self._rows).index(best)]
+            line[0] = tables.Bold(line[0])
+        ranked = [] if self.by_data is None else [tables.cells(self.by_data)]
+        return tables.for_a_paper([*ranked, rows, *self._answers()], ending)
+
+    def _with_answers(self, columns: list[str], best: str | None) -> pd.DataFrame:
+        """A CSV file holds one table, so each row says how the others did against it."""
+        against = defaultdict(list)
+        for one in self._contrasts:
+            p = "" if one.p_adjusted is None else f" (adjusted p {one.p_adjusted:.2g})"
+            against[one.against].append(f"{one.model}: {one.answer}{p}")
+        answers = ["; ".join(against[name]) for name in self.table.index]
+        return self.table[columns].assign(best=self.table.index == best, answers=answers)
+
+    def _cells(self, columns: list[str]) -> Table:
+        """These columns of the table. If there is a ``by_data``, that has the baselines."""
+        rows = self.table if self.by_data is None else self.table.loc[list(self._rows)]
+        return tables.cells(rows[columns].round({"epochs": 1}), medians=self._headlines)
+
+    def _other_figures(self) -> list[Table]:
+        """A table of those that are no headline, if there are any."""
+        others = self._figures[len(self._headlines) :]
+        return [tables.cells(self.table[others])] if others else []
+
+    def _answers(self) -> list[Table]:
+        return [conclusions.answers(self._contrasts)] if self._contrasts else []
 
     def _row(self, group: Group) -> dict[str, Any]:
         row: dict[str, Any] = {"seeds": len(group.runs)}
@@ -209,7 +198,7 @@ class Comparison:
         if not group.runs:
             return row | {"runs": []}
         for name in self._figures:
-            row |= group.statistics(name, name)
+            row |= tables.statistics(name, group.values("test", name))
         return row | {
             "val_loss": group.val_loss,
             "parameters": group.parameters,

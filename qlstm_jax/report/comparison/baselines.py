@@ -28,7 +28,7 @@ def gather(groups: Sequence[Group]) -> list[Baseline]:
             having = [row for row in rows if method in row.summary["baselines"]]
             by_result = defaultdict(list)
             for row in having:
-                result = row.summary["baselines"][method].get(row.runs[0].headline[0])
+                result = row.summary["baselines"][method].get(row.headline[0])
                 by_result[number(result)].append(row)
             for alike in by_result.values():
                 others = [row for row in having if row not in alike]
@@ -39,7 +39,7 @@ def gather(groups: Sequence[Group]) -> list[Baseline]:
 
 def beside(group: Group, baselines: Iterable[Baseline]) -> list[Baseline]:
     """Those with a figure on the group's test, best first."""
-    figure, sign = group.runs[0].headline
+    figure, sign = group.headline
     alike = [
         baseline
         for baseline in baselines

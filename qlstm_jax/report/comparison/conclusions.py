@@ -1,4 +1,4 @@
-"""What a comparison shows of "does the quantum cell help?", and what it cannot, in sentences."""
+"""What a comparison shows of "does the quantum cell help?", and what it cannot."""
 
 import itertools
 import math
@@ -11,6 +11,7 @@ from qlstm_jax.data.wording import count
 from qlstm_jax.report.comparison.row_names import differing, differing_within
 from qlstm_jax.report.comparison.seed_groups import Group
 from qlstm_jax.report.comparison.significance import LEVEL, Contrast, controls
+from qlstm_jax.report.tables import MISSING, Table, short
 from qlstm_jax.settings import Role
 
 _CONTROLS = {
@@ -19,6 +20,18 @@ _CONTROLS = {
     "memoryless": "a memoryless row resets every wire after each step",
     "bottleneck": "bottleneck is the qlstm cell with tanh in place of each circuit",
 }
+
+
+def answers(found: Sequence[Contrast]) -> Table:
+    """A line for each contrast."""
+    figures = " or ".join(dict.fromkeys(one.figure for one in found))
+    lines = [["tested on", "model", "against", f"{figures} difference", "adjusted p", "answer"]]
+    for one in found:
+        rows = (" ".join(name.split()) for name in one.short_names())
+        gap = short(one.difference, 3, "+") if math.isfinite(one.difference) else MISSING
+        p = MISSING if one.p_adjusted is None else f"{one.p_adjusted:.2g}"
+        lines.append([*rows, gap, p, one.answer])
+    return lines if found[0].tested_on else [line[1:] for line in lines]
 
 
 def notes(groups: Sequence[Group], found: list[Contrast]) -> list[str]:
@@ -130,7 +143,7 @@ def _beside_baselines(found: list[Contrast], rows: dict[str, Group]) -> list[str
     verdicts: dict[str, list[str]] = {}
     for one in found:
         group = rows[one.model]
-        if not group.runs[0].headline[1] * one.difference > 0:
+        if not group.headline[1] * one.difference > 0:
             verdict = f"is not beaten on mean test {one.figure} by"
         elif one.answer == "better":
             verdict = f"is beaten on test {one.figure}, beyond the spread, by"

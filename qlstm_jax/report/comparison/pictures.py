@@ -41,7 +41,7 @@ def seeds(groups: Sequence[Group], baselines: Sequence[Baseline]) -> Picture:
 def _dots(
     axes: Axes, rows: list[Group], baselines: list[Baseline], colours: dict[str, Any]
 ) -> None:
-    name, sign = rows[0].runs[0].headline
+    name, sign = rows[0].headline
     for place, row in enumerate(rows):
         values = row.values("test", name)
         offsets = np.linspace(-0.3, 0.3, len(values) + 2)[1:-1]  # so that equal seeds stay apart
@@ -83,7 +83,7 @@ def curves(groups: Sequence[Group]) -> Picture:
     height = 0.7 + 2.8 * len(tests) + 0.22 * math.ceil(len(models) / across)
     figure = Picture(1.5 + 3.1 * panels, height)
     for line, rows in zip(figure.grid(len(tests), panels), tests.values(), strict=True):
-        headline = rows[0].runs[0].headline[0]
+        headline = rows[0].headline[0]
         labels = {"train_loss": "training loss", "val_loss": "validation loss"}
         labels[headline] = f"validation {headline}"
         for axes, (name, label) in zip(line, labels.items(), strict=False):

@@ -12,8 +12,8 @@ from qlstm_jax.report.comparison.baselines import Baseline, beside
 from qlstm_jax.report.comparison.row_names import differing_within
 from qlstm_jax.report.comparison.seed_groups import Group, by_test
 from qlstm_jax.report.comparison.significance import controls
+from qlstm_jax.report.tables import MEAN_RANK, statistics
 
-MEAN_RANK = "mean rank"
 _DIGITS = 7
 """Means that agree in as many digits as float32 holds share a rank."""
 
@@ -30,11 +30,11 @@ def by_data(
     rows: dict[str, dict[str, Any]] = {name: {} for name in models}
     signs = {}
     for test, (first, *_) in finished.items():
-        figure, sign = first.runs[0].headline
+        figure, sign = first.headline
         column = f"{test.removeprefix('data=')} {figure}"
         signs[column] = sign
         for name in (name for name in models if test in models[name]):
-            rows[name] |= models[name][test].statistics(figure, column)
+            rows[name] |= statistics(column, models[name][test].values("test", figure))
         for baseline in beside(first, baselines):  # the best of each method
             rows.setdefault(baseline.model, {}).setdefault(column, baseline.figures[figure])
     ranked = [name for name, row in rows.items() if signs.keys() <= row.keys()]

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from qlstm_jax.report.saved_run import SavedRun
@@ -19,6 +19,8 @@ ABLATIONS: dict[str, tuple[str, Any]] = {
     "memoryless": ("memory", False),
 }
 """The controls that keep the circuit, each with the setting that makes it."""
+_PLAIN = ["cell", *(name for name, _ in ABLATIONS.values())]
+"""The settings that a name spells without an equals sign."""
 
 
 def differing(recipes: Iterable[dict[str, Any]]) -> list[str]:
@@ -38,10 +40,23 @@ def differing_within(parts: Iterable[object], recipes: Iterable[dict[str, Any]])
     return list(dict.fromkeys(name for some in by_part.values() for name in differing(some)))
 
 
-def sources(runs: Sequence[SavedRun]) -> list[str]:
+def names(
+    runs: Sequence[SavedRun], recipes: Sequence[dict[str, Any]]
+) -> Iterator[tuple[str, str, str, Words]]:
+    """The ``model``, ``test``, ``data`` and ``words`` of each row, given one run of each."""
+    sources, cells = _sources(runs), _shown([recipe["cell"] for recipe in recipes])
+    tests = _tested_on(runs, sources)
+    words = _words(runs, recipes, tests)
+    for recipe, own, test, source in zip(recipes, words, tests, sources, strict=True):
+        cuts = [word for word, (name, value) in ABLATIONS.items() if recipe.get(name) == value]
+        model = " ".join([cells[recipe["cell"]], *own.values(), *cuts])
+        yield model, " ".join(test.values()), source, own
+
+
+def _sources(runs: Sequence[SavedRun]) -> list[str]:
     """Each run's data by its name, with a number where one name has held different data."""
     digests = defaultdict(list)
-    for digest, record in _by_digest(sorted(runs, key=_number_in_study)).items():
+    for digest, record in _by_digest(runs).items():
         names = [*record.settings.having(Role.READ | Role.SCORING), "test_data"]
         how = repr([getattr(record.settings, name, None) for name in names])
         digests[record.data_path or "in-memory", how].append(digest)
@@ -52,13 +67,13 @@ def sources(runs: Sequence[SavedRun]) -> list[str]:
     return [named[run.record.data_digest] for run in runs]
 
 
-def tested_on(runs: Sequence[SavedRun]) -> list[Words]:
+def _tested_on(runs: Sequence[SavedRun], named: list[str]) -> list[Words]:
     """Each row's data, how it was read and what was asked of it, as far as the rows differ."""
 
     def text(value: object) -> str:
         return (",".join(value) or "none") if isinstance(value, tuple) else str(value)
 
-    named, firsts, tests = sources(runs), _by_digest(runs), []
+    firsts, tests = _by_digest(runs), []
     for run in runs:
         read, own = firsts[run.record.data_digest].settings, run.record.settings
         reading = {name: getattr(read, name) for name in read.having(Role.READ)}
@@ -70,16 +85,19 @@ def tested_on(runs: Sequence[SavedRun]) -> list[Words]:
     return found
 
 
-def words(
+def _words(
     runs: Sequence[SavedRun], recipes: Sequence[dict[str, Any]], tests: Sequence[Words]
 ) -> list[Words]:
-    """Each row's value of every setting in which the rows differ, and then its ``tests``."""
-    varied = [name for name in differing(recipes) if name not in ("data", *_plain())]
+    """Each row's value of every setting in which the rows differ, apart from those of its test."""
+    varied = [name for name in differing(recipes) if name not in ("data", *_PLAIN)]
     own_circuit = any(run.record.circuit and not run.record.classical for run in runs)
     if own_circuit and "circuit" not in varied:
         varied.insert(0, "circuit")
     shown = {name: _shown([r[name] for r in recipes if name in r]) for name in varied}
-    found = [{n: f"{n}={shown[n][str(r[n])]}" for n in varied if n in r} for r in recipes]
+    found = [
+        {n: f"{n}={shown[n][str(recipe[n])]}" for n in varied if n in recipe and n not in test}
+        for recipe, test in zip(recipes, tests, strict=True)
+    ]
     models = [i for i, r in enumerate(recipes) if r["cell"] != "lstm" and "hidden_size" in r]
     if "data" in tests[0]:
         # The folders of a study name what it varied, so those settings come first.
@@ -93,12 +111,7 @@ def words(
     elif len({recipes[place]["hidden_size"] for place in models}) == 1:
         for place in models:  # only the LSTM was resized, to match them
             found[place].pop("hidden_size", None)
-    return [row | test for row, test in zip(found, tests, strict=True)]
-
-
-def _plain() -> list[str]:
-    """The settings that `names` spells without an equals sign."""
-    return ["cell", *(name for name, _ in ABLATIONS.values())]
+    return found
 
 
 def _telling_apart(
@@ -117,27 +130,11 @@ def _telling_apart(
         values = {repr(recipe.get(name)) for _, recipe in rows}
         return told_apart([name]) < told_apart([]) * len(values)
 
-    needed = [*_plain(), *always]
+    needed = [*_PLAIN, *always]
     for name in sorted(varied, key=depends_on_test):
         if told_apart([*needed, name]) > told_apart(needed):
             needed.append(name)
     return needed
-
-
-def names(recipes: Sequence[dict[str, Any]], spelled: Sequence[Words]) -> list[str]:
-    """Each row's name: its cell, its `words`, and any word of `ABLATIONS`."""
-    cells = _shown([recipe["cell"] for recipe in recipes])
-    found = []
-    for recipe, own_words in zip(recipes, spelled, strict=True):
-        cuts = [word for word, (name, value) in ABLATIONS.items() if recipe.get(name) == value]
-        found.append(" ".join([cells[recipe["cell"]], *own_words.values(), *cuts]))
-    return found
-
-
-def _number_in_study(run: SavedRun) -> int:
-    """A study numbers its DataFrames, and they keep that order however the runs are listed."""
-    found = re.search(r"data-in-memory-(\d+)_", run.path.name)
-    return int(found[1]) if found else 0
 
 
 def _by_digest(runs: Sequence[SavedRun]) -> dict[str, Record]:

@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-from collections import Counter, defaultdict
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from qlstm_jax.console import short_path
 from qlstm_jax.report.comparison import row_names
@@ -24,9 +24,8 @@ _INCIDENTAL = Role.LOG | Role.LAUNCH | Role.READ | Role.DEFAULTS
 class Group:
     """Finished runs, each with another seed. ``recipe`` is all that they have in common."""
 
-    name: str
     model: str
-    """The name, without the words of ``test``."""
+    """Its cell, and the settings that tell it from the other rows."""
     test: str
     """What it was tested on, such as ``data=sine horizon=6``, as far as the rows differ in that."""
     data: str
@@ -34,10 +33,18 @@ class Group:
     words: row_names.Words
     recipe: dict[str, Any]
     runs: list[SavedRun]
-    failed: int = 0
+    failed: int
     """How many more seeds were tried, and diverged or ran out of memory."""
-    unfinished: int = 0
+    unfinished: int
     """How many more have a folder but no result."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.model} {self.test}" if self.test else self.model
+
+    @property
+    def headline(self) -> tuple[str, int]:
+        return self.runs[0].headline
 
     @property
     def classical(self) -> bool:
@@ -86,64 +93,54 @@ class Group:
             found = [one.get(name) for one in found]
         return np.array(found, float)
 
-    def statistics(self, figure: str, name: str) -> dict[str, float]:
-        """A test figure's mean under this name, its deviation and its median, or NaN."""
-        seeds = pd.Series(self.values("test", figure))
-        return {
-            name: seeds.mean(skipna=False),
-            f"{name}_std": seeds.std(skipna=False),
-            f"{name}_median": seeds.median(skipna=False),
-        }
 
+def gather(runs: Sequence[SavedRun]) -> tuple[list[Group], list[str]]:
+    """The groups, by data set and then as their first runs come, and notes on what is left out.
 
-def gather(
-    runs: Sequence[SavedRun], failed: Sequence[SavedRun] = ()
-) -> tuple[list[Group], list[str]]:
-    """The groups, in the order of their first runs, and notes on what is left out.
-
-    The groups whose every seed ``failed`` come last, and have no runs.
+    The groups whose every seed failed come last, and have no runs.
     """
-    seeds: dict[str, dict[int, SavedRun]] = {}
-    begun: dict[str, set[int]] = defaultdict(set)
+    by_key: dict[str, dict[int, SavedRun]] = defaultdict(dict)
     notes = []
-    for run in runs:
-        begun[_key(run)].add(run.record.settings.seed)
+    for run in sorted(runs, key=lambda run: run.summary is None):
+        first = by_key[_key(run)].setdefault(run.record.settings.seed, run)
         if run.summary is None:
             why = run.failure or "it has not finished"
             notes.append(f"{short_path(run.path)} is left out: {why}.")
-            continue
-        alike = seeds.setdefault(_key(run), {})
-        if (first := alike.setdefault(run.record.settings.seed, run)) is not run:
+        elif first is not run:
             notes.append(
                 f"{short_path(run.path)} is left out: it repeats {short_path(first.path)}, seed "
                 "and all, so it would make the spread look smaller."
             )
-    firsts = {key: next(iter(alike.values())) for key, alike in seeds.items()}
-    firsts |= {key: run for run in failed if (key := _key(run)) not in firsts}
-    if not firsts:
+    rows = [list(seeds.values()) for seeds in by_key.values()]
+    rows = [row for row in rows if any(run.summary or run.failure for run in row)]
+    if not rows:
         return [], notes
-    lost, recipes = Counter(map(_key, failed)), [recipe_of(run.record) for run in firsts.values()]
-    # Rows whose recipes are equal differ in their optimisers or noise, so those must name them.
+    rows.sort(key=lambda row: _place_in_study(row[0]))
+    samples = [row[0] for row in rows]
+    recipes, groups = _distinct_recipes([run.record for run in samples]), []
+    for name, recipe, row in zip(row_names.names(samples, recipes), recipes, rows, strict=True):
+        done = [run for run in row if run.summary]
+        failed = sum(not run.summary and bool(run.failure) for run in row)
+        groups.append(Group(*name, recipe, done, failed, len(row) - len(done) - failed))
+    return sorted(groups, key=lambda group: not group.runs), notes
+
+
+def _place_in_study(run: SavedRun) -> str:
+    """A study's data sets go by their words in its folders' names, however the runs are listed."""
+    word = re.search(r"(?:^|(?<!test)_)data-([^_]+)_", run.path.name)
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), word[1]) if word else ""
+
+
+def _distinct_recipes(records: list[Record]) -> list[dict[str, Any]]:
+    """Rows whose recipes are equal differ in their optimisers or noise, so those must name them."""
+    recipes = list(map(recipe_of, records))
     twins = [recipes.count(recipe) > 1 for recipe in recipes]
-    for recipe, run, is_twin in zip(recipes, firsts.values(), twins, strict=True):
-        if is_twin and run.record.noise:
-            recipe["noise"] = own_name(run.record.noise)
-        if is_twin and run.record.optimizer is not None:
-            recipe["optimizer"] += f"-{_tag(run.record.digests.get('optimizer'))}"
-    samples = list(firsts.values())
-    tests, data = row_names.tested_on(samples), row_names.sources(samples)
-    words = row_names.words(samples, recipes, tests)
-    own_words = [
-        {name: word for name, word in row.items() if name not in test}
-        for row, test in zip(words, tests, strict=True)
-    ]
-    names, models = row_names.names(recipes, words), row_names.names(recipes, own_words)
-    groups = []
-    for n, key in enumerate(firsts):
-        done = list(seeds.get(key, {}).values())
-        called = names[n], models[n], " ".join(tests[n].values()), data[n], own_words[n]
-        groups.append(Group(*called, recipes[n], done, lost[key], len(begun[key]) - len(done)))
-    return groups, notes
+    for recipe, record, is_twin in zip(recipes, records, twins, strict=True):
+        if is_twin and record.noise:
+            recipe["noise"] = own_name(record.noise)
+        if is_twin and record.optimizer is not None:
+            recipe["optimizer"] += f"-{_tag(record.digests.get('optimizer'))}"
+    return recipes
 
 
 def by_test(groups: Sequence[Group]) -> dict[str, list[Group]]:

@@ -56,9 +56,7 @@ class Contrast(NamedTuple):
 
     def short_names(self) -> tuple[str, str, str]:
         """What was tested on, and the two names without that."""
-        if not self.tested_on:
-            return "", self.model, self.against
-        model, against = (n.replace(f" {self.tested_on}", "") for n in (self.model, self.against))
+        model, against = (n.removesuffix(f" {self.tested_on}") for n in (self.model, self.against))
         return self.tested_on.removeprefix("data="), model, against
 
 
@@ -152,16 +150,16 @@ def controls(groups: Sequence[Group]) -> list[Pair]:
         for group in groups
         if not (group.classical or any(ablation(other.recipe, group.recipe) for other in groups))
     )
-    return [Pair(model, *control) for model in models for control in _controls(model, groups)]
+    return [pair for model in models for pair in _controls(model, groups)]
 
 
-def _controls(model: Group, groups: Sequence[Group]) -> Iterator[tuple[Group, str, list[str]]]:
+def _controls(model: Group, groups: Sequence[Group]) -> Iterator[Pair]:
     """Each control, with its kind and the settings in which it differs beyond that kind's own.
 
     Of each classical cell's most alike rows, that is the one of the model's hidden size. For the
     LSTM, and where there is no such row, it is also the one nearest in parameters.
     """
-    yield from ((g, word, []) for g in groups if (word := ablation(model.recipe, g.recipe)))
+    yield from (Pair(model, g, word) for g in groups if (word := ablation(model.recipe, g.recipe)))
     rivals = [group for group in groups if group.classical and group.tested_on == model.tested_on]
     ours = model.recipe | {"qubits": width(model.runs[0].record)}
     for cell in dict.fromkeys(group.recipe["cell"] for group in rivals):
@@ -174,14 +172,14 @@ def _controls(model: Group, groups: Sequence[Group]) -> Iterator[tuple[Group, st
             as_wide + alike, key=lambda g: (abs(g.parameters - model.parameters), -g.parameters)
         )
         chosen = as_wide if as_wide and cell != "lstm" else dict.fromkeys([*as_wide, nearest])
-        yield from ((group, cell.partition("#")[0], others[group]) for group in chosen)
+        yield from (Pair(model, group, cell.partition("#")[0], others[group]) for group in chosen)
 
 
 def _contrast(
     model: Group, other: Group | Baseline, control: str | None, also_differ: Sequence[str]
 ) -> Contrast:
     """Its answer is the one to give if the difference proves real."""
-    figure, sign = model.runs[0].headline
+    figure, sign = model.headline
     ours = model.values("test", figure)[np.argsort(model.seeds)]
     if is_baseline := isinstance(other, Baseline):
         theirs, paired = np.full_like(ours, other.figures[figure]), False

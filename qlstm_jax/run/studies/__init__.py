@@ -6,14 +6,14 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from qlstm_jax import tasks
 from qlstm_jax.console import quietly, say
 from qlstm_jax.data.source import Source
 from qlstm_jax.data.wording import count
 from qlstm_jax.errors import InputError, TrainingError
-from qlstm_jax.report.comparison import Comparison, exports, significance
+from qlstm_jax.report.comparison import Comparison, significance
 from qlstm_jax.report.comparison.seed_groups import gather
 from qlstm_jax.report.saved_run import SavedRun
 from qlstm_jax.run.opened import importing
@@ -63,29 +63,14 @@ def study(
     >>> found.table.index.tolist()
     ['qlstm learning_rate=0.01', 'qlstm learning_rate=0.03', 'persistence', 'theta', 'linear']
     """
-    members = grid.members(task, data, out, seeds, vary, preset, config, settings)
-    return conduct(members, controls, executor, against).comparison
-
-
-class Outcome(NamedTuple):
-    """A study's result. ``failed`` says why each member that failed did, by name."""
-
-    comparison: Comparison
-    members: list[Member]
-    failed: dict[str, str]
-
-
-def conduct(
-    members: list[Member], controls: bool, executor: Executor | None, against: str | None
-) -> Outcome:
-    """Add the controls if they are wanted, and train what is left."""
     if not isinstance(controls, bool):
         raise InputError(f"controls is {controls!r}, but it must be True, for all four, or False")
     if executor is not None and not callable(getattr(executor, "submit", None)):
         raise InputError(
             f"executor is a {type(executor).__name__}, but it must be a concurrent.futures.Executor"
         )
-    paths = [members[0].folder.path.with_name(f"table{suffix}") for suffix in exports.WRITERS]
+    members = grid.members(task, data, out, seeds, vary, preset, config, settings)
+    paths = [members[0].folder.path.with_name(f"table{ending}") for ending in outputs.TABLE]
     inputs = [member.data for member in _one_a_data_set(members)]
     tables = [outputs.Output(path, outputs.TABLE, *inputs) for path in paths]
     lacking: list[str] = []
@@ -108,18 +93,11 @@ def conduct(
         except KeyboardInterrupt:
             say("Interrupted. The same command goes on from the last saves.")
             raise
-    failed = {m.name: progress.failed[m.name] for m in members if m.name in progress.failed}
-    notes = [f"{name} is left out: {why}" for name, why in failed.items()]
-    if len(failed) == len(members):
-        raise TrainingError(f"no run of the study has finished. {notes[0]}")
-    runs = [SavedRun.read(m.folder) for m in members if m.name not in failed]
-    rows = dict(zip((m.row for m in members if m.name not in failed), runs, strict=True))
-    attempts = [_attempt(m, rows.get(m.row, runs[0])) for m in members if m.name in failed]
-    comparison = Comparison(runs, attempts, against)
-    comparison.notes[:0] = notes + lacking
+    comparison = Comparison(_runs(members, progress.failed), against)
+    comparison.notes[:0] = lacking
     for table in tables:
         table.write(comparison._exported(table.ending))
-    return Outcome(comparison, members, failed)
+    return comparison
 
 
 def _one_a_data_set(members: list[Member]) -> list[Member]:
@@ -127,11 +105,12 @@ def _one_a_data_set(members: list[Member]) -> list[Member]:
 
 
 def _check_against(members: list[Member], against: str) -> None:
-    """Refuse a name that no row will have, before anything is trained."""
-    planned = [
-        SavedRun(m.folder.path, m.intended_record(), [], None) for m in members if not m.place
-    ]
-    rows, _ = gather([], planned)
+    """Refuse a name that no row will have, before anything is trained.
+
+    Rows that have failed are named like any others, so each stands in as one of those.
+    """
+    firsts = [member for member in members if not member.place]
+    rows, _ = gather([SavedRun(m.folder.path, m.intended_record(), [], None, "-") for m in firsts])
     if not significance.named(against, rows):
         methods = [name for member in _one_a_data_set(members) for name in _baselines(member)]
         if against.split()[0] not in methods:
@@ -149,6 +128,19 @@ def _baselines(member: Member) -> list[str]:
     with quietly(), computing(settings):
         task = kind(settings, json.loads(json.dumps(kind.fit(settings, dataset))))
         return list(task.baselines(task.splits(dataset)))
+
+
+def _runs(members: list[Member], failed: dict[str, str]) -> list[SavedRun]:
+    """What became of each member. ``failed`` says why some did, by name."""
+    done = {member: SavedRun.read(member.folder) for member in members if member.name not in failed}
+    if not done:
+        name = members[0].name
+        raise TrainingError(f"no run of the study has finished. {name} is left out: {failed[name]}")
+    by_row, anyone = {member.row: run for member, run in done.items()}, next(iter(done.values()))
+    return [
+        done.get(m) or replace(_attempt(m, by_row.get(m.row, anyone)), failure=failed[m.name])
+        for m in members
+    ]
 
 
 def _attempt(member: Member, finished: SavedRun) -> SavedRun:

@@ -49,7 +49,12 @@ def robustness(
     """
     name, levels = _axis(vary, settings)
     comparison = compare(*runs)
-    figure, groups = comparison._headline, comparison._groups
+    (figure, *others), groups = comparison._headlines, comparison._groups
+    if others:
+        raise InputError(
+            f"some of these runs are judged by {figure} and some by {others[0]}; give runs that "
+            "predict the same thing"
+        )
     if all(group.classical for group in groups):
         raise InputError("these runs are all classical, so shots and noise do not touch them")
     tests = {label: settings | {name: level} for label, level in levels.items()}

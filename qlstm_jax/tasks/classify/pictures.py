@@ -7,8 +7,6 @@ from qlstm_jax.drawing.canvas import Picture
 from qlstm_jax.drawing.markup import Html
 from qlstm_jax.errors import InputError
 from qlstm_jax.tasks.classify.attention import Reading, coloured
-from qlstm_jax.tasks.classify.labels import probability_columns
-from qlstm_jax.tasks.classify.settings import ClassifySettings
 from qlstm_jax.tasks.confusion import confusion_matrix
 from qlstm_jax.tasks.views import Subject, View
 
@@ -19,25 +17,19 @@ _SAMPLES = 2
 def _predicted(run: Subject, texts: list[str]) -> pd.DataFrame:
     """The predictions, with each text's top ``probability``."""
     answers = run.predict(texts)
-    return answers.assign(probability=answers[probability_columns(_classes(run))].max(axis=1))
+    return answers.assign(probability=answers.filter(regex="^p_").max(axis=1))
 
 
 def _answers(run: Subject) -> pd.DataFrame:
     """Those on the test split, with each text's ``truth``."""
-    data, classes = run.dataset, _classes(run)
-    _, _, rows = data.split
+    data, rows = run.dataset, run.dataset.split[2]
     answers = _predicted(run, [data.texts[row] for row in rows])
-    return answers.assign(truth=[classes[label] for label in data.labels[rows]])
-
-
-def _classes(run: Subject) -> list[str]:
-    with run.best() as (task, _):
-        return task.fitted["classes"]
+    return answers.assign(truth=[data.classes[label] for label in data.labels[rows]])
 
 
 def _confusion(run: Subject) -> Picture:
     answers = run.once(_answers)
-    return confusion_matrix(_classes(run), list(answers["truth"]), list(answers["label"]))
+    return confusion_matrix(run.dataset.classes, list(answers["truth"]), list(answers["label"]))
 
 
 def _readings(run: Subject, texts: list[str]) -> list[Reading]:
@@ -63,20 +55,17 @@ def _surest(run: Subject) -> list[Html]:
     return [coloured(_readings(run, list(chosen["text"])), list(chosen["truth"]))]
 
 
-def _no_weights(settings: ClassifySettings) -> str | None:
+def _no_weights(run: Subject) -> str | None:
     from qlstm_jax.nn import pooling
 
-    if pooling.named(settings.pooling).weighs_tokens:
+    if pooling.named(run.settings.pooling).weighs_tokens:
         return None
-    return f"this run pools by {settings.pooling}, which gives a token no weight"
+    return f"this run pools by {run.settings.pooling}, which gives a token no weight"
 
 
 VIEWS = {
     "confusion": View(
-        "Confusion matrix",
-        "The best weights' answers on the test split.",
-        _confusion,
-        takes_data=True,
+        "Confusion matrix", "The best weights' answers on the test split.", _confusion
     ),
     "attention": View(
         "Attention",

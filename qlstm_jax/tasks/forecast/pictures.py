@@ -63,11 +63,6 @@ def _place(windows: Windows, label: str | None) -> int:
     return labels.index(str(label))
 
 
-def _reaching(windows: Windows, place: int, step: int) -> np.ndarray:
-    """Which windows are this series', and have that step in the test part."""
-    return (windows.owner == place) & (windows.starts + step <= windows.part[place, 1])
-
-
 def _forecast(
     run: Subject, step: int | None = None, target: int = 1, series: str | None = None
 ) -> Picture:
@@ -80,10 +75,10 @@ def _forecast(
     check_from_one("target", target, run.dataset.targets, "the number of the run's targets")
     windows, own, others = run.once(_tested)
     data, place, column = windows.series, _place(windows, series), target - 1
-    chosen = _reaching(windows, place, step), step - settings.lead, column
-    if not chosen[0].any():
+    in_test = (windows.owner == place) & (windows.starts + step <= windows.part[place, 1])
+    if not in_test.any():
         raise InputError(f"step is {step}, but this series' test part is shorter; lower it")
-    dates, tested = data.times, windows.starts[chosen[0]] + step - 1
+    dates, tested = data.times, windows.starts[in_test] + step - 1
     known = np.where(data.gaps[:, column], np.nan, data.values[:, column])
 
     figure = Picture(9.6, 6.8)
@@ -100,7 +95,7 @@ def _forecast(
 
     def by_row(forecasts: Steps) -> np.ndarray:
         line = np.full(len(known), np.nan)
-        line[tested] = forecasts[chosen]
+        line[tested] = forecasts[in_test, step - settings.lead, column]
         return line
 
     rows = np.arange(tested[0], tested[-1] + 1)
@@ -162,6 +157,5 @@ VIEWS = {
         f"Of many targets or series, the first {_SHOWN} are shown.",
         _forecast,
         _several,
-        takes_data=True,
     )
 }

@@ -68,12 +68,10 @@ VIEWS = {
         "Answers against the truth",
         "The best weights' answers on the test split.",
         lambda run: against_truth(run.once(_answers), run.dataset.classes, "sequences"),
-        takes_data=True,
     ),
     "hardest": View(
         "The hardest sequences",
         f"The test sequences with the highest loss, with up to {_MOST_FEATURES} of their features.",
         _hardest,
-        takes_data=True,
     ),
 }

@@ -51,12 +51,7 @@ def _sentences(run: Subject) -> list[Html]:
 
 
 VIEWS = {
-    "confusion": View(
-        "Confusion matrix",
-        "The best weights' tags on the test split.",
-        _confusion,
-        takes_data=True,
-    ),
+    "confusion": View("Confusion matrix", "The best weights' tags on the test split.", _confusion),
     "examples": View(
         "Examples",
         "Test sentences, from one with the fewest mistakes to one with the most. A wrong tag is "

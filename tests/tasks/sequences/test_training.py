@@ -83,8 +83,10 @@ def test_each_sort_of_run_is_reported_and_compared_by_its_own_figure(classifier,
     assert len(classifier.plot("hardest").axes) == 6
     assert "The hardest sequences" in regressor.report().read_text(encoding="utf-8")
     assert list(qj.compare(regressor).table)[1] == "rmse"
+    both = qj.compare(classifier, regressor).table[["accuracy", "rmse"]][:2]
+    assert both.notna().to_numpy().tolist() == [[True, False], [False, True]]
     with pytest.raises(qj.InputError, match="judged by accuracy and some by rmse"):
-        qj.compare(classifier, regressor)
+        qj.robustness(classifier, regressor, vary={"shots": [10]})
 
 
 @pytest.mark.heavy

@@ -54,13 +54,11 @@ VIEWS = {
         "Answers against the truth",
         "The best weights' answers at each labelled step of the test split.",
         lambda run: against_truth(run.once(_answers), run.dataset.classes, "steps"),
-        takes_data=True,
     ),
     "steps": View(
         "Answers along the sequences",
         "Test sequences, from the one with the smallest error to the one with the largest. Between "
         "two classes, the line is the probability of the upper one.",
         _steps,
-        takes_data=True,
     ),
 }
