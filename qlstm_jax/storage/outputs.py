@@ -18,9 +18,9 @@ from qlstm_jax.storage.writing import replace_whole
 
 _PAGE = rb'<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><meta http-equiv="Content-S'
 _HEADINGS = (
-    rb'(text|id),label(,p_[^,\n]*|,"p_([^"]|"")*")+',
+    rb'(text|id|id,step),label(,p_[^,\n]*|,"p_([^"]|"")*")+',
     rb"(\w+,)*step,(\w+,)*forecast(,(lower|upper)_[\d.]+)*",
-    rb"id,value|prompt,continuation|source,prediction",
+    rb"id,(step,)?value|prompt,continuation|source,prediction|sentence,word,tag,probability",
 )
 
 PAGE = {".html": _PAGE, ".htm": _PAGE}

@@ -1,6 +1,7 @@
 """No output destroys a file of another kind, or bears an ending that promises another format."""
 
 import errno
+import json
 import os
 import runpy
 import shutil
@@ -8,10 +9,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from generate.store_runs import FORMATS
 
 import qlstm_jax as qj
 from qlstm_jax.cli import execute
 from qlstm_jax.storage import outputs
+from qlstm_jax.storage.migration import FORMAT
 from qlstm_jax.storage.outputs import Output
 
 THEIRS = {
@@ -21,6 +24,7 @@ THEIRS = {
     "logo.svg": b'<?xml version="1.0"?>\n<svg/>',
     "other.csv": b"text,label\ngood,positive\n",
     "checked.csv": b"text,label,p_a,p_b,my_verdict\n",
+    "tagged.csv": b"sentence,word,tag\n",
     "sales.csv": b"date,actual,forecast\n",
     "README.md": b"# Results\n\n| model | seeds |\n",
     "results.md": b"| model | seeds |\n| --- | ---: |\n\nOur discussion.\n",
@@ -90,14 +94,20 @@ def test_a_path_that_cannot_be_written_gets_one_message(tmp_path, write):
     Output(os.devnull, outputs.PREDICTIONS).write("ours")
 
 
+def stored_headings():
+    """Those of a real prediction of each task."""
+    for path in sorted((FORMATS / str(FORMAT)).glob("*/expected.json")):
+        yield ",".join(json.loads(path.read_text(encoding="utf-8"))["predictions"][0])
+
+
 @pytest.mark.parametrize(
     "headings",
     [
+        *stored_headings(),
         'id,label,p_a,"p_b,""c"""',
         "id,value",
-        "prompt,continuation",
-        "source,prediction",
-        "step,forecast",
+        "id,step,label,p_a,p_b",
+        "id,step,value",
         "series,step,date,target,forecast,lower_80,upper_80",
     ],
 )
