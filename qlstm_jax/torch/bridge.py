@@ -4,11 +4,13 @@ import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 import torch
+from flax import nnx
 from jax import Array
 from jax._src.xla_bridge import backends_are_initialized
 from torch import Tensor
@@ -16,8 +18,8 @@ from torch import Tensor
 from qlstm_jax.engines.machine.backends import cuda_remedy, overwritten_libraries, start_backends
 from qlstm_jax.engines.twins import of_some
 from qlstm_jax.errors import InputError
-from qlstm_jax.nn.shots import M, give_shots, seed_shots
-from qlstm_jax.settings import Gradient
+from qlstm_jax.nn.shots import M, seed_shots
+from qlstm_jax.training.weights import is_key
 
 Function = Callable[..., tuple[Array, ...]]
 """From arrays to a tuple of arrays. It is hashable, and equal ones share their compilations."""
@@ -32,26 +34,28 @@ if hasattr(os, "register_at_fork"):  # Windows cannot fork
     os.register_at_fork(after_in_child=lambda: _forked.append(backends_are_initialized()))
 
 
-def call(function: Function, *tensors: Tensor | None) -> tuple[Tensor, ...]:
+def untraced(forward: _F) -> _F:
+    """A module's ``forward``, hidden from ``torch.compile``, which cannot follow what JAX does.
+
+    A trace is refused, since it would hold JAX's results for one input as constants.
+    """
+
+    @functools.wraps(forward)
+    def guarded(*args: Any, **keywords: Any) -> Any:
+        if torch.jit.is_tracing() or torch.compiler.is_exporting():
+            raise InputError(
+                "qlstm_jax.torch computes in JAX, which torch.jit.trace, torch.export and ONNX "
+                "cannot record; save the module or its state_dict with torch.save, or use "
+                "torch.compile"
+            )
+        run = torch.compiler.disable(forward) if torch.compiler.is_compiling() else forward
+        return run(*args, **keywords)
+
+    return guarded  # type: ignore[return-value]
+
+
+def call(function: Function, *tensors: Any) -> tuple[Tensor, ...]:
     """``function`` on tensors, differentiable once. The first sets the device and the precision."""
-    return uncompiled(_call)(function, *tensors)
-
-
-def uncompiled(function: _F) -> _F:
-    """The function, hidden from ``torch.compile``, which cannot follow what JAX does."""
-    return torch.compiler.disable(function) if torch.compiler.is_compiling() else function
-
-
-def refuse_tracing() -> None:
-    """A trace would hold JAX's results for one input as constants."""
-    if torch.jit.is_tracing() or torch.compiler.is_exporting():
-        raise InputError(
-            "qlstm_jax.torch computes in JAX, which torch.jit.trace, torch.export and ONNX cannot "
-            "record; save the module or its state_dict with torch.save, or use torch.compile"
-        )
-
-
-def _call(function: Function, *tensors: Any) -> tuple[Tensor, ...]:
     if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors):
         return _Step.apply(function, *tensors)
     with computing_as(device := tensors[0].device, tensors[0].dtype):
@@ -68,8 +72,9 @@ class _Step(torch.autograd.Function):
             outputs = tuple(to_torch(x, device) for x in results)
             # Held as tensors, they are freed after the backward pass, and PyTorch notices an
             # input that is changed in place before it.
-            inputs = [tensors[i] for i in ctx.recipe.inputs]
-            ctx.save_for_backward(*inputs, *(to_torch(x, device) for x in kept))
+            pairs = zip(kept, ctx.recipe.places, strict=True)
+            saved = [to_torch(x, device) if place is None else tensors[place] for x, place in pairs]
+            ctx.save_for_backward(*saved)
         ctx.set_materialize_grads(False)
         ctx.shapes = [output.shape for output in outputs]
         return outputs
@@ -90,19 +95,15 @@ class _Step(torch.autograd.Function):
 
 
 @jax.tree_util.register_static
+@dataclass(frozen=True, eq=False)
 class _Recipe:
-    """How to put a pullback together again from some of the inputs, and what else it keeps."""
+    """How to put a pullback together again from the arrays that it keeps."""
 
-    def __init__(self, pullback: Any, arrays: Sequence[Any]) -> None:
-        leaves, self.structure = jax.tree.flatten(pullback)
-        places = {id(array): place for place, array in enumerate(arrays)}
-        self.inputs = [places[id(leaf)] for leaf in leaves if id(leaf) in places]
-        self.is_input = [id(leaf) in places for leaf in leaves]
-
-    def pullback(self, saved: Sequence[Array]) -> Callable[..., Any]:
-        inputs, others = iter(saved), iter(saved[len(self.inputs) :])
-        leaves = [next(inputs if is_input else others) for is_input in self.is_input]
-        return jax.tree.unflatten(self.structure, leaves)
+    structure: Any
+    places: list[int | None]
+    """For each array, which of the function's inputs it is, if any. Those are not handed back."""
+    keys: list[bool]
+    """Which are random keys. No tensor holds one, so they are handed back as their words."""
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -113,17 +114,22 @@ def _values(function: Function, *arrays: Array | None) -> tuple[Array, ...]:
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _forward(
     function: Function, wanted: tuple[bool, ...], *arrays: Array | None
-) -> tuple[list[Array], list[Array], _Recipe]:
+) -> tuple[list[Array], list[Array | None], _Recipe]:
     varied = [i for i, is_wanted in enumerate(wanted) if is_wanted]
     results, pullback = jax.vjp(of_some(function, arrays, varied), *(arrays[i] for i in varied))
-    recipe = _Recipe(pullback, arrays)
-    leaves = zip(jax.tree.leaves(pullback), recipe.is_input, strict=True)
-    return list(results), [leaf for leaf, is_input in leaves if not is_input], recipe
+    leaves, structure = jax.tree.flatten(pullback)
+    inputs = {id(array): place for place, array in enumerate(arrays)}
+    recipe = _Recipe(structure, [inputs.get(id(x)) for x in leaves], list(map(is_key, leaves)))
+    plain = [jax.random.key_data(x) if is_key(x) else x for x in leaves]
+    kept = [None if id(x) in inputs else x for x in plain]
+    return list(results), kept, recipe
 
 
 @jax.jit
 def _backward(recipe: _Recipe, saved: list[Array], given: list[Array]) -> tuple[Array, ...]:
-    return recipe.pullback(saved)(given)
+    pairs = zip(saved, recipe.keys, strict=True)
+    leaves = [jax.random.wrap_key_data(x) if was_key else x for x, was_key in pairs]
+    return jax.tree.unflatten(recipe.structure, leaves)(given)
 
 
 def _zeros(shape: torch.Size, device: torch.device, dtype: torch.dtype) -> Tensor:
@@ -217,13 +223,14 @@ def _device(device: torch.device) -> Any:
 
 
 def shot_seed(shots: int | None, device: torch.device) -> Tensor | None:
-    """With shots, two words from PyTorch's generator, which `seeded` takes."""
+    """With shots, two words from PyTorch's generator, which `filled` takes."""
     return torch.randint(2**31, (2,), dtype=torch.int32, device=device) if shots else None
 
 
-def seeded(model: M, shots: int | None, gradient: Gradient, seed: Array | None) -> M:
-    """The Flax model, with these shots."""
-    give_shots(model, shots, gradient)
+def filled(make: Callable[[], M], weights: Sequence[Array], seed: Array | None) -> M:
+    """The Flax model that ``make`` gives, with these weights, and with shots from this seed."""
+    model = nnx.eval_shape(make)
+    nnx.update(model, jax.tree.unflatten(jax.tree.structure(nnx.state(model, nnx.Param)), weights))
     if seed is not None:
         seed_shots(model, jax.random.fold_in(jax.random.key(seed[0]), seed[1]))
     return model

@@ -491,7 +491,7 @@ def test_the_quantum_layer_starts_as_it_is_told():
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("recurrent", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("recurrent", [False, True])
 def test_shots_are_new_at_each_call_and_follow_pytorchs_seed(recurrent):
     circuit, x = qj.circuits.chain(2), torch.ones(3, 4, 2)
     module = QLSTM(2, 3, shots=50) if recurrent else QuantumLayer(circuit, shots=50)
