@@ -1,6 +1,5 @@
-"""A PennyLane function with its sizes, and the gates that it applies."""
+"""A PennyLane function with its sizes, and the tape that it records."""
 
-import contextlib
 import copy
 import functools
 import math
@@ -12,21 +11,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import checkify
 
-from qlstm_jax.circuits.checks.changes import behaviour, real_constants
+from qlstm_jax.circuits.checks.behaviour import behaviour
+from qlstm_jax.circuits.checks.function import as_written, check_traced, explained
 from qlstm_jax.circuits.late_pennylane import QuantumScript, qml
 from qlstm_jax.circuits.noise import Model, Noise, add_noise
-from qlstm_jax.circuits.spellings import WeightsByName, as_shape, numbered, plain_function
-from qlstm_jax.circuits.tapes import hides_a_tracer, open_templates
-from qlstm_jax.circuits.values import in_numpy, tracers, with_values
+from qlstm_jax.circuits.spellings import WeightsByName, as_shape, name_of, numbered, plain_function
+from qlstm_jax.circuits.tapes import open_templates
+from qlstm_jax.circuits.values import in_numpy, while_tracing, with_copied_constants
 from qlstm_jax.errors import InputError
 
 _PRESET = "preset"
-_SKIPS_GATES = (
-    "does not apply all its gates on every call; take jax.jit and any cache off the function "
-    "and its parts, and make each qml.expval inside it"
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +110,7 @@ class Circuit:
     @property
     def name(self) -> str:
         """The function's name."""
-        return getattr(self.fn, "__name__", type(self.fn).__name__).lstrip("_")
+        return name_of(self.fn)
 
     @property
     def n_outputs(self) -> int:
@@ -198,20 +193,19 @@ def record(circuit: Circuit, inputs: Any, weights: Any) -> QuantumScript:
         source, make, option = circuit._derivation
         with qml.QueuingManager.stop_recording():
             return make(source, option, inputs, weights)
-    tape = _gates(circuit, inputs, weights)
+    tape = before_noise(circuit, inputs, weights)
     return add_noise(tape, circuit.noise) if isinstance(circuit.noise, Noise) else tape
 
 
 def coverage(model: Model, circuits: list[Circuit]) -> str:
     """A sentence on which of these circuits' gates the model acts on. With none, it is refused."""
-
     while any(map(_head, circuits)):
         circuits = [_head(circuit) or circuit for circuit in circuits]
 
     def tapes(*arguments: Any) -> Iterator[QuantumScript]:
         for circuit, pair in zip(circuits, arguments, strict=True):
-            with explained(circuit):
-                tape = as_written(circuit, *pair)
+            with explained(circuit.fn, *pair):
+                tape = as_written(circuit.fn, *pair)
             yield tape
 
     with qml.QueuingManager.stop_recording():
@@ -225,77 +219,23 @@ def _head(circuit: Circuit) -> Circuit | None:
     return head if isinstance(head, Circuit) else None
 
 
-def _gates(circuit: Circuit, inputs: Any, weights: Any) -> QuantumScript:
+def before_noise(circuit: Circuit, inputs: Any, weights: Any) -> QuantumScript:
+    """The tape that `record` adds a `Noise` to. A noise model has acted on it already."""
     if is_preset(circuit) or not any(isinstance(a, jax.core.Tracer) for a in (inputs, weights)):
         return _opened(circuit, inputs, weights)
-    tapes = []
-
-    def traced() -> list[Any]:
-        tapes.append(_opened(circuit, inputs, weights))
-        return tracers(tapes[0])
-
-    values = with_copied_constants(traced)
-    return with_values(tapes.pop(), values)
-
-
-def with_copied_constants(function: Callable[[], list[Any]]) -> list[Any]:
-    """``function()``, as a program that holds copies of the NumPy arrays that it reads.
-
-    JAX 0.10 remembers an array in the precision that it first met it in, for as long as any program
-    holds it. With copies, a user's constants and PennyLane's serve both precisions in one process.
-    """
-    closed = jax.make_jaxpr(function)()
-    constants = [c if isinstance(c, jax.Array) else np.array(c) for c in closed.consts]
-    return jax.core.eval_jaxpr(closed.jaxpr, constants)
-
-
-def while_tracing(function: Callable[..., Any], *shapes: Any) -> Any:
-    """What the function returns, which need not be arrays, when JAX traces it and runs nothing."""
-    returned = []
-    jax.eval_shape(lambda *arguments: returned.append(function(*arguments)), *shapes)
-    return returned[0]
-
-
-def as_written(circuit: Circuit, inputs: Any, weights: Any) -> QuantumScript:
-    """The function's own operators and measurements, untouched."""
-    with qml.queuing.AnnotatedQueue() as queue:
-        returned = circuit.fn(inputs, weights)
-    measurements = list(returned) if isinstance(returned, list | tuple) else [returned]
-    if not measurements or not all(
-        isinstance(m, qml.measurements.ExpectationMP) for m in measurements
-    ):
-        raise InputError(
-            f"circuit {circuit.name} must return a list of qml.expval(...), such as "
-            "[qml.expval(qml.Z(0))]; for a probability, use qml.expval(qml.Projector(...))"
-        )
-    if any(isinstance(m.obs, qml.SparseHamiltonian) for m in measurements):
-        raise InputError(
-            f"circuit {circuit.name} measures a SparseHamiltonian, which JAX cannot "
-            "differentiate; use qml.Hermitian, or a sum of Pauli words"
-        )
-    if not (queued := qml.tape.QuantumScript.from_queue(queue)).measurements:
-        raise InputError(f"circuit {circuit.name} {_SKIPS_GATES}")
-    return qml.tape.QuantumScript(queued.operations, measurements)
+    return with_copied_constants(lambda: _opened(circuit, inputs, weights))
 
 
 def _opened(circuit: Circuit, inputs: Any, weights: Any) -> QuantumScript:
     if isinstance(circuit.noise, Model) and (head := _head(circuit)):  # it sees each head alone
         fn = replace(circuit.fn, head=head.with_noise(circuit.noise))  # type: ignore[type-var]
         circuit = replace(circuit, fn=fn, noise=None)
-    written = as_written(circuit, inputs, weights)
+    written = as_written(circuit.fn, inputs, weights)
     with qml.QueuingManager.stop_recording():
         noisy = circuit.noise.apply(written) if isinstance(circuit.noise, Model) else written
         gates = open_templates(noisy.operations, circuit.noise is not None)
         tape = qml.tape.QuantumScript(list(gates), written.measurements)
-        tape = numbered(tape, written.wires, circuit.n_qubits, circuit.name)
-    for op in () if is_preset(circuit) else (*tape.operations, *tape.observables):
-        if isinstance(op, qml.operation.Operator) and hides_a_tracer(op):
-            raise InputError(
-                f"circuit {circuit.name} gives {op.name} an input or a weight where PennyLane "
-                "cannot trace one, such as an exponent; write it as a rotation, as "
-                "qml.RX(jnp.pi * x, 0) is for qml.pow(qml.X(0), x)"
-            )
-    return tape
+        return numbered(tape, written.wires, circuit.n_qubits, circuit.name)
 
 
 def example_arguments(circuit: Circuit) -> tuple[jax.ShapeDtypeStruct, jax.ShapeDtypeStruct]:
@@ -303,11 +243,6 @@ def example_arguments(circuit: Circuit) -> tuple[jax.ShapeDtypeStruct, jax.Shape
     dtype = jnp.result_type(float)
     inputs = jax.ShapeDtypeStruct((circuit.n_inputs,), dtype)
     return inputs, jax.ShapeDtypeStruct(circuit.weight_shape, dtype)
-
-
-def unused_inputs(circuit: Circuit, weights: Any) -> Any:
-    """Inputs to record with, when the gates that read them will be thrown away."""
-    return jnp.ones(circuit.n_inputs, weights.dtype)
 
 
 def known_arguments(circuit: Circuit, inputs: Any, weights: Any) -> tuple[Any, Any]:
@@ -322,125 +257,24 @@ def record_known(circuit: Circuit, inputs: Any, weights: Any) -> QuantumScript:
         return in_numpy(record(circuit, *known_arguments(circuit, inputs, weights)))
 
 
-def trial_point(circuit: Circuit) -> tuple[np.ndarray, np.ndarray]:
-    """Fixed inputs and weights with nothing special about them."""
-    rng = np.random.default_rng(0)
-    inputs = rng.uniform(0.1, 0.9, circuit.n_inputs)
-    return inputs, rng.uniform(*circuit.weight_range, circuit.weight_shape)
-
-
 @functools.lru_cache(maxsize=256)
 def outline(circuit: Circuit) -> QuantumScript:
     """The recorded circuit, for its gates' kinds and wires only: the parameters hold no values."""
-    traced = functools.partial(record, circuit), *example_arguments(circuit)
-    with explained(circuit):
-        tape = while_tracing(*traced)
-        if is_preset(circuit) or circuit._derivation:
-            return tape
-        if len(tape) != len(while_tracing(*traced)):
-            raise InputError(f"circuit {circuit.name} {_SKIPS_GATES}")
-        if tape.batch_size is not None:
-            raise InputError(
-                f"circuit {circuit.name} gives a gate an array of angles; it takes one sample, so "
-                "give each gate one number, as in qml.RY(inputs[0], wires=0)"
-            )
-        as_traced(circuit)(*trial_point(circuit))
-        _first_behaviour(circuit)
+    recording, shapes = functools.partial(record, circuit), example_arguments(circuit)
+    with explained(circuit.fn, *shapes):
+        tape = while_tracing(recording, *shapes)
+        if not (is_preset(circuit) or circuit._derivation):
+            check_traced(tape, while_tracing(recording, *shapes), circuit.name)
+            first_behaviour(circuit)  # for `check_unchanged`
     return tape
 
 
-@functools.lru_cache(maxsize=256)
-def as_traced(circuit: Circuit) -> Callable[[Any, Any], QuantumScript]:
-    """The gates that the engines get, before any noise, at known values in 64 bits."""
-    if isinstance(circuit.noise, Model):
-        return as_traced(circuit.with_noise(None))
-    tapes = []
-
-    def values(inputs: Any, weights: Any) -> list[Any]:
-        tapes.append(_gates(circuit, inputs, weights))
-        return tracers(tapes[-1])
-
-    # JAX would read an index past the end as the last element, silently.
-    checked = jax.jit(checkify.checkify(values, checkify.index_checks))
-
-    def at(inputs: Any, weights: Any) -> QuantumScript:
-        with jax.enable_x64(True), jax.core.eval_context():
-            error, found = checked(inputs, weights)
-            error.throw()
-        return with_values(tapes[-1], found)
-
-    return at
+def behaviour_of(circuit: Circuit, x64: bool = True) -> list[Any]:
+    """What the circuit does now, in a form that can be compared."""
+    with jax.enable_x64(x64), jax.core.eval_context():
+        shapes = example_arguments(circuit)
+        with explained(circuit.fn, *shapes):
+            return behaviour(functools.partial(record, circuit), *shapes)
 
 
-def check_unchanged(circuit: Circuit) -> None:
-    """Refuse a function whose gates have changed, as they do when it reads a global that has.
-
-    What was learned of the circuit, and compiled for it, is kept.
-    """
-    if is_preset(circuit):
-        return
-    circuit = original(circuit)
-    outline(circuit)
-    if _behaviour(circuit) != _first_behaviour(circuit):
-        remedy = "after changing anything that the function reads, make a new qj.Circuit"
-        if isinstance(circuit.noise, Model):
-            remedy += ", and after changing the noise model, give that again; neither may be random"
-        raise InputError(
-            f"circuit {circuit.name} applies other gates than when it was first used; {remedy}"
-        )
-
-
-def precision_objection(circuit: Circuit) -> str | None:
-    """Why constants that were read from the function in float64 do not hold for float32, if so."""
-    circuit = original(circuit)
-    if is_preset(circuit) or jnp.result_type(float) == np.float64 or _keeps_its_constants(circuit):
-        return None
-    return "the function has other constants in float32 than in float64"
-
-
-@functools.lru_cache(maxsize=256)
-def _keeps_its_constants(circuit: Circuit) -> bool:
-    """One that draws random numbers does not, nor one that reads ``jnp.finfo``."""
-
-    def parameters(inputs: Any, weights: Any) -> list[Any]:
-        return record(circuit, inputs, weights).get_parameters(trainable_only=False)
-
-    def constants(wide: bool) -> set[bytes]:
-        with jax.enable_x64(wide), jax.core.eval_context():
-            return real_constants(jax.make_jaxpr(parameters)(*example_arguments(circuit)))
-
-    return constants(False) == constants(True)
-
-
-def _behaviour(circuit: Circuit) -> list[Any]:
-    with explained(circuit), jax.enable_x64(True), jax.core.eval_context():
-        return behaviour(functools.partial(record, circuit), *example_arguments(circuit))
-
-
-_first_behaviour = functools.lru_cache(maxsize=256)(_behaviour)
-
-
-@contextlib.contextmanager
-def explained(circuit: Circuit) -> Iterator[None]:
-    """Turn a failure in the user's function into a message about it."""
-    try:
-        yield
-    except InputError:
-        raise
-    except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
-        raise InputError(
-            f"circuit {circuit.name} needs the values of its inputs or weights, which JAX traces; "
-            "use jax.numpy in place of numpy or math, and jnp.where in place of if"
-        ) from error
-    except Exception as error:
-        if isinstance(error, TypeError | AttributeError) and "Tracer" in str(error):
-            raise InputError(
-                f"circuit {circuit.name} passes its inputs or weights, which JAX traces, to a "
-                f"function that cannot take them ({str(error).splitlines()[0]}); use qml.math or "
-                "jax.numpy in place of torch, as in qml.math.arctan(inputs)"
-            ) from error
-        raise InputError(
-            f"circuit {circuit.name} fails on inputs of shape ({circuit.n_inputs},) and weights of "
-            f"shape {circuit.weight_shape}: {type(error).__name__}: {str(error).rstrip('. ')}. "
-            "Correct the function, n_inputs or weight_shape"
-        ) from error
+first_behaviour = functools.lru_cache(maxsize=256)(behaviour_of)

@@ -7,7 +7,7 @@ as an arbitrary function of all that went into it.
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,6 +16,7 @@ import numpy as np
 from jax.extend import core
 
 from qlstm_jax.circuits.circuit import Circuit, outline, record
+from qlstm_jax.circuits.values import Part, arrays, traced, with_values
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,22 +109,26 @@ def parameter_forms(circuit: Circuit) -> list[list[Form]]:
 
     def parameters(inputs: Any, weights: Any) -> list[list[Any]]:
         tape = record(circuit, inputs, weights)
-        return [jax.tree.leaves(item) for item in (*tape.operations, *tape.observables)]
+        observables = [measurement.obs for measurement in tape.measurements]
+        return [jax.tree.leaves(item) for item in (*tape.operations, *observables)]
 
-    items = follow(parameters, circuit.n_inputs, circuit.weight_shape)
-    return [[form for array in item for form in forms_of(array).flat] for item in items]
+    return list(map(all_forms, follow(parameters, circuit.n_inputs, circuit.weight_shape)))
 
 
-def follow(function: Callable[[Any, Any], Any], n_inputs: int, weight_shape: Sequence[int]) -> Any:
-    """``function(inputs, weights)``, with Forms in each array that is not a constant."""
+def follow(
+    function: Callable[[Any, Any], Part], n_inputs: int, weight_shape: Sequence[int]
+) -> Part:
+    """``function(inputs, weights)``, with Forms in each array that is not a constant.
+
+    The arrays may be the parameters of operators.
+    """
     inputs = [Form(frozenset({i}), {i: 1.0}, operation="input", index=i) for i in range(n_inputs)]
     weights = [Form(operation="weight", index=i) for i in range(math.prod(weight_shape))]
     arguments = np.array(inputs, object), np.array(weights, object).reshape(weight_shape)
     with jax.enable_x64(True), jax.core.eval_context():
         shapes = (jax.ShapeDtypeStruct(array.shape, np.float64) for array in arguments)
-        jaxpr, results = jax.make_jaxpr(function, return_shape=True)(*shapes)
-        arrays = [np.asarray(array) for array in _follow(jaxpr, arguments)]
-    return jax.tree.unflatten(jax.tree.structure(results), arrays)
+        closed, result = traced(function, *shapes)
+        return with_values(result, [np.asarray(array) for array in _follow(closed, arguments)])
 
 
 def _follow(closed: core.ClosedJaxpr, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -146,12 +151,22 @@ def is_constant(array: Any) -> bool:
     return getattr(array, "dtype", None) != np.dtype(object)
 
 
+def varying(part: object) -> list[Form]:
+    """The Forms in an operator that `follow` gave. There are none if it is a constant."""
+    return [form for array in arrays(part) if not is_constant(array) for form in array.flat]
+
+
 def constant(value: float) -> Form:
     """The Form of a real number."""
     return Form(value=float(value), operation="constant")
 
 
-def forms_of(array: Any) -> Forms:
+def all_forms(some: Iterable[Any]) -> list[Form]:
+    """Every element of some arrays that `follow` gave, constants included."""
+    return [form for array in some for form in _forms_of(np.asarray(array)).flat]
+
+
+def _forms_of(array: Any) -> Forms:
     """An array that `follow` gave, as Forms even if it is a constant."""
     if not is_constant(array):
         return array
@@ -191,7 +206,7 @@ def _apply(equation: Any, operands: list[Any]) -> list[Any]:
         return _follow(parameters["jaxpr"], operands)
     constants = all(map(is_constant, operands))
     if name in MOVES and (not constants or all(isinstance(x, np.ndarray) for x in operands)):
-        moved = MOVES[name](*(operands if constants else map(forms_of, operands)), **parameters)
+        moved = MOVES[name](*(operands if constants else map(_forms_of, operands)), **parameters)
         return [np.asarray(x) for x in (moved if isinstance(moved, list) else [moved])]
     if constants:
         if not any(isinstance(p, core.Jaxpr | core.ClosedJaxpr) for p in parameters.values()):
@@ -202,7 +217,7 @@ def _apply(equation: Any, operands: list[Any]) -> list[Any]:
     elif name == "reduce_sum" and operands[0].size:
         return [np.asarray(operands[0].sum(axis=parameters["axes"]))]
     elif name == "dot_general":
-        (a, b), (summed, batch) = map(forms_of, operands), parameters["dimension_numbers"]
+        (a, b), (summed, batch) = map(_forms_of, operands), parameters["dimension_numbers"]
         products = a.size * b.size // max(math.prod(a.shape[axis] for axis in summed[0]), 1)
         if not batch[0] and 0 < products <= _MOST_PRODUCTS:
             return [np.tensordot(a, b, summed)]
@@ -219,7 +234,7 @@ def _apply(equation: Any, operands: list[Any]) -> list[Any]:
 
 def _each(name: str, *operands: Any) -> Forms:
     return np.vectorize(functools.partial(_combine, name), otypes=[object])(
-        *map(forms_of, operands)
+        *map(_forms_of, operands)
     )
 
 

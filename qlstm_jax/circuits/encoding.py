@@ -24,8 +24,6 @@ from qlstm_jax.circuits.circuit import (
     outline,
     record,
     record_known,
-    trial_point,
-    unused_inputs,
 )
 from qlstm_jax.circuits.dependence import Form, formula, parameter_forms
 from qlstm_jax.circuits.late_pennylane import Operator, QuantumScript, qml
@@ -119,7 +117,8 @@ Basis = Fourier | Bloch
 def _in_probe_states(
     circuit: Circuit, encoders: tuple[tuple[int, ...], ...], probe: Any, weights: Any
 ) -> QuantumScript:
-    tape = record(circuit, unused_inputs(circuit, weights), weights)
+    # Any inputs will do, since the gates that read them are replaced.
+    tape = record(circuit, jnp.ones(circuit.n_inputs, weights.dtype), weights)
     wires = [tape.operations[run[0]].wires[0] for run in encoders]
     replaced = {i for run in encoders for i in run}
     rest = [gate for i, gate in enumerate(tape.operations) if i not in replaced]
@@ -272,7 +271,7 @@ def _confirmed(circuit: Circuit, basis: Basis) -> Basis | str:
         return f"{terms:,} probes of {circuit.n_qubits} qubits are too many"
     if max(basis.sizes) > 2 * _MOST_DEGREE + 1:
         return f"an input has more than {_MOST_DEGREE} frequencies"
-    inputs, weights = trial_point(circuit)
+    inputs, weights = domain(circuit)[:2]
     with jax.enable_x64(True), jax.core.eval_context(), np.errstate(invalid="ignore"):
         # Widely spread inputs, unless they leave the domain of a function such as arcsin.
         if np.isfinite(expected := values_at(circuit, 10 * inputs - 5, weights)).all():

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from qlstm_jax.circuits.checks.changes import check_unchanged
 from qlstm_jax.circuits.checks.domain import require_any_inputs
-from qlstm_jax.circuits.circuit import Circuit, check_unchanged, outline, record_known
+from qlstm_jax.circuits.circuit import Circuit, outline, record_known
 from qlstm_jax.circuits.late_pennylane import qml
 from qlstm_jax.circuits.noise import Model
 from qlstm_jax.circuits.simulation import evaluate_eagerly

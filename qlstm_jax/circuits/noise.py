@@ -12,7 +12,7 @@ from typing import Any
 import cloudpickle
 import jax
 
-from qlstm_jax.circuits.checks.changes import structure
+from qlstm_jax.circuits.checks.behaviour import structure
 from qlstm_jax.circuits.late_pennylane import Operator, QuantumScript, qml
 from qlstm_jax.circuits.tapes import gate_names, in_gate_set, open_for_conditions
 from qlstm_jax.circuits.values import tracers

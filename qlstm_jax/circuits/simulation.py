@@ -6,15 +6,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
-from qlstm_jax.circuits.circuit import Circuit, outline, with_copied_constants
+from qlstm_jax.circuits.circuit import Circuit, outline
 from qlstm_jax.circuits.groups import replay, separate
 from qlstm_jax.circuits.late_pennylane import Device, QuantumScript, qml
 from qlstm_jax.circuits.tapes import as_trained, is_mixed, simulator_for
-from qlstm_jax.circuits.values import in_numpy
+from qlstm_jax.circuits.values import in_numpy, with_copied_constants
 from qlstm_jax.errors import InputError
 
 _MOST_AT_ONCE = 2**12
@@ -47,13 +46,11 @@ def simulating() -> Iterator[None]:
             ) from error
 
 
-def simulate(tape: QuantumScript) -> Float[Array, " outputs"]:
-    """The tape's expectation values, from PennyLane's simulator through the JAX interface."""
+def results(tape: QuantumScript) -> list[Array]:
+    """What the tape measures, from PennyLane's simulator through the JAX interface."""
+    node = as_qnode(tape, interface="jax", diff_method="backprop")
     with simulating():
-        values = with_copied_constants(
-            lambda: as_qnode(tape, interface="jax", diff_method="backprop")()
-        )
-    return jnp.hstack([jnp.real(value) for value in values])
+        return with_copied_constants(node)
 
 
 def evaluate_eagerly(tape: QuantumScript, simulator: Device | None = None) -> list[float]:

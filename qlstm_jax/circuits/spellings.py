@@ -50,6 +50,11 @@ def plain_function(fn: Any, by_name: bool) -> Callable[..., Any]:
     return fn
 
 
+def name_of(fn: Callable[..., Any]) -> str:
+    """What messages and runs call the function."""
+    return getattr(fn, "__name__", type(fn).__name__).lstrip("_")
+
+
 def as_shape(given: object) -> Shape:
     """A size, or some sizes, as Python's own numbers."""
     shape: Any = tuple(given) if isinstance(given, Iterable) else (given,)
@@ -79,7 +84,7 @@ class WeightsByName:
 
     @property
     def __name__(self) -> str:
-        return getattr(self.fn, "__name__", type(self.fn).__name__)
+        return name_of(self.fn)
 
     def __call__(self, inputs: Any, weights: Any) -> Any:
         named, flat = {}, weights.reshape(-1)

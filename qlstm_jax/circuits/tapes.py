@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from qlstm_jax.circuits.checks.changes import options
+from qlstm_jax.circuits.checks.behaviour import options
 from qlstm_jax.circuits.late_pennylane import Device, Operator, QuantumScript, qml
 from qlstm_jax.circuits.values import tracers
 from qlstm_jax.errors import InputError
@@ -174,20 +174,6 @@ def _quick_to_open(op: Operator) -> Operator:
     op = copy.copy(op)
     op.data = tuple(np.asarray(p) if isinstance(p, jax.Array) else p for p in op.data)
     return op
-
-
-def hides_a_tracer(op: Operator) -> bool:
-    """Whether something that is no parameter, and so cannot be followed, depends on an argument."""
-    if not type(op).__module__.startswith("pennylane."):
-        parameters = set(map(id, jax.tree.leaves(op)))
-        if any(id(tracer) not in parameters for tracer in tracers(op)):
-            return True
-    return any(
-        hides_a_tracer(part)
-        if isinstance(part, qml.operation.Operator)
-        else isinstance(part, jax.core.Tracer)
-        for part in options(op)
-    )
 
 
 def simulator_for(tape: QuantumScript) -> Device:

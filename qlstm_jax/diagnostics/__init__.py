@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from qlstm_jax.circuits import Circuit
+from qlstm_jax.circuits.checks.changes import check_unchanged
 from qlstm_jax.circuits.checks.domain import require_any_inputs
 from qlstm_jax.circuits.checks.reference import check_gates
-from qlstm_jax.circuits.circuit import check_unchanged, outline
+from qlstm_jax.circuits.circuit import outline
 from qlstm_jax.circuits.groups.heads import head_of
 from qlstm_jax.circuits.late_pennylane import qml
 from qlstm_jax.circuits.simulation import state_size

@@ -29,8 +29,9 @@ import numpy as np
 
 from qlstm_jax.circuits import Circuit
 from qlstm_jax.circuits.checks import reference
+from qlstm_jax.circuits.checks.changes import check_unchanged
 from qlstm_jax.circuits.checks.domain import domain
-from qlstm_jax.circuits.circuit import check_unchanged, is_bare, is_preset, outline
+from qlstm_jax.circuits.circuit import is_bare, is_preset, outline
 from qlstm_jax.circuits.encoding import suggest_basis
 from qlstm_jax.circuits.tapes import is_plain
 from qlstm_jax.engines import gpu, library, polynomial, statevector
@@ -92,7 +93,8 @@ def choose(circuit: Circuit, engine: str, work: Work) -> Choice:
         choice = Choice(engine, "it was asked for")
     else:
         choice = _fastest(circuit, work)
-    if shortfall := _memory_shortfall(circuit, choice.name, work):
+    numbers = ENGINES[choice.name].footprint(circuit, work.copies, work.batch)
+    if shortfall := memory_shortfall(numbers):
         raise InputError(
             f"{circuit.n_qubits} qubits at {work.batch:,} samples at once on the {choice.name} "
             f"engine {shortfall}; use fewer qubits, fewer layers or a smaller batch"
@@ -278,14 +280,14 @@ def _drawback(circuit: Circuit, name: str, work: Work) -> str | None:
         most = _MOST_FUSED_TERMS if name in FUSED else _MOST_TERMS
         if terms > most and not _reason_to_pass(circuit, "unitary", work):
             return f"{terms:,} terms cost more than the circuit's matrix"
-    shortfall = _memory_shortfall(circuit, name, work)
+    shortfall = memory_shortfall(ENGINES[name].footprint(circuit, work.copies, work.batch))
     return shortfall and f"it {shortfall}"
 
 
-def _memory_shortfall(circuit: Circuit, name: str, work: Work) -> str | None:
+def memory_shortfall(numbers: int) -> str | None:
+    """Why so many real numbers do not fit on the device, or None."""
     # The simulator's precision follows JAX's setting, whatever the arrays' type.
-    width = jnp.result_type(float).itemsize
-    needed = width * ENGINES[name].footprint(circuit, work.copies, work.batch)
+    needed = numbers * jnp.result_type(float).itemsize
     if needed <= (there := hardware.device_memory()):
         return None
     return f"would need about {needed / 1e9:,.0f} GB of memory, and there are {there / 1e9:,.0f} GB"

@@ -87,8 +87,9 @@ def operands(circuit: Circuit | Tanh, bound: Bound, dtype: Any) -> Operands:
     """What a fused loop needs of circuits that were bound for it."""
     n = circuit.n_inputs
     if isinstance(circuit, Circuit) and not isinstance(bound.prepared, polynomial.Prepared):
-        program, parameters = statevector.operands(circuit, bound.prepared)
-        return Operands(Form(program.words, program.constants), np.ones(n, dtype), parameters)
+        program = statevector.program_of(circuit)
+        parameters = statevector.parameters_given(circuit, program, bound.prepared)
+        return Operands(program.form, np.ones(n, dtype), parameters)
     codes, scales = features_of(circuit)
     if isinstance(circuit, Circuit):
         return Operands(Form(codes), np.array(scales, dtype), bound.prepared.coefficients)

@@ -18,7 +18,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from qlstm_jax.circuits import Circuit
-from qlstm_jax.circuits.circuit import precision_objection
+from qlstm_jax.circuits.checks.changes import precision_objection
 from qlstm_jax.circuits.encoding import Basis, Bloch, find_basis
 from qlstm_jax.engines import qnode, statevector
 from qlstm_jax.engines.base import Engine

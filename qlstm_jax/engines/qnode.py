@@ -3,11 +3,12 @@
 import functools
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from qlstm_jax.circuits import Circuit
 from qlstm_jax.circuits.circuit import outline, record
-from qlstm_jax.circuits.simulation import simulate, state_size
+from qlstm_jax.circuits.simulation import results, state_size
 
 
 def objection(circuit: Circuit) -> None:
@@ -29,6 +30,6 @@ def evaluate(
     circuit: Circuit, prepared: Array, inputs: Float[Array, "copies batch inputs"]
 ) -> Float[Array, "copies batch outputs"]:
     def one(sample: Array, weights: Array) -> Array:
-        return simulate(record(circuit, sample, weights))
+        return jnp.hstack([jnp.real(y) for y in results(record(circuit, sample, weights))])
 
     return jax.vmap(jax.vmap(one, in_axes=(0, None)))(inputs, prepared).astype(inputs.dtype)

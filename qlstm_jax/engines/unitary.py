@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Complex, Float
 
 from qlstm_jax.circuits import Circuit
-from qlstm_jax.circuits.circuit import outline, record, unused_inputs
+from qlstm_jax.circuits.circuit import outline, record
 from qlstm_jax.circuits.dependence import parameter_forms
 from qlstm_jax.circuits.encoding import leading_runs, opaque_part, reads_inputs, wire_state
 from qlstm_jax.circuits.late_pennylane import Operator, QuantumScript, qml
@@ -93,7 +93,7 @@ def prepare(circuit: Circuit, weights: Float[Array, "copies ..."]) -> Any:
         return real.astype(weights.dtype)
 
     def one(weights: Array) -> list[Array | None]:
-        tape = record(circuit, unused_inputs(circuit, weights), weights)
+        tape = record(circuit, jnp.ones(circuit.n_inputs, weights.dtype), weights)  # any inputs
         stages = _plan(circuit, tape.operations).stages
         return [matrix(fused) if fused else None for fused, _ in stages]
 

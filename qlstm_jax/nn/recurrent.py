@@ -11,7 +11,8 @@ from flax.nnx.nn.recurrent import flip_sequences
 from jaxtyping import Array, Float, Int
 
 from qlstm_jax.circuits import Circuit
-from qlstm_jax.circuits.circuit import require_positive, while_tracing
+from qlstm_jax.circuits.circuit import require_positive
+from qlstm_jax.circuits.values import while_tracing
 from qlstm_jax.engines.choice import Choice
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn import loop

@@ -10,7 +10,8 @@ from pennylane.operation import Operator
 from pennylane.tape import QuantumScript
 
 from qlstm_jax.circuits import Circuit
-from qlstm_jax.circuits.circuit import record_known, trial_point
+from qlstm_jax.circuits.checks.domain import trial_point
+from qlstm_jax.circuits.circuit import record_known
 from qlstm_jax.circuits.groups.heads import head_of
 from qlstm_jax.drawing.canvas import Picture, literal
 

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import optax
 from flax import nnx
 
-from qlstm_jax.circuits.circuit import while_tracing
+from qlstm_jax.circuits.values import while_tracing
 from qlstm_jax.console import option, say
 from qlstm_jax.data.cache import cached_file
 from qlstm_jax.distributed import processes

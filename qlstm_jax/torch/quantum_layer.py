@@ -16,8 +16,10 @@ from torch.nn import functional
 
 from qlstm_jax.circuits import Circuit
 from qlstm_jax.circuits.checks.domain import check_inputs
-from qlstm_jax.circuits.circuit import example_arguments, explained, is_preset, while_tracing
+from qlstm_jax.circuits.checks.function import explained
+from qlstm_jax.circuits.circuit import example_arguments, is_preset
 from qlstm_jax.circuits.spellings import WeightsByName
+from qlstm_jax.circuits.values import while_tracing
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn import quantum
 from qlstm_jax.settings import Gradient
@@ -181,9 +183,10 @@ class QuantumLayer(torch.nn.Module):
 def _sized(given: _Evaluation, width: int) -> _Evaluation:
     """A QNode's evaluation on this many inputs, with its wires counted."""
     circuit = replace(given.circuit, n_inputs=width)
-    with bridge.computing_as(torch.device("cpu"), torch.float64), explained(circuit):
-        with qml.queuing.AnnotatedQueue() as queue:
-            returned = while_tracing(circuit.fn, *example_arguments(circuit))
+    with bridge.computing_as(torch.device("cpu"), torch.float64):
+        shapes = example_arguments(circuit)
+        with explained(circuit.fn, *shapes), qml.queuing.AnnotatedQueue() as queue:
+            returned = while_tracing(circuit.fn, *shapes)
         circuit = replace(circuit, n_qubits=len(qml.tape.QuantumScript.from_queue(queue).wires))
     returns = type(returned) if isinstance(returned, list | tuple) else None
     return replace(given, circuit=circuit, returns=returns)

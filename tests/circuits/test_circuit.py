@@ -12,7 +12,8 @@ import pytest
 from flax import nnx
 
 import qlstm_jax as qj
-from qlstm_jax.circuits.circuit import check_unchanged, outline, record
+from qlstm_jax.circuits.checks.changes import check_unchanged
+from qlstm_jax.circuits.circuit import outline, record
 from qlstm_jax.circuits.fingerprint import check_same, fingerprint
 from qlstm_jax.circuits.simulation import evaluate_eagerly
 from qlstm_jax.circuits.user_file import from_file

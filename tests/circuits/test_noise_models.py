@@ -14,7 +14,8 @@ from flax import nnx
 from pennylane.noise import meas_eq, op_eq, op_in, partial_wires, wires_in
 
 import qlstm_jax as qj
-from qlstm_jax.circuits.circuit import coverage, outline, record_known, trial_point
+from qlstm_jax.circuits.checks.domain import trial_point
+from qlstm_jax.circuits.circuit import coverage, outline, record_known
 from qlstm_jax.circuits.simulation import evaluate_eagerly
 from qlstm_jax.engines.device import Backend
 from qlstm_jax.nn.unentangled import unentangled

@@ -91,7 +91,7 @@ def layers():
 def test_a_gradient_never_traces_the_simulator(name, monkeypatch):
     layer = layers()[name]
     jax.clear_caches()
-    monkeypatch.setattr(qnode, "simulate", None)
+    monkeypatch.setattr(qnode, "results", None)
     text = jax.jit(jax.grad(lambda x: layer(x).sum())).lower(X).as_text()
     assert "@qlstm_kernel" in text and "stablehlo.while" not in text
 

@@ -7,10 +7,11 @@ import pytest
 from flax import nnx
 
 import qlstm_jax as qj
-from qlstm_jax.circuits.circuit import record_known, trial_point
+from qlstm_jax.circuits.checks.domain import trial_point
+from qlstm_jax.circuits.circuit import record_known
 from qlstm_jax.circuits.simulation import evaluate_eagerly
 from qlstm_jax.nn.blueprint import Blueprint
-from qlstm_jax.nn.unentangled import unentangled
+from qlstm_jax.nn.unentangled import objection, unentangled
 from qlstm_jax.settings import CIRCUITS
 from qlstm_jax.tasks import resolve
 
@@ -110,3 +111,11 @@ def test_a_circuit_that_would_lose_an_input_is_refused(encode, message):
     circuit = qj.Circuit(lambda x, w: (encode(x), [qml.expval(qml.Z(1))])[1], 2, (0,))
     with pytest.raises(qj.InputError, match=message):
         Blueprint(resolve("forecast", entangle=False), circuit)
+
+
+def test_a_circuit_may_return_what_it_measured_before_its_end():
+    def fn(x, w):
+        qml.RX(x[0] + w[0], 0)
+        return [qml.expval(qml.measure(0))]
+
+    assert objection(qj.Circuit(fn, 1, (1,))) is None

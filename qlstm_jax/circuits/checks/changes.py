@@ -1,82 +1,50 @@
-"""What a circuit's function does, in a form that can be compared with what it did before."""
+"""Whether a circuit's function stays the same: from use to use, and from float64 to float32."""
 
-from collections.abc import Callable, Iterator
-from numbers import Number
-from types import SimpleNamespace
-from typing import Any
+import functools
 
-import jax
-import numpy as np
-from jax.extend import core
+import jax.numpy as jnp
 
-from qlstm_jax.circuits.late_pennylane import Operator, QuantumScript, qml
+from qlstm_jax.circuits.checks.behaviour import real_constants
+from qlstm_jax.circuits.circuit import (
+    Circuit,
+    behaviour_of,
+    first_behaviour,
+    is_preset,
+    original,
+    outline,
+)
+from qlstm_jax.circuits.noise import Model
+from qlstm_jax.errors import InputError
 
 
-def behaviour(record: Callable[..., QuantumScript], *arguments: jax.ShapeDtypeStruct) -> list[Any]:
-    """The gates that ``record`` lists, and the program that computes their parameters.
+def check_unchanged(circuit: Circuit) -> None:
+    """Refuse a function whose gates have changed, as they do when it reads a global that has.
 
-    Values at some inputs would not do: a clip, say, changes none of the small ones.
+    What was learned of the circuit, and compiled for it, is kept.
     """
-    gates = []
-
-    def parameters(*traced: jax.Array) -> list[Any]:
-        tape = record(*traced)
-        gates.extend(structure([*tape.operations, *([m.obs, m.mv] for m in tape.measurements)]))
-        return tape.get_parameters(trainable_only=False)
-
-    contents = _contents(jax.make_jaxpr(parameters)(*arguments), {})
-    return [[_bytes(item.val) if hasattr(item, "val") else item for item in contents], gates]
-
-
-def options(operator: Operator) -> Iterator[Any]:
-    """All that an operator holds other than its parameters, such as operands or a Pauli word."""
-    yield from getattr(operator, "operands", ())
-    yield from (value for name, value in operator.hyperparameters.items() if name != "meas_uid")
-    yield getattr(operator, "meas_val", None)
+    if is_preset(circuit):
+        return
+    circuit = original(circuit)
+    outline(circuit)
+    if behaviour_of(circuit) != first_behaviour(circuit):
+        remedy = "after changing anything that the function reads, make a new qj.Circuit"
+        if isinstance(circuit.noise, Model):
+            remedy += ", and after changing the noise model, give that again; neither may be random"
+        raise InputError(
+            f"circuit {circuit.name} applies other gates than when it was first used; {remedy}"
+        )
 
 
-def structure(part: Any) -> Any:
-    """An operator's names, wires and options, without its parameters."""
-    if isinstance(part, qml.operation.Operator):
-        return part.name, part.wires, structure(list(options(part)))
-    if isinstance(part, qml.ops.MeasurementValue):
-        return structure([part.measurements, list(part.branches.items())])
-    if isinstance(part, list | tuple):
-        return list(map(structure, part))
-    if isinstance(part, np.ndarray | np.generic):
-        return part.tolist()
-    return part if isinstance(part, str | Number) else None
+def precision_objection(circuit: Circuit) -> str | None:
+    """Why constants that were read from the function in float64 do not hold for float32, if so."""
+    narrow = jnp.result_type(float) == jnp.float32
+    if narrow and not is_preset(circuit) and not _keeps_its_constants(original(circuit)):
+        return "the function has other constants in float32 than in float64"
+    return None
 
 
-def _contents(part: Any, numbers: dict[core.Var, int]) -> Iterator[Any]:
-    """All that a jaxpr, or a part of one, holds. Printing it would leave out constants.
-
-    A constant comes as an object with a ``val``, and a variable as its number in its own jaxpr.
-    """
-    if isinstance(part, core.Var):
-        yield numbers.setdefault(part, len(numbers))
-    elif isinstance(part, core.Literal | SimpleNamespace):
-        yield part
-    elif isinstance(part, str | Number | np.dtype):
-        yield repr(part)
-    elif isinstance(part, list | tuple):
-        yield len(part)
-        for item in part:
-            yield from _contents(item, numbers)
-    elif hasattr(part, "eqns"):
-        inner = getattr(part, "jaxpr", part)
-        constants = [SimpleNamespace(val=value) for value in getattr(part, "consts", ())]
-        steps = [(e.primitive.name, e.invars, e.outvars, [*e.params.values()]) for e in inner.eqns]
-        yield from _contents([constants, inner.constvars, inner.invars, steps, inner.outvars], {})
-
-
-def real_constants(jaxpr: core.ClosedJaxpr) -> set[bytes]:
-    """The real and complex constants anywhere in a jaxpr, rounded to single precision."""
-    values = [item.val for item in _contents(jaxpr, {}) if hasattr(item, "val")]
-    reals = (v for v in values if jax.dtypes.issubdtype(jax.typeof(v).dtype, np.inexact))
-    return {np.asarray(value).astype(np.complex64).tobytes() for value in reals}
-
-
-def _bytes(value: Any) -> bytes:
-    key = jax.dtypes.issubdtype(jax.typeof(value).dtype, jax.dtypes.prng_key)
-    return np.asarray(jax.random.key_data(value) if key else value).tobytes()
+@functools.lru_cache(maxsize=256)
+def _keeps_its_constants(circuit: Circuit) -> bool:
+    """One that draws random numbers does not, nor one that reads ``jnp.finfo``."""
+    narrow, wide = behaviour_of(circuit, x64=False), first_behaviour(circuit)
+    return real_constants(narrow) == real_constants(wide)

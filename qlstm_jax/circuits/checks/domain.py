@@ -4,26 +4,31 @@ PennyLane refuses other inputs when it knows them, but computes nonsense from th
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import checkify
+from jax.extend.core import jaxpr_as_fun
 from jaxtyping import Array, Bool, Float
 
+from qlstm_jax.circuits.checks.function import as_written, explained
 from qlstm_jax.circuits.circuit import (
     Circuit,
-    as_written,
-    explained,
+    before_noise,
+    example_arguments,
     is_preset,
     original,
     outline,
     record_known,
-    trial_point,
 )
-from qlstm_jax.circuits.dependence import follow, forms_of
-from qlstm_jax.circuits.late_pennylane import Operator, qml
+from qlstm_jax.circuits.dependence import follow, varying
+from qlstm_jax.circuits.late_pennylane import Operator, QuantumScript, qml
+from qlstm_jax.circuits.noise import Model
 from qlstm_jax.circuits.tapes import simulator_for
+from qlstm_jax.circuits.values import traced, with_values
 from qlstm_jax.errors import InputError
 
 _SLACK = 1e-4
@@ -53,6 +58,13 @@ class Domain(NamedTuple):
         return f"let the circuit {' and '.join(parts)}"
 
 
+def trial_point(circuit: Circuit) -> tuple[np.ndarray, np.ndarray]:
+    """Fixed inputs and weights with nothing special about them."""
+    rng = np.random.default_rng(0)
+    inputs = rng.uniform(0.1, 0.9, circuit.n_inputs)
+    return inputs, rng.uniform(*circuit.weight_range, circuit.weight_shape)
+
+
 @functools.lru_cache(maxsize=256)
 def domain(circuit: Circuit) -> Domain:
     """Refuses a circuit that PennyLane's simulator refuses, since that has no right answer."""
@@ -63,7 +75,8 @@ def domain(circuit: Circuit) -> Domain:
         # Other inputs than the function's are angles of our own, which may have any values.
         return domain(source) if circuit.n_inputs == source.n_inputs else found
     outline(circuit)
-    with explained(circuit):
+    with explained(circuit.fn, found.inputs, found.weights):
+        as_traced(circuit)(found.inputs, found.weights)
         try:
             _check_runnable(circuit, found)
         except ValueError:
@@ -71,6 +84,27 @@ def domain(circuit: Circuit) -> Domain:
                 raise
             _check_runnable(circuit, found)
     return found
+
+
+@functools.lru_cache(maxsize=256)
+def as_traced(circuit: Circuit) -> Callable[[Any, Any], QuantumScript]:
+    """The gates that the engines get, before any noise, at known values in 64 bits.
+
+    It refuses an index past the end, which JAX would silently read as the last element.
+    """
+    if isinstance(circuit.noise, Model):
+        return as_traced(circuit.with_noise(None))
+    with jax.enable_x64(True), jax.core.eval_context():
+        closed, tape = traced(functools.partial(before_noise, circuit), *example_arguments(circuit))
+    checked = jax.jit(checkify.checkify(jaxpr_as_fun(closed), checkify.index_checks))
+
+    def at(inputs: Any, weights: Any) -> QuantumScript:
+        with jax.enable_x64(True), jax.core.eval_context():
+            error, found = checked(inputs, weights)
+            error.throw()
+        return with_values(tape, found)
+
+    return at
 
 
 def require_any_inputs(circuit: Circuit, source: str = "a model's linear maps give it") -> None:
@@ -142,7 +176,7 @@ def _states(circuit: Circuit, inputs: Any, weights: Any) -> tuple[list[Array], l
         *(qml.StatePrep, qml.MottonenStatePreparation, qml.MultiplexerStatePreparation),
         *(qml.QROMStatePreparation, qml.SumOfSlatersPrep, qml.Superposition),
     )
-    for op in as_written(circuit, inputs, weights).operations:
+    for op in as_written(circuit.fn, inputs, weights).operations:
         note(op)
     return amplitudes, bits
 
@@ -157,10 +191,7 @@ def _fitted(circuit: Circuit, start: Domain) -> Domain:
     from scipy.optimize import least_squares
 
     states = follow(functools.partial(_states, circuit), circuit.n_inputs, circuit.weight_shape)
-    unit, whole = (
-        sorted({i for array in arrays for form in forms_of(array).flat for i in form.inputs})
-        for arrays in states
-    )
+    unit, whole = (sorted({i for form in varying(kind) for i in form.inputs}) for kind in states)
     inputs = start.inputs.copy()
     with jax.enable_x64(True), jax.core.eval_context():
         norms = jax.jit(lambda x: jnp.hstack(_norms(circuit, x, start.weights)))

@@ -6,11 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from qlstm_jax.circuits.checks.domain import domain
+from qlstm_jax.circuits.checks.domain import as_traced, domain
+from qlstm_jax.circuits.checks.function import as_written
 from qlstm_jax.circuits.circuit import (
     Circuit,
-    as_traced,
-    as_written,
     is_bare,
     is_preset,
     known_arguments,
@@ -33,9 +32,8 @@ def values_at(circuit: Circuit, inputs: Any, weights: Any) -> list[float]:
 
 def _values(circuit: Circuit, inputs: Any, weights: Any, plain: bool) -> list[float]:
     with jax.enable_x64(True), jax.core.eval_context(), np.errstate(invalid="ignore"):
-        tape = (as_written if plain else record)(
-            circuit, *known_arguments(circuit, inputs, weights)
-        )
+        point = known_arguments(circuit, inputs, weights)
+        tape = as_written(circuit.fn, *point) if plain else record(circuit, *point)
         try:
             # A template may hold channels, which show only once it is opened.
             opened = as_traced(circuit)(inputs, weights) if plain else tape

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from qlstm_jax.circuits.checks.changes import structure
+from qlstm_jax.circuits.checks.behaviour import structure
 from qlstm_jax.circuits.checks.domain import domain
 from qlstm_jax.circuits.checks.reference import agree
 from qlstm_jax.circuits.circuit import Circuit, is_preset, outline, record, record_known
-from qlstm_jax.circuits.dependence import Form, follow, forms_of, is_constant
+from qlstm_jax.circuits.dependence import Form, follow, is_constant
 from qlstm_jax.circuits.groups import Group, Separation, on_wires, replay, separate
 from qlstm_jax.circuits.groups.heads import head_of
 from qlstm_jax.circuits.simulation import evaluate_eagerly
@@ -104,26 +104,20 @@ def split(circuit: Circuit, sampled: bool, search: bool = True) -> Split | None:
 
 def _parts(circuit: Circuit, groups: list[Group]) -> list[Part]:
     """Groups share a part if they differ only in which wires, inputs and weights they take."""
-    spellings: list[list[Any]] = []
 
-    def parameters(inputs: Any, weights: Any) -> list[list[Any]]:
+    def described(inputs: Any, weights: Any) -> list[tuple[list[Any], list[Any]]]:
         whole, found = record(circuit, inputs, weights), []
         for group in groups:
             tape = on_wires(group.of(whole), group.wires)
             operators = [*tape.operations, *tape.observables]
-            spellings.append([len(tape.operations), structure(operators)])
-            found.append(jax.tree.leaves(operators))
+            found.append(([len(tape.operations), structure(operators)], jax.tree.leaves(operators)))
         return found
 
-    followed = follow(parameters, circuit.n_inputs, circuit.weight_shape)
-    inputs, weights = [], []
-    for spelling, arrays in zip(spellings, followed, strict=True):
-        spelling += [array.tolist() if is_constant(array) else array.shape for array in arrays]
-        roots = [
-            form for array in arrays if not is_constant(array) for form in forms_of(array).flat
-        ]
-        forms, arithmetic = _arithmetic(roots)
-        spelling.append(arithmetic)
+    spellings, inputs, weights = [], [], []
+    for gates, leaves in follow(described, circuit.n_inputs, circuit.weight_shape):
+        constants = [np.asarray(a).tolist() if is_constant(a) else a.shape for a in leaves]
+        forms, arithmetic = _arithmetic([f for a in leaves if not is_constant(a) for f in a.flat])
+        spellings.append([gates, constants, arithmetic])
         read, trained = ([f.index for f in forms if f.operation == n] for n in ("input", "weight"))
         if unknown := [form for form in forms if form.operation is None]:
             read = sorted(set(read).union(*(form.inputs for form in unknown)))

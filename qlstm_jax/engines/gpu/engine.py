@@ -28,8 +28,7 @@ _MOST_WORDS = 512
 
 def form_of(circuit: Circuit) -> Form:
     """The program of gates, as a kernel is told of it."""
-    program = statevector.program_of(circuit)
-    return Form(program.words, program.constants)
+    return statevector.program_of(circuit).form
 
 
 def gates_objection(circuit: Circuit) -> str | None:

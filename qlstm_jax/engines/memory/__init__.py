@@ -15,7 +15,6 @@ from qlstm_jax.circuits.noise import Model, Noise
 from qlstm_jax.circuits.tapes import is_mixed
 from qlstm_jax.engines import choice
 from qlstm_jax.engines.base import Bound, Work
-from qlstm_jax.engines.machine import hardware
 from qlstm_jax.engines.memory.carry import Kept
 from qlstm_jax.engines.memory.methods import Polynomial, QNode, Unitary
 from qlstm_jax.engines.shots import Sampler
@@ -96,9 +95,8 @@ def _objection(name: str, circuits: Sequence[Circuit], kept: Kept, work: Work) -
     # The way back keeps each step's carry, and its gradient's.
     carries = 2 * work.copies * work.batch * work.steps * kept.size
     numbers = carries + sum(method.footprint(one, work.copies, work.batch) for one in {*circuits})
-    needed, there = numbers * jnp.result_type(float).itemsize, hardware.device_memory()
-    if needed > there:
-        return f"it would need about {needed / 1e9:,.0f} GB, and there are {there / 1e9:,.0f} GB"
+    if shortfall := choice.memory_shortfall(numbers):
+        return f"it {shortfall}"
     return choice.failed_trial(circuits[0], name)
 
 

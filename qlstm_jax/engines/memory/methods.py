@@ -17,10 +17,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from qlstm_jax.circuits import Circuit
-from qlstm_jax.circuits.circuit import derived, outline, record, with_copied_constants
+from qlstm_jax.circuits.circuit import derived, outline, record
 from qlstm_jax.circuits.encoding import Bloch, probe_gates, suggest_basis
 from qlstm_jax.circuits.late_pennylane import QuantumScript, qml
-from qlstm_jax.circuits.simulation import as_qnode, simulating
+from qlstm_jax.circuits.simulation import results, simulating
 from qlstm_jax.engines import polynomial, unitary
 from qlstm_jax.engines.memory.carry import Kept
 
@@ -205,20 +205,17 @@ class QNode(_OnEachSample):
         gates = [*map(unitary.as_gate, tape.operations)]
         if kept.pure:
             first = qml.StatePrep(kept.amplitudes(carry), wires)
-            *outputs, state = _simulate([first, *gates], [*tape.measurements, qml.state()])
+            measurements = [*tape.measurements, qml.state()]
+            *outputs, state = results(qml.tape.QuantumScript([first, *gates], measurements))
             return jnp.hstack(outputs).real, state
         rho = kept.matrix(carry)
         basis = kept.basis_states(circuit.n_qubits, rho.dtype)
         first = qml.QubitDensityMatrix(basis.T @ rho @ basis, wires)
         # A measured wire collapses in the simulator only if some gate follows.
-        (whole,) = _simulate([first, *gates, *map(qml.I, wires)], [qml.density_matrix(wires)])
+        gates += map(qml.I, wires)
+        (whole,) = results(qml.tape.QuantumScript([first, *gates], [qml.density_matrix(wires)]))
 
         def state_of(*some: int) -> Array:
             return qml.math.reduce_dm(whole, some) if some else jnp.trace(whole).reshape(1, 1)
 
         return _measured(tape, state_of), state_of(*kept.wires)
-
-
-def _simulate(gates: list[Any], measurements: list[Any]) -> list[Array]:
-    tape = qml.tape.QuantumScript(gates, measurements)
-    return with_copied_constants(lambda: as_qnode(tape, interface="jax", diff_method="backprop")())

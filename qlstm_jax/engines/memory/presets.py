@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from qlstm_jax import circuits
-from qlstm_jax.circuits.circuit import Circuit, as_written
+from qlstm_jax.circuits.checks.function import as_written
+from qlstm_jax.circuits.circuit import Circuit
 from qlstm_jax.circuits.late_pennylane import qml
 
 _FELLNER_AXES = {1: "Y", 2: "XY", 3: "YXY"}
@@ -28,7 +29,7 @@ def with_memory(name: str, n_qubits: int, n_layers: int, memory: int, features: 
 
     def fn(inputs: Any, weights: Any) -> list[Any]:
         padded = qml.math.hstack([inputs, np.zeros(memory)])
-        for gate in as_written(whole, padded, weights).operations:
+        for gate in as_written(whole.fn, padded, weights).operations:
             qml.apply(gate)
         return [qml.expval(p(wire)) for wire in range(n_qubits) for p in (qml.X, qml.Y, qml.Z)]
 

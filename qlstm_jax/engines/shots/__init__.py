@@ -13,8 +13,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from qlstm_jax.circuits import Circuit
+from qlstm_jax.circuits.checks.changes import check_unchanged
 from qlstm_jax.circuits.checks.reference import check_gates
-from qlstm_jax.circuits.circuit import check_unchanged
 from qlstm_jax.engines import choice, features
 from qlstm_jax.engines.base import Bound, Engine, ShotKeys, Shots, Work
 from qlstm_jax.engines.registry import ENGINES, FUSED

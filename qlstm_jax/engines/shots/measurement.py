@@ -10,7 +10,6 @@ from qlstm_jax.circuits import Circuit
 from qlstm_jax.circuits.circuit import derived, is_preset, outline, record
 from qlstm_jax.circuits.dependence import follow
 from qlstm_jax.circuits.late_pennylane import QuantumScript, qml
-from qlstm_jax.circuits.values import tracers
 from qlstm_jax.engines.statevector import gates
 from qlstm_jax.engines.statevector.gates import Unsupported, Word
 
@@ -71,15 +70,11 @@ def _pauli_words(circuit: Circuit) -> list[dict[Word, float]]:
         return [{((wire, "Z"),): 1.0} for wire in range(circuit.n_qubits)]
     if any(m.obs is None for m in outline(circuit).measurements):
         raise Unsupported("it returns the result of a mid-circuit measurement")
-    observables = []
-
-    def parameters(inputs: Any, weights: Any) -> list[list[Any]]:
-        observables.extend(record(circuit, inputs, weights).observables)
-        return list(map(tracers, observables))
-
-    known = follow(parameters, circuit.n_inputs, circuit.weight_shape)
+    observables = follow(
+        lambda *point: record(circuit, *point).observables, circuit.n_inputs, circuit.weight_shape
+    )
     outputs = []
-    for output in map(gates.pauli_words, observables, known):
+    for output in map(gates.pauli_words, observables):
         # A matrix's rounding errors must not cost a basis of their own.
         least = 1e-14 * max(map(abs, output.values()), default=0)
         outputs.append({tuple(sorted(w)): c for w, c in output.items() if abs(c) > least})

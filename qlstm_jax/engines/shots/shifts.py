@@ -17,11 +17,11 @@ from qlstm_jax.circuits import Circuit
 from qlstm_jax.circuits.checks import reference
 from qlstm_jax.circuits.checks.domain import domain
 from qlstm_jax.circuits.circuit import outline, preset, record, record_known
-from qlstm_jax.circuits.dependence import follow, forms_of, is_constant
+from qlstm_jax.circuits.dependence import follow, varying
 from qlstm_jax.circuits.late_pennylane import qml
 from qlstm_jax.circuits.simulation import evaluate_eagerly
 from qlstm_jax.circuits.tapes import is_plain
-from qlstm_jax.circuits.values import in_numpy, tracers, with_values
+from qlstm_jax.circuits.values import in_numpy
 from qlstm_jax.engines.statevector import gates
 
 
@@ -36,29 +36,30 @@ class Shifts(NamedTuple):
     """How many depend on the inputs."""
 
 
+def _elementary(circuit: Circuit, inputs: Any, weights: Any) -> list[Any]:
+    return gates.elementary(record(circuit, inputs, weights))
+
+
 @functools.lru_cache(maxsize=256)
 def shifts(circuit: Circuit) -> Shifts:
     """Raises `Unsupported` for a circuit that has no such rule."""
     outline(circuit)  # explains a circuit that cannot be traced
-    operations: list[Any] = []
-
-    def parameters(inputs: Any, weights: Any) -> list[list[Any]]:
-        operations.extend(gates.elementary(record(circuit, inputs, weights)))
-        return list(map(tracers, operations))
-
-    known = follow(parameters, circuit.n_inputs, circuit.weight_shape)
+    elementary = functools.partial(_elementary, circuit)
+    operations = follow(elementary, circuit.n_inputs, circuit.weight_shape)
     places, of_inputs = [], 0
-    for place, (op, data) in enumerate(zip(operations, known, strict=True)):
-        if not all(map(is_constant, data)):
-            if not gates.axis(op):
-                raise gates.Unsupported(
-                    f"{op.name} depends on the inputs or the weights, and is no rotation"
-                )
-            if (angle := forms_of(data[0]).item()).value is None:
-                places.append(place)
-                of_inputs += bool(angle.inputs)
-            data = [angle.value or 0.0]
-        operations[place] = in_numpy(with_values(op, data))
+    for place, op in enumerate(operations):
+        if not (forms := varying(op)):
+            operations[place] = in_numpy(op)
+        elif not gates.axis(op):
+            raise gates.Unsupported(
+                f"{op.name} depends on the inputs or the weights, and is no rotation"
+            )
+        elif (angle := forms[0].value) is not None:
+            with qml.QueuingManager.stop_recording():
+                operations[place] = type(op)(angle, op.wires)
+        else:
+            places.append(place)
+            of_inputs += bool(forms[0].inputs)
 
     def shifted(angles: Any, _: Any) -> list[Any]:
         free = dict(zip(places, angles, strict=False))
@@ -96,7 +97,7 @@ def angles(
     """The inputs of `Shifts.circuit`."""
 
     def one(sample: Array, weights: Array) -> Array:
-        operations = gates.elementary(record(circuit, sample, weights))
+        operations = _elementary(circuit, sample, weights)
         picked = [operations[place].data[0] for place in shifts(circuit).places]
         return jnp.array(picked or [0], inputs.dtype)
 

@@ -35,9 +35,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from qlstm_jax.circuits import Circuit
+from qlstm_jax.circuits.checks.changes import precision_objection
 from qlstm_jax.circuits.checks.domain import domain
 from qlstm_jax.circuits.checks.reference import DISAGREES, expected
-from qlstm_jax.circuits.circuit import precision_objection, record
+from qlstm_jax.circuits.circuit import record
 from qlstm_jax.circuits.simulation import state_size
 from qlstm_jax.engines import library, qnode
 from qlstm_jax.engines.machine import hardware
@@ -128,21 +129,17 @@ def _evaluate(circuit: Circuit, instructions: str, weights: Array, inputs: Array
     return twinned("cpu", kernel, functools.partial(qnode.evaluate, circuit), weights, inputs)
 
 
-def operands(circuit: Circuit, weights: Array) -> tuple[Program, Float[Array, "copies parameters"]]:
-    """What a fused loop needs of a circuit that `fits_a_loop`."""
-    program = program_of(circuit)
-    return program, _parameters(circuit, program, weights)
-
-
 def _computed(
     circuit: Circuit, sources: tuple[Source, ...], inputs: Array, weights: Array
 ) -> Array:
-    numbers = gates.numbers(record(circuit, inputs, weights))
+    operations = gates.elementary(record(circuit, inputs, weights))
+    numbers = list(map(gates.numbers, operations))
     picked = [jnp.ravel(numbers[gate][0])[index] for gate, index in sources]
     return jnp.stack(picked).astype(weights.dtype)
 
 
-def _parameters(circuit: Circuit, program: Program, weights: Array) -> Array:
+def parameters_given(circuit: Circuit, program: Program, weights: Array) -> Array:
+    """The program's parameters: the weights, and then those that only JAX can compute."""
     flat = jax.lax.collapse(weights[:, None], 1)
     if not program.computed_parameters:
         return flat
@@ -158,12 +155,13 @@ def registers_given(
     if program.computed_inputs:
         one = jax.vmap(functools.partial(_computed, circuit, program.computed_inputs), (0, None))
         inputs = jnp.concatenate([inputs, jax.vmap(one)(inputs, weights)], axis=2)
-    return inputs, _parameters(circuit, program, weights)
+    return inputs, parameters_given(circuit, program, weights)
 
 
 def _run(circuit: Circuit, program: Program, weights: Array, inputs: Array) -> Array:
-    form = library.Form(program.words, program.constants)
-    return samples(form, program.outputs, *registers_given(circuit, program, weights, inputs))
+    return samples(
+        program.form, program.outputs, *registers_given(circuit, program, weights, inputs)
+    )
 
 
 def samples(form: library.Form, outputs: int, inputs: Array, parameters: Array) -> Array:

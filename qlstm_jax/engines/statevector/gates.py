@@ -4,7 +4,6 @@ A gate with parameters is decomposed by PennyLane until only RX, RY and RZ have 
 operation must be a constant: a unitary matrix, or a channel.
 """
 
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Complex
 
 from qlstm_jax.circuits.circuit import Circuit, record
-from qlstm_jax.circuits.dependence import Form, follow, forms_of, is_constant
+from qlstm_jax.circuits.dependence import Form, all_forms, follow, varying
 from qlstm_jax.circuits.late_pennylane import Operator, QuantumScript, qml
 from qlstm_jax.circuits.values import in_numpy, tracers, with_values
 
@@ -57,32 +56,21 @@ class Gates(NamedTuple):
 
 def read(circuit: Circuit) -> Gates:
     """The circuit's gates. Raises `Unsupported`."""
-    seen: list[tuple[QuantumScript, list[Operator]]] = []
 
-    def trace(inputs: Array, weights: Array) -> list[list[Array]]:
+    def trace(inputs: Array, weights: Array) -> tuple[Wires, list[Any], list[Any]]:
         tape = record(circuit, inputs, weights)
-        seen.append((tape, operations := elementary(tape)))
-        return [_parameters(op) for op in operations] + list(map(tracers, _observables(tape)))
+        operations = elementary(tape)
+        if stray := {wire for op in operations for wire in op.wires} - set(tape.wires):
+            raise Unsupported(f"a gate's decomposition borrows wire {stray.pop()}")
+        numbered = [(op, numbers(op)) for op in operations]
+        return tuple(sorted(tape.wires)) or (0,), numbered, tape.measurements
 
-    parameters = follow(trace, circuit.n_inputs, circuit.weight_shape)
-    ((tape, operations),) = seen
-    if stray := {wire for op in operations for wire in op.wires} - set(tape.wires):
-        raise Unsupported(f"a gate's decomposition borrows wire {stray.pop()}")
+    wires, numbered, measurements = follow(trace, circuit.n_inputs, circuit.weight_shape)
     with qml.QueuingManager.stop_recording():
-        gates = list(map(_gate, operations, parameters))
-        outputs = list(map(pauli_words, _observables(tape), parameters[len(operations) :]))
-    measured = () if outputs else tuple(tape.measurements[0].wires)
-    return Gates(tuple(sorted(tape.wires)) or (0,), gates, outputs, measured)
-
-
-def _observables(tape: QuantumScript) -> list[Operator]:
-    probabilities = isinstance(tape.measurements[0], qml.measurements.ProbabilityMP)
-    return [] if probabilities else tape.observables
-
-
-def numbers(tape: QuantumScript) -> list[list[Array]]:
-    """For each gate that `read` gives, the arrays whose elements are its ``numbers``."""
-    return [_parameters(op) for op in elementary(tape)]
+        gates = [_gate(op, all_forms(own)) for op, own in numbered]
+        if isinstance(measurements[0], qml.measurements.ProbabilityMP):
+            return Gates(wires, gates, [], tuple(measurements[0].wires))
+        return Gates(wires, gates, [pauli_words(m.obs) for m in measurements])
 
 
 def _is_state(op: Operator) -> bool:
@@ -142,34 +130,32 @@ def _check_angles(op: Operator) -> None:
     if any(np.ndim(p) for p in (*op.data, *tracers(op))):
         raise Unsupported(f"{op.name} is made from an array that is not a constant")
 
-    def parts(angles: Array, _: Array) -> list[list[Array]]:
-        fresh = with_values(op, angles)
-        return [_parameters(part) for part in _decomposed(_decomposition(fresh), None)]
+    def parts(angles: Array, _: Array) -> list[Operator]:
+        return list(_decomposed(_decomposition(with_values(op, angles)), None))
 
-    arrays = itertools.chain(*follow(parts, len(tracers(op)), (0,)))
-    if any(form.slopes is None for array in arrays for form in forms_of(array).flat):
+    if any(form.slopes is None for form in varying(follow(parts, len(tracers(op)), (0,)))):
         raise Unsupported(f"the decomposition of {op.name} is not linear in its angles")
 
 
-def _parameters(op: Operator) -> list[Array]:
+def numbers(op: Operator) -> list[Array]:
+    """The array, if any, whose elements are the ``numbers`` of an `elementary` gate."""
     if not _is_state(op):
-        return list(op.data) if axis(op) else tracers(op)
+        return list(op.data) if axis(op) else []
     amplitudes = jnp.asarray(op.state_vector()).reshape(-1)
     if jnp.iscomplexobj(amplitudes):
         return [jnp.stack([amplitudes.real, amplitudes.imag], axis=1)]
     return [jnp.stack([amplitudes, np.zeros(len(amplitudes))], axis=1)]
 
 
-def _gate(op: Operator, parameters: list[np.ndarray]) -> Gate:
+def _gate(op: Operator, forms: list[Form]) -> Gate:
     wires = tuple(op.wires)
-    if axis(op) or _is_state(op):
-        kind = axis(op) or "state"
-        return Gate(kind, wires, list(forms_of(parameters[0]).flat))
+    if forms:
+        return Gate(axis(op) or "state", wires, forms)
     if type(op) in (qml.CNOT, qml.SWAP):
         return Gate(op.name, wires)
-    if not all(map(is_constant, parameters)):
+    if varying(op):
         raise Unsupported(f"{op.name} depends on the inputs or the weights, and is no rotation")
-    op = in_numpy(with_values(op, parameters))
+    op = in_numpy(op)
     with jax.enable_x64(True), jax.core.eval_context():
         if isinstance(op, qml.operation.Channel):
             if 2 * len(wires) > _MOST_WIRES:
@@ -183,12 +169,12 @@ def _gate(op: Operator, parameters: list[np.ndarray]) -> Gate:
     return Gate("unitary", wires, matrix=matrix)
 
 
-def pauli_words(observable: Operator, parameters: list[np.ndarray]) -> dict[Word, float]:
-    """An observable as a sum, given what `follow` found of its `tracers`."""
-    if not all(map(is_constant, parameters)):
-        varies = any(form.inputs for array in parameters for form in forms_of(array).flat)
-        raise Unsupported(f"an observable depends on the {'inputs' if varies else 'weights'}")
-    observable = in_numpy(with_values(observable, parameters))
+def pauli_words(observable: Operator) -> dict[Word, float]:
+    """An observable that `follow` gave, as a sum."""
+    if forms := varying(observable):
+        cause = "inputs" if any(form.inputs for form in forms) else "weights"
+        raise Unsupported(f"an observable depends on the {cause}")
+    observable = in_numpy(observable)
     if observable.pauli_rep is not None:
         terms = {tuple(word.items()): complex(c) for word, c in observable.pauli_rep.items()}
     elif observable.has_matrix and len(observable.wires) <= _MOST_WIRES:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from qlstm_jax.engines.library import Form
 from qlstm_jax.engines.statevector.gates import Gate, Gates, Word
 from qlstm_jax.engines.statevector.registers import (
     AXES,
@@ -36,8 +37,7 @@ _Bit = tuple[int, bool]
 class Program:
     """What the kernel reads, and what its caller must know."""
 
-    words: tuple[int, ...]
-    constants: tuple[float, ...]
+    form: Form
     outputs: int
     computed_parameters: tuple[Source, ...]
     computed_inputs: tuple[Source, ...]
@@ -238,8 +238,7 @@ class _Writer:
         words += self._by_outcome(measured) if measured else []
         passes = 8 * len(self.steps) + len(terms) + 8
         return Program(
-            registers.resolve(words),
-            tuple(registers.constants),
+            Form(registers.resolve(words), tuple(registers.constants)),
             count,
             tuple(registers.computed[PARAMETERS]),
             tuple(registers.computed[INPUTS]),

@@ -22,10 +22,10 @@ from jaxtyping import Array, Float
 
 from qlstm_jax import circuits
 from qlstm_jax.circuits import Circuit
-from qlstm_jax.circuits.circuit import with_copied_constants
 from qlstm_jax.circuits.fingerprint import CORRECTED, check_computed_rightly
 from qlstm_jax.circuits.fingerprint import fingerprint as circuit_fingerprint
 from qlstm_jax.circuits.user_file import Sought
+from qlstm_jax.circuits.values import with_copied_constants
 from qlstm_jax.console import option
 from qlstm_jax.engines.device import Backend
 from qlstm_jax.errors import InputError, users_lines

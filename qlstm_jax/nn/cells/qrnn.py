@@ -11,7 +11,7 @@ from flax import nnx
 from jaxtyping import Array, Complex, Float
 
 from qlstm_jax.circuits import Circuit
-from qlstm_jax.circuits.circuit import check_unchanged
+from qlstm_jax.circuits.checks.changes import check_unchanged
 from qlstm_jax.engines import memory
 from qlstm_jax.engines.base import Bound, Work
 from qlstm_jax.engines.choice import Choice
