@@ -6,7 +6,7 @@ To follow a step, read these in order.
 - ``trainer.Trainer`` takes an epoch's steps, sums their losses, validates and keeps the best.
 - ``progress.Orders`` says which examples each step takes, and at what learning rate.
 - ``steps.training_step`` is the compiled step: the task's ``forward``, its gradient and the update.
-- ``many_steps.ManySteps`` takes many of those in one call, where all batches have one shape.
+- ``many_steps.ManySteps`` is the trainer that takes many in a call, if all batches have one shape.
 
 A batch is laid out as ``[parts, size]``: a *part* is what one device takes in one pass, so with one
 device and no ``accumulate`` there is one. ``params`` are the trained arrays, and ``fixed`` the

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from qlstm_jax.nn.programs import Program
 
@@ -57,7 +58,7 @@ class Lockstep:
             if not results.done():
                 waiting, self._waiting, self._results = self._waiting, {}, Future()
                 *arrays, plan = arguments
-                idle = *arrays, plan.idle()  # for the empty places
+                idle = *arrays, jax.tree.map(np.zeros_like, plan)  # an empty place has no work
                 try:
                     models = [waiting.get(each, idle) for each in range(self.width)]
                     results.set_result(jax.block_until_ready(self.program(models)))

@@ -4,13 +4,13 @@ A tiny model's step takes less time than Python needs to start it. So a call tak
 fit in `CALL_SECONDS`: a part of an epoch, a part of its validation, or several whole epochs with
 theirs. One program does all three, so how training is cut into calls changes no bit of it.
 
-A call decides nothing. It logs each epoch's state, and the trainer is handed those one at a time.
+A call decides nothing. It logs each epoch's state, and the trainer goes through those in turn.
 """
 
+import functools
 import math
-import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -21,13 +21,12 @@ from jaxtyping import Array, Bool, Float, Int
 
 from qlstm_jax.engines.machine.hardware import device_memory
 from qlstm_jax.nn.programs import Program
-from qlstm_jax.settings import Settings
 from qlstm_jax.tasks.protocol import Examples, OnDevice, Part
 from qlstm_jax.training.lockstep import Lockstep
 from qlstm_jax.training.optimizers import Schedule
-from qlstm_jax.training.progress import Orders, Progress
-from qlstm_jax.training.steps import Batch, Evaluator, Scores, Slots, State, StepsTaken, in_order
-from qlstm_jax.training.weights import Arrays
+from qlstm_jax.training.steps import Batch, Evaluator, Scores, State, in_order
+from qlstm_jax.training.trainer import StepsTaken, Trainer
+from qlstm_jax.training.weights import Arrays, Checkpoint
 
 CALL_SECONDS = 0.2
 """About how long a call lasts, and so how long an interrupt waits."""
@@ -53,11 +52,6 @@ class Call(NamedTuple):
     schedule: Float[np.ndarray, "epochs steps schedule"]
     val_ids: Int[np.ndarray, "val_batches parts size"]
 
-    def idle(self) -> "Call":
-        """A plan of the same shapes, with nothing to do."""
-        zero = np.zeros_like(self.epochs)
-        return self._replace(epochs=zero, steps=zero, val_batches=zero)
-
 
 class Log(NamedTuple):
     """What a call tells of an epoch. It returns them stacked."""
@@ -70,58 +64,51 @@ class Log(NamedTuple):
     finite: Bool[Array, ""]
 
 
-def on_device(examples: Examples, val: Examples | None) -> list[OnDevice] | None:
-    """The splits as they stay on the device, if their batches have one shape and they fit there."""
-    if not hasattr(examples, "on_device"):
-        return None
-    splits: Any = [examples] if val is None else [examples, val]
-    data = [split.on_device() for split in splits]
+def fastest(
+    splits: Sequence[Examples | None], devices: Sequence[jax.Device] = ()
+) -> Callable[..., Trainer]:
+    """What makes a trainer for these, from `Trainer`'s arguments.
+
+    It is `ManySteps` on one device, if the batches have one shape and the data fits there.
+    """
+    used: Any = [split for split in splits[:2] if split is not None]
+    if len(devices) > 1 or not hasattr(used[0], "on_device"):
+        return Trainer
+    data = [split.on_device() for split in used]
     if not all(data) or _bytes([one.arrays for one in data]) > _MEMORY_SHARE * device_memory():
-        return None
-    return data
+        return Trainer
+    return functools.partial(ManySteps, data)
 
 
 def _bytes(tree: object) -> int:
     return sum(array.nbytes for array in jax.tree.leaves(tree))
 
 
-class ManySteps:
-    """A trainer's calls on one device. ``data`` is what `on_device` gave for its splits."""
+class ManySteps(Trainer):
+    """A trainer whose training and validation ``data`` stay on the device. It compiles for them."""
 
-    def __init__(
-        self,
-        data: list[OnDevice],
-        splits: tuple[Examples, Examples | None],
-        settings: Settings,
-        slots: Slots,
-        step: Program,
-        evaluate: Evaluator,
-        state: State,
-    ) -> None:
-        examples, val = splits
-        self.settings, self._data = settings, jax.device_put([split.arrays for split in data])
-        self.program = _program(step, evaluate, [split.cut for split in data])
+    def __init__(self, data: list[OnDevice], *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        examples, val, slots = self.examples, self.val, self.slots
+        self._data = jax.device_put([split.arrays for split in data])
+        self.program = _program(self.step, self.evaluate, [split.cut for split in data])
         """``program(state, fixed, data, plan) -> Log``."""
         self.example_bytes = _bytes(examples.collate(np.zeros((1, 1), np.int32)))
         self._lockstep: tuple[Lockstep, int] | None = None
         self._work_a_call = 1
         """The steps and validation batches that fit in `CALL_SECONDS`, as far as is known."""
         self._epoch_seconds = 0.0
-        self.ahead = deque[tuple[StepsTaken, Scores | None]]()
-        """Whole epochs that a call has trained and validated, and the trainer has yet to take."""
-        self._validated: Scores | None = None
-        """Those of the epoch that it took last, if the same call validated it."""
 
         self._layout = slots.pad(np.arange(0)).shape
         self._val_ids = np.empty((0, *self._layout), np.int32)
         if val is not None:
-            rows = min(len(val), _VALIDATION_BATCHES * settings.batch_size)
+            rows = min(len(val), _VALIDATION_BATCHES * self.settings.batch_size)
             val_slots = slots._replace(rows=rows)
             self._val_ids = np.stack([val_slots.pad(ids) for ids in val.batches(rows, None)])
 
         # An example's outputs are taken to be no larger than the example.
         val_batch_bytes = self.example_bytes * math.prod(self._val_ids.shape[1:])
-        epoch_bytes = _bytes(state) + len(self._val_ids) * val_batch_bytes
+        epoch_bytes = _bytes(self.state) + len(self._val_ids) * val_batch_bytes
         batches = math.ceil(len(examples) / slots.rows)
         most_steps = max(_MOST_EXAMPLES // slots.rows, 1)
         epochs = min(_MOST_EPOCHS, most_steps // batches, _MOST_LOGGED_BYTES // epoch_bytes)
@@ -129,82 +116,81 @@ class ManySteps:
         self._most_epochs, self._most_steps = max(epochs, 1), min(batches, most_steps)
         self._most_val_batches = min(len(self._val_ids), _MOST_LOGGED_BYTES // val_batch_bytes + 1)
 
-    @property
-    def seconds_ahead(self) -> float:
-        """The time that has gone into the epochs `ahead`."""
-        return len(self.ahead) * self._epoch_seconds
+    def restore(self, checkpoint: Checkpoint) -> None:
+        super().restore(checkpoint)
+        self._ahead = deque[tuple[StepsTaken, Scores | None]]()
+        """Whole epochs that a call has trained and validated, and that are yet to be counted."""
+        self._validated: Scores | None = None
+        """The scores of the current epoch, if the call that trained it validated it too."""
 
-    def forget(self) -> None:
-        """Drop what was worked out ahead, since the trainer goes another way."""
-        self.ahead.clear()
-        self._validated = None
+    @property
+    def next_epoch_is_sound(self) -> bool:
+        return bool(self._ahead)
+
+    @property
+    def compile_seconds(self) -> float:
+        return super().compile_seconds + self.program.seconds
+
+    def _clock(self) -> float:
+        return super()._clock() - len(self._ahead) * self._epoch_seconds
 
     def join(self, lockstep: Lockstep, place: int) -> None:
         """Make every call together with other models'."""
         lockstep.join(place, self.program)
         self._lockstep = lockstep, place
 
-    def sample_call(self, state: State, fixed: Arrays) -> tuple[Program, tuple[object, ...]]:
-        """The program that the calls run, and arguments to trace and compile it with."""
-        arguments = state, fixed, self._data, self._plan(0, epochs=0)
+    def sample_call(self) -> tuple[Program, tuple[object, ...]]:
+        arguments = self.state, self.fixed, self._data, self._plan(epochs=0)
         if self._lockstep is None:
             return self.program, arguments
         lockstep, _ = self._lockstep
         return lockstep.program, ([arguments] * lockstep.width,)
 
-    def take(
-        self, state: State, fixed: Arrays, progress: Progress, orders: Orders, most: int
-    ) -> StepsTaken:
-        """The next steps of the current epoch: at least one, and at most ``most``."""
-        if most < len(orders(progress).batches):  # so a whole epoch would be too many
-            self.forget()
-        if not self.ahead:
-            start = time.perf_counter()
-            plan = self._plan_steps(progress, orders, most)
-            waited = time.perf_counter() - start
-            logs = self._call(state, fixed, plan)
-            for log, ids in zip(logs, plan.ids, strict=False):
-                taken = StepsTaken(log.state, ids[: plan.steps], log.totals[: plan.steps], waited)
-                self.ahead.append((taken, log.scores if plan.val_batches else None))
-                waited = 0.0
-        taken, self._validated = self.ahead.popleft()
+    def _take(self, most: int) -> StepsTaken:
+        if most < len(self.batches):  # so a whole epoch would be too many
+            self._ahead.clear()
+        if not self._ahead:
+            start = self._clock()
+            plan = self._plan_steps(most)
+            self.usage.waiting += self._clock() - start
+            for log, ids in zip(self._call(plan), plan.ids, strict=False):
+                taken = StepsTaken(log.state, ids[: plan.steps], log.totals[: plan.steps])
+                self._ahead.append((taken, log.scores if plan.val_batches else None))
+        taken, self._validated = self._ahead.popleft()
         return taken
 
-    def validate(
-        self, state: State, fixed: Arrays, step: int, between_calls: Callable[[], None]
-    ) -> tuple[Part, float]:
-        """As `Evaluator.outputs`, for the validation split at the end of an epoch."""
+    def _validate(self, val: Examples, between_calls: Callable[[], None]) -> tuple[Part, float]:
         scores, done = [], 0
         if self._validated is not None:
             scores, done = [self._validated], len(self._val_ids)
         while done < len(self._val_ids):
             between_calls()
             count = min(len(self._val_ids) - done, self._most_val_batches, self._work_a_call)
-            plan = self._plan(step, val_batches=count)
+            plan = self._plan(val_batches=count)
             plan.val_ids[:count] = self._val_ids[done : done + count]
-            (log,) = self._call(state, fixed, plan)
+            (log,) = self._call(plan)
             scores.append(jax.tree.map(lambda x, count=count: x[:count], log.scores))
             done += count
         by_part = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), scores)
         return in_order(by_part, self._val_ids.reshape(-1, self._val_ids.shape[-1]))
 
-    def _plan(self, first_step: int, epochs: int = 1, steps: int = 0, val_batches: int = 0) -> Call:
+    def _plan(self, epochs: int = 1, steps: int = 0, val_batches: int = 0) -> Call:
         """One with these counts, in which the training ids and the schedule are still blank."""
         room = self._most_epochs, self._most_steps
-        counts = np.array([epochs, steps, val_batches, self.settings.seed, first_step], np.int32)
+        counts = epochs, steps, val_batches, self.settings.seed, self.progress.step
         return Call._make(
             [
-                *counts,
+                *np.array(counts, np.int32),
                 np.full((*room, *self._layout), -1, np.int32),
                 np.zeros((*room, len(Schedule._fields)), self.settings.precision),
                 self._val_ids[: self._most_val_batches].copy(),
             ]
         )
 
-    def _plan_steps(self, progress: Progress, orders: Orders, most: int) -> Call:
+    def _plan_steps(self, most: int) -> Call:
         """Whole epochs if there is time and room for any, or else a part of the current one."""
-        settings, batches = self.settings, len(orders(progress).batches)
-        val_batches = len(self._val_ids)
+        settings, progress = self.settings, self.progress
+        batches, val_batches = len(self.batches), len(self._val_ids)
         epochs = min(
             self._work_a_call // (batches + val_batches),
             self._most_epochs,
@@ -214,28 +200,28 @@ class ManySteps:
         )
         has_room = batches <= self._most_steps and val_batches <= self._most_val_batches
         if epochs > 0 and has_room and progress.batch == 0:
-            plan = self._plan(progress.step, epochs, batches, val_batches)
+            plan = self._plan(epochs, batches, val_batches)
         else:
             steps = min(batches - progress.batch, self._most_steps, self._work_a_call, most)
-            plan = self._plan(progress.step, steps=steps)
+            plan = self._plan(steps=steps)
         span = slice(progress.batch, progress.batch + plan.steps)
         for epoch in range(plan.epochs):
-            order, places = orders(progress, epoch), plan.ids[epoch].reshape(self._most_steps, -1)
+            order = self._orders(progress, epoch)
+            places = plan.ids[epoch].reshape(self._most_steps, -1)
             plan.schedule[epoch, : plan.steps] = order.schedule[span]
             for step, ids in enumerate(order.batches[span]):
                 places[step, : len(ids)] = ids
         return plan
 
-    def _call(self, state: State, fixed: Arrays, plan: Call) -> list[Log]:
+    def _call(self, plan: Call) -> list[Log]:
         """Each epoch's log, on the host. Its time sets how much the next call takes on."""
-        arguments = state, fixed, self._data, plan
-        start = time.perf_counter() - self.program.seconds  # a clock that stops while compiling
+        start, arguments = self._clock(), (self.state, self.fixed, self._data, plan)
         if self._lockstep is None:
             stacked = jax.device_get(self.program(*arguments))
         else:
             lockstep, place = self._lockstep
             stacked = jax.device_get(lockstep.call(place, arguments))
-        seconds = max(time.perf_counter() - self.program.seconds - start, 1e-6)
+        seconds = max(self._clock() - start, 1e-6)
 
         work = int(plan.epochs * (plan.steps + plan.val_batches))
         # A call that had little to do says nothing against the estimate so far.

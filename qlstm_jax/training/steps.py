@@ -48,17 +48,6 @@ class Batch(NamedTuple):
     """An `optimizers.Schedule`, in training."""
 
 
-class StepsTaken(NamedTuple):
-    """One or more steps of an epoch, and the state after them."""
-
-    state: State
-    ids: Int[np.ndarray, "steps parts size"]
-    totals: Float[Array | np.ndarray, "*steps 2"]
-    """Each step's summed loss and summed weight."""
-    waited: float
-    """The seconds for which the device stood idle while the host prepared them."""
-
-
 class Scores(NamedTuple):
     """What an evaluation gives for each example of a batch, laid out in parts."""
 

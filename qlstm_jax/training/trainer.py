@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -19,11 +19,11 @@ from qlstm_jax.errors import ModelFailed
 from qlstm_jax.nn.programs import Identity, Program
 from qlstm_jax.nn.quantum import engine_report
 from qlstm_jax.settings import Settings
-from qlstm_jax.tasks.protocol import Examples, Objective
-from qlstm_jax.training import many_steps, optimizers, stopping
+from qlstm_jax.tasks.protocol import Examples, Objective, Part
+from qlstm_jax.training import optimizers, stopping
 from qlstm_jax.training.mesh import STEPS_AHEAD, DeviceMesh
 from qlstm_jax.training.progress import Orders, Progress, Tally
-from qlstm_jax.training.steps import Evaluator, Slots, State, StepsTaken, into_rows, training_step
+from qlstm_jax.training.steps import Evaluator, Slots, State, into_rows, training_step
 from qlstm_jax.training.watching import Epoch
 from qlstm_jax.training.weights import Arrays, Checkpoint, Skeleton, from_host, to_host
 
@@ -39,15 +39,21 @@ class Usage:
     """The seconds for which the devices waited for a batch."""
 
 
+class StepsTaken(NamedTuple):
+    """One or more steps of an epoch, and the state after them."""
+
+    state: State
+    ids: Int[np.ndarray, "steps parts size"]
+    totals: Any
+    """For each step, an array of its summed loss and summed weight."""
+
+
 class Trainer:
     """Trains a copy of ``model`` on ``devices``, or the default one. It needs no run folder.
 
     ``splits`` is (training, validation or None, test or None). ``train()`` runs an epoch and
     ``end_epoch()`` validates it. ``step.jitted`` is the jitted step, and takes ``arguments()``.
     Trainers of one ``identity`` share their compiled programs.
-
-    On one device, examples that can stay there are trained on by `many_steps.ManySteps`. That
-    compiles for the size of the data, which ``any_size`` forbids. Otherwise a call is one step.
     """
 
     def __init__(
@@ -59,7 +65,6 @@ class Trainer:
         optimizer: optax.GradientTransformation | None = None,
         devices: Sequence[jax.Device] = (),
         identity: Identity | None = None,
-        any_size: bool = False,
     ) -> None:
         self.objective, self.model, self.settings = objective, model, settings
         self.examples, self.val, self.test = splits
@@ -82,12 +87,8 @@ class Trainer:
         state = State(params, moments, self._first_carry, params if settings.averaging else None)
         shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (state, fixed))
         self._state_shapes, self._fixed_shapes = shapes
-        self.many_steps: many_steps.ManySteps | None = None
-        used = self.examples, self.val
-        if self.mesh.count == 1 and not any_size and (data := many_steps.on_device(*used)):
-            self.many_steps = many_steps.ManySteps(
-                data, used, settings, self.slots, self.step, self.evaluate, state
-            )
+        self._latest_totals: Any = None
+        """The last step's. Once they are ready, the device has nothing to do."""
         self.restore(Checkpoint(to_host(state), to_host(params), to_host(fixed), {}))
 
     def restore(self, checkpoint: Checkpoint) -> None:
@@ -101,8 +102,6 @@ class Trainer:
         self.progress = Progress(**checkpoint.progress)
         self.progress.tally = Tally(**checkpoint.progress.get("tally", {}))
         self.progress.history = list(self.progress.history)
-        if self.many_steps:
-            self.many_steps.forget()
 
     @property
     def batches(self) -> list[np.ndarray]:
@@ -128,14 +127,13 @@ class Trainer:
 
     @property
     def next_epoch_is_sound(self) -> bool:
-        """Whether a call has trained it already, and found every loss and weight finite."""
-        return bool(self.many_steps and self.many_steps.ahead)
+        """Whether it is known already that its losses and weights will be finite."""
+        return False
 
     @property
     def compile_seconds(self) -> float:
         """Time spent tracing and compiling."""
-        seconds = self.step.seconds + self.evaluate.program.seconds
-        return seconds + (self.many_steps.program.seconds if self.many_steps else 0)
+        return self.step.seconds + self.evaluate.program.seconds
 
     def arguments(self) -> tuple[State, Arrays, Any]:
         """What the next step takes."""
@@ -144,8 +142,6 @@ class Trainer:
 
     def sample_call(self) -> tuple[Program, tuple[object, ...]]:
         """The program that `train` runs, and arguments to trace and compile it with."""
-        if self.many_steps:
-            return self.many_steps.sample_call(self.state, self.fixed)
         return self.step, self.arguments()
 
     def train(self, steps: int = sys.maxsize, pause: Callable[[], bool] = lambda: False) -> bool:
@@ -158,11 +154,7 @@ class Trainer:
         start, last_step = self._clock(), progress.step + steps
         unread = deque[tuple[int, Any]]()  # for each call, the steps before it and its totals
         while progress.batch < batches and progress.step < last_step:
-            if self.many_steps:
-                most = last_step - progress.step
-                taken = self.many_steps.take(self.state, self.fixed, progress, self._orders, most)
-            else:
-                taken = self._one_step(unread[-1][1] if unread else None)
+            taken = self._take(last_step - progress.step)
             unread.append((progress.step, taken.totals))
             self._move_on(taken)
             if len(unread) > STEPS_AHEAD:
@@ -177,9 +169,8 @@ class Trainer:
         return progress.batch == batches
 
     def _clock(self) -> float:
-        """Seconds, without those spent on compiling or on epochs that are yet to be counted."""
-        ahead = self.many_steps.seconds_ahead if self.many_steps else 0
-        return time.perf_counter() - self.compile_seconds - ahead
+        """Seconds, without those spent on compiling."""
+        return time.perf_counter() - self.compile_seconds
 
     def _next_batch(self) -> tuple[np.ndarray, Any]:
         """Its ids, and the batch as the step takes it."""
@@ -189,15 +180,15 @@ class Trainer:
         seed, step = self.settings.seed, self.progress.step
         return ids, self.slots.collate(self.examples, ids, seed, step, schedule[index])
 
-    def _one_step(self, totals_before: jax.Array | None) -> StepsTaken:
-        """Collate a batch and start its step, without waiting for it to end."""
+    def _take(self, most: int) -> StepsTaken:
+        """Up to so many steps of the epoch. Here it is one, whose end is not waited for."""
         start = time.perf_counter()
         ids, batch = self._next_batch()
-        device_is_idle = totals_before is None or totals_before.is_ready()  # type: ignore[attr-defined]
-        waited = time.perf_counter() - start if device_is_idle else 0.0
-        state, totals = self.step(self.state, self.fixed, batch)
-        totals.copy_to_host_async()
-        return StepsTaken(state, ids[None], totals, waited)
+        if self._latest_totals is None or self._latest_totals.is_ready():
+            self.usage.waiting += time.perf_counter() - start
+        state, self._latest_totals = self.step(self.state, self.fixed, batch)
+        self._latest_totals.copy_to_host_async()
+        return StepsTaken(state, ids[None], [self._latest_totals])
 
     def _move_on(self, taken: StepsTaken) -> None:
         steps, real = len(taken.ids), taken.ids >= 0
@@ -206,12 +197,11 @@ class Trainer:
         self.progress.step += steps
         self.usage.examples += real.reshape(steps, self.mesh.count, -1).sum(axis=(0, 2))
         self.usage.tokens += self.examples.tokens(taken.ids[real])
-        self.usage.waiting += taken.waited
 
     def _tally(self, steps_before: int, totals: Any) -> None:
         """Add up one step after another, so that the sums do not depend on the calls."""
-        rows = totals.tolist() if self.many_steps else [totals.tolist()]
-        for step, (loss, weight) in enumerate(rows, steps_before + 1):
+        for step, of_one in enumerate(totals, steps_before + 1):
+            loss, weight = of_one.tolist()
             if not math.isfinite(loss):
                 raise self._diverged(f"the loss is {loss} at step {step}")
             self.progress.tally.loss += loss
@@ -219,7 +209,9 @@ class Trainer:
 
     def end_epoch(self, between_calls: Callable[[], None] = lambda: None) -> Epoch:
         """Validate, keep the weights if they are the best so far, and return the epoch's record."""
-        progress, figures = self.progress, self._validate(between_calls)
+        progress, figures = self.progress, {}
+        if self.val is not None:
+            figures = self.evaluate.figures(self.val, *self._validate(self.val, between_calls))
         val_loss = figures.pop("loss", None)
         if val_loss is not None and not math.isfinite(val_loss):
             raise self._diverged(f"the validation loss is {val_loss} in epoch {progress.epoch + 1}")
@@ -240,16 +232,10 @@ class Trainer:
             self.state = self.state._replace(carry=self.slots.divide(self._first_carry))
         return record
 
-    def _validate(self, between_calls: Callable[[], None]) -> dict[str, float]:
-        """The figures on the validation split, if there is one."""
-        if self.val is None:
-            return {}
-        state, fixed, step = self.state, self.fixed, self.progress.step
-        if self.many_steps:
-            found = self.many_steps.validate(state, fixed, step, between_calls)
-        else:
-            found = self.evaluate.outputs(state.validated, fixed, self.val, between_calls, step)
-        return self.evaluate.figures(self.val, *found)
+    def _validate(self, val: Examples, between_calls: Callable[[], None]) -> tuple[Part, float]:
+        """The outputs on the validation split, and its loss."""
+        params, step = self.state.validated, self.progress.step
+        return self.evaluate.outputs(params, self.fixed, val, between_calls, step)
 
     def snapshot(self) -> Checkpoint:
         """Everything that ``restore`` needs. Weights that are not finite are never handed out.

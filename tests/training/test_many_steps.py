@@ -31,12 +31,12 @@ def finished(trainer, path, callback=None):
 def calls(trainer):
     """The epochs, the steps and the validation batches of each call that the trainer makes."""
 
-    def counted(state, fixed, plan):
+    def counted(plan):
         counts.append((plan.epochs, plan.steps, plan.val_batches))
-        return call(state, fixed, plan)
+        return call(plan)
 
-    counts, call = [], trainer.many_steps._call
-    trainer.many_steps._call = counted
+    counts, call = [], trainer._call
+    trainer._call = counted
     return counts
 
 
@@ -137,9 +137,9 @@ def test_a_long_epoch_and_its_validation_take_several_calls_and_stop_between_the
 def test_data_that_would_crowd_the_device_stays_on_the_host(monkeypatch):
     needed = (43 + 11) * 16
     monkeypatch.setattr(many_steps, "device_memory", lambda: 4 * needed)
-    assert toy.on_device().many_steps is not None
+    assert isinstance(toy.on_device(), many_steps.ManySteps)
     monkeypatch.setattr(many_steps, "device_memory", lambda: 4 * needed - 1)
-    assert toy.on_device().many_steps is None
+    assert not isinstance(toy.on_device(), many_steps.ManySteps)
 
 
 def test_the_epochs_of_one_call_share_its_time(monkeypatch):
@@ -151,10 +151,9 @@ def test_the_epochs_of_one_call_share_its_time(monkeypatch):
             return program(*arguments)
 
     clock, trainer = [0], toy.on_device(epochs=10)
-    program, trainer.many_steps.program = trainer.many_steps.program, Slow()
-    for module in ("trainer", "many_steps"):
-        fake = SimpleNamespace(perf_counter=lambda: clock[0])
-        monkeypatch.setattr(f"qlstm_jax.training.{module}.time", fake)
+    program, trainer.program = trainer.program, Slow()
+    fake = SimpleNamespace(perf_counter=lambda: clock[0])
+    monkeypatch.setattr("qlstm_jax.training.trainer.time", fake)
     while not trainer.finished:
         trainer.train()
         trainer.end_epoch()
@@ -247,13 +246,13 @@ def test_models_in_lockstep_train_as_they_do_alone_and_stop_by_their_own_rules(t
     plans = [{"epochs": 5}, {"epochs": 12, "seed": 1}, {"epochs": 9, "learning_rate": 0.01}]
     together, lockstep = [toy.on_device(**plan) for plan in plans], Lockstep(4)
     for place, trainer in enumerate(together):
-        trainer.many_steps.join(lockstep, place)
+        trainer.join(lockstep, place)
     threads = [threading.Thread(target=train, args=[place]) for place in range(3)]
     for act in ("start", "join"):
         for thread in threads:
             getattr(thread, act)()
     for place, plan in enumerate(plans):
         finished(alone := toy.on_device(**plan), tmp_path / f"alone-{place}")
-        assert len(together[place].many_steps.program) == 0
+        assert len(together[place].program) == 0
         for ours, theirs in zip(figures(together[place]), figures(alone), strict=True):
             assert ours == pytest.approx(theirs, rel=1e-4)

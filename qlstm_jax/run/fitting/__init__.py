@@ -40,6 +40,7 @@ from qlstm_jax.tasks.base import Figures
 from qlstm_jax.training import optimizers
 from qlstm_jax.training.interrupts import Interrupt
 from qlstm_jax.training.loop import fit
+from qlstm_jax.training.many_steps import fastest
 from qlstm_jax.training.trainer import Trainer
 from qlstm_jax.training.watching import Callback, Watcher
 from qlstm_jax.training.weights import Checkpoint, Skeleton, from_host
@@ -99,8 +100,9 @@ class Job:
                 identity = identity.also(optimizer.init, optimizer.update, facts=facts)
             if resumed:
                 self._check_continues(resumed.read_record())
-            self.trainer = Trainer(
-                self.task, model, settings, self.splits, optimizer, devices, identity, any_size
+            make = Trainer if any_size else fastest(self.splits, devices)
+            self.trainer = make(
+                self.task, model, settings, self.splits, optimizer, devices, identity
             )
             if checkpoint is not None:
                 self.trainer.restore(checkpoint)

@@ -76,9 +76,11 @@ class Member(Plan):
         return super().dataset(earlier)
 
     def job(self, dataset: Dataset, resumed: RunFolder | None = None) -> "Job":
+        from qlstm_jax.training.many_steps import ManySteps
+
         job = super().job(dataset, resumed)
-        if self.lockstep is not None and job.trainer.many_steps:
-            job.trainer.many_steps.join(self.lockstep, self.place % self.lockstep.width)
+        if self.lockstep is not None and isinstance(job.trainer, ManySteps):
+            job.trainer.join(self.lockstep, self.place % self.lockstep.width)
         return job
 
 

@@ -51,10 +51,11 @@ def try_out(member: Member) -> "Job":
 
 def in_lockstep(job: "Job") -> bool:
     """A GPU runs one call at a time, so tiny models share each. A CPU runs them apart."""
-    many_steps = job.trainer.many_steps
-    if job.device.platform == "cpu" or many_steps is None:
+    from qlstm_jax.training.many_steps import ManySteps
+
+    if job.device.platform == "cpu" or not isinstance(job.trainer, ManySteps):
         return False
-    return many_steps.example_bytes * len(job.splits.train) <= _TINY_BYTES
+    return job.trainer.example_bytes * len(job.splits.train) <= _TINY_BYTES
 
 
 def train(members: list[Member], progress: StudyProgress) -> None:
