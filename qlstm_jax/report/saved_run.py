@@ -35,7 +35,8 @@ class SavedRun:
     @property
     def headline(self) -> tuple[str, int]:
         """The figure that results are compared by, and +1 if more is better or -1 if less is."""
-        results = [*self.history[:1], *(self.summary or {}).get("baselines", {}).values()]
+        # The test may lack a figure that the validation has, so once there is a test it decides.
+        results = (self.summary or {}).get("baselines", {}).values() or self.history[:1]
         figures = {name for one in results for name in one}
         return TASKS[self.record.task].headline_among(figures, self.summary)
 

@@ -1,7 +1,6 @@
 """Count models of the next token: the classical baselines of ``lm`` and ``seq2seq``."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,13 +18,6 @@ def perplexity(loss: float) -> float:
     return math.exp(min(loss, 700))
 
 
-class _Level(NamedTuple):
-    """For one length of context: each row's context, and context with token, as numbers."""
-
-    contexts: np.ndarray
-    grams: np.ndarray
-
-
 class NGrams:
     """Interpolated Kneser-Ney, counted on ``train``, over ``tokens`` possible tokens."""
 
@@ -35,10 +27,11 @@ class NGrams:
         self.train, self.test = slice(len(train)), slice(len(rows) - len(test), None)
         self.val = None if val is None else slice(self.train.stop, self.test.start)
         contexts = np.zeros(len(rows), np.int32)
-        self.levels = [_Level(contexts, _numbered(contexts, self.written))]
+        self.levels = [(contexts, _numbered(contexts, self.written))]
+        """For each length of context: each row's context, and context with token, as numbers."""
         for column in rows.T[1:]:
             contexts = _numbered(contexts, column)
-            self.levels.append(_Level(contexts, _numbered(contexts, self.written)))
+            self.levels.append((contexts, _numbered(contexts, self.written)))
 
     def figures(self) -> dict[str, float]:
         """The test figures, with the discount that does best on the validation split."""

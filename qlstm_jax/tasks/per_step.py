@@ -1,30 +1,24 @@
-"""What the tasks share that answer at every step: their batches, last layers, loss and figures."""
+"""What the tasks share that answer at every step: their batches and their last layers."""
 
 import math
-from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, Key, Shaped
 
 from qlstm_jax.nn.blueprint import Blueprint
-from qlstm_jax.nn.cells import Cell
-from qlstm_jax.nn.cells.mapped import MappedCell
 from qlstm_jax.nn.embedding import dropout
 from qlstm_jax.nn.layout import Layout
 from qlstm_jax.nn.maps import linear
-from qlstm_jax.tasks.base import D, Figures, S, Splits, Task, filled_batches, shuffled_batches
-from qlstm_jax.tasks.protocol import OnDevice, Part, Result, TrainingPass
+from qlstm_jax.tasks.base import shuffled_batches
+from qlstm_jax.tasks.labelling import calm_stack, narrowed
+from qlstm_jax.tasks.protocol import OnDevice, Part
 
 _ROUND_WINDOW = 16
-_NARROW = 12
-"""Wider inputs are scaled down: Adam moves every weight alike, and an angle must not spin."""
 
 
 def usual_window(lengths: Int[np.ndarray, " sequences"], most: int) -> int:
@@ -131,12 +125,7 @@ class StepHead(nnx.Module):
     def __init__(
         self, blueprint: Blueprint, inputs: int, outputs: int, both_ways: bool, rngs: nnx.Rngs
     ) -> None:
-        self.rnn = blueprint.stack(inputs, rngs, both_ways)
-        for cell in self.rnn.cells:
-            if isinstance(cell, Cell):
-                cell.silence_feedback()
-            if isinstance(cell, MappedCell):  # angles that start near π/2 are read almost linearly
-                cell.input_map.kernel[...] /= 2
+        self.rnn = calm_stack(blueprint, inputs, both_ways, rngs)
         self.head = linear(self.rnn.out_features + inputs, outputs, rngs)
         self.head.kernel[...] = self.head.kernel[...].at[-inputs:].set(0)
         self.dropout = blueprint.settings.dropout
@@ -147,70 +136,7 @@ class StepHead(nnx.Module):
         lengths: Int[Array, " batch"],
         keys: Key[Array, " batch"] | None = None,
     ) -> Float[Array, "batch time outputs"]:
-        x *= min(1, math.sqrt(_NARROW / x.shape[-1]))
+        x = narrowed(x)
         states = self.rnn(x, Layout.padded(lengths, x.shape[1]))[1]
         read = jnp.concatenate([states, x], axis=-1)
         return self.head(read if keys is None else dropout(read, self.dropout, keys))
-
-
-class PerStep(Task[S, D]):
-    """Its model takes a part and any keys, and gives logits or a standardised number at each step.
-
-    ``fitted`` holds the ``classes``, or None. A target past them is a class that training lacked:
-    it has no loss, and every answer to it is wrong.
-    """
-
-    @property
-    def label_smoothing(self) -> float:
-        return self.settings.label_smoothing  # type: ignore[attr-defined]
-
-    @property
-    def classes(self) -> list[str] | None:
-        return self.fitted["classes"]
-
-    def kept(self, outputs: Any) -> Part:
-        """What `figures` needs of the model's outputs, which are NumPy's or JAX's."""
-        return {"predicted": outputs.argmax(axis=-1) if self.classes else outputs[..., 0]}
-
-    @abstractmethod
-    def figures(self, examples: Any, answers: Part) -> Figures:
-        """From what was `kept` for each scored row."""
-
-    def forward(self, model: Any, part: Part, carry: None, training: TrainingPass | None) -> Result:
-        outputs = model(part, None if training is None else training.keys)
-        targets, scored = part["targets"], part["scored"]
-        if self.classes is None:
-            loss = (outputs[..., 0] - targets) ** 2
-        else:
-            n, smoothing = len(self.classes), 0 if training is None else self.label_smoothing
-            wanted = (1 - smoothing) * jax.nn.one_hot(targets, n) + smoothing / n
-            loss, scored = -(wanted * jax.nn.log_softmax(outputs)).sum(-1), scored & (targets < n)
-        weight = scored.sum(axis=1).astype(loss.dtype)
-        return Result(jnp.where(scored, loss, 0).sum(axis=1), weight, self.kept(outputs))
-
-    def metrics(self, examples: Steps, outputs: Part, loss: float) -> Figures:
-        return self.figures(examples, {name: x[examples.answered] for name, x in outputs.items()})
-
-    def conclude(self, splits: Splits, run: Callable[[Any], Part]) -> dict[str, Any]:
-        """The figures of each class that the test has."""
-        from sklearn.metrics import precision_recall_fscore_support
-
-        if self.classes is None:
-            return {}
-        truth, predicted = splits.test.truth, run(splits.test)["predicted"][splits.test.answered]
-        present = np.unique(truth[truth < len(self.classes)])
-        found = precision_recall_fscore_support(truth, predicted, labels=present, zero_division=0)
-        table = {}
-        for number, *row in zip(present, *(column.tolist() for column in found), strict=True):
-            names = "precision", "recall", "f1", "count"
-            table[self.classes[number]] = dict(zip(names, row, strict=True))
-        return {"by_class": table}
-
-    def outputs(self, model: Any, examples: Steps) -> Float[np.ndarray, "scored outputs"]:
-        """The model's, for each scored row."""
-        answer, found = self.compiled(type(model).__call__, model), []
-        # One size of batch serves any data, so a row's answer is the same to the last bit.
-        for ids in filled_batches(np.arange(len(examples)), self.settings.batch_size):
-            part = examples.collate(ids)
-            found.append(np.asarray(answer(part))[part["scored"]])
-        return np.concatenate(found, dtype=float)

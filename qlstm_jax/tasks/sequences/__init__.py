@@ -16,9 +16,6 @@ _WHOLE = TaskKind(
     pictures=f"{__name__}.pictures:VIEWS",
 )
 _PER_STEP = replace(
-    _WHOLE,
-    reader=f"{__name__}.steps.reading:load_steps",
-    task=f"{__name__}.steps.task:Stepwise",
-    pictures=f"{__name__}.steps.pictures:VIEWS",
+    _WHOLE, reader=f"{__name__}.steps.reading:load_steps", task=f"{__name__}.steps.task:Stepwise"
 )
 KIND = replace(_WHOLE, variant=("per_step", _PER_STEP))

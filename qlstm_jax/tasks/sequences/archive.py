@@ -64,7 +64,7 @@ def read_archive(path: Path, encoding: str | None) -> Cases:
         notes.append("each value is one step, however far apart the time stamps are")
     _check_end(text, labels, classes, notes)
     ids = range(1, len(series) + 1)
-    return Cases(text.name, series, labels if declared else None, ids, notes, declared)
+    return Cases(text.name, series, [[label] for label in labels], ids, notes, declared)
 
 
 def _header(lines: Lines, name: str) -> Header:

@@ -15,7 +15,7 @@ from qlstm_jax.tasks.sequences.cases import Cases, Series, as_numbers, spell
 _SHAPES = "give X as [sequences, time, features], or as a list of [time, features] arrays"
 
 
-def read_arrays(source: Any, missing: tuple[str, ...], per_step: bool = False) -> Cases:
+def read_arrays(source: Any, missing: tuple[str, ...], per_step: bool) -> Cases:
     """``X``, or the tuple ``(X, y)``. One feature needs no axis of its own."""
     if isinstance(source, tuple) and len(source) != 2:
         raise InputError(
@@ -37,13 +37,13 @@ def read_arrays(source: Any, missing: tuple[str, ...], per_step: bool = False) -
             f"Warning: X is read as {count(steps, 'step')} of {features:,} features; if time is "
             "its last axis, as in aeon and sktime, pass X.swapaxes(1, 2)"
         )
-    names = None
+    names = []
     if labels is not None:
         names = _step_labels(labels, series) if per_step else _labels(labels, len(series))
     for code in map(spell, missing):
         if code.lower() == "none":
             continue
-        names = names and ["" if name == code else name for name in names]
+        names = [["" if name == code else name for name in own] for own in names]
         if (number := as_numbers([code])) is not None:
             for values in series:
                 values[values == number] = np.nan
@@ -61,17 +61,17 @@ def _series(given: object, number: int) -> Series:
     return values[:, None] if values.ndim == 1 else values
 
 
-def _labels(given: Any, sequences: int) -> list[str]:
+def _labels(given: Any, sequences: int) -> list[list[str]]:
     labels = np.asarray(given if hasattr(given, "shape") else np.array(given, object))
     if labels.shape not in ((sequences,), (sequences, 1)):
         raise InputError(
             f"y has the shape {labels.shape}, but X holds {count(sequences, 'sequence')}; give one "
             f"class or one number for each, or {option('per_step', True)} for one at each step"
         )
-    return _spelt(labels)
+    return [[label] for label in _spelt(labels)]
 
 
-def _step_labels(given: Any, series: list[Series]) -> list[str]:
+def _step_labels(given: Any, series: list[Series]) -> list[list[str]]:
     remedy = "give y as [sequences, time], or as a list with an array for each sequence"
     each = list(given if isinstance(given, list | tuple) else np.atleast_1d(given))
     if len(each) != len(series):
@@ -87,7 +87,7 @@ def _step_labels(given: Any, series: list[Series]) -> list[str]:
                 f"y[{number}] has the shape {labels.shape}, but X[{number}] has "
                 f"{count(len(values), 'step')}; {remedy}. One recording is ([X], [y])"
             )
-        found += _spelt(labels)
+        found.append(_spelt(labels))
     return found
 
 

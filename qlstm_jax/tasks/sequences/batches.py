@@ -1,7 +1,7 @@
 """Standardised sequences in padded batches of few shapes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -71,21 +71,21 @@ class Padded:
     """
 
     series: Sequence[Series]
-    targets: np.ndarray
+    truth: np.ndarray
     time: int | None
     precision: str
+    answered = slice(None)
 
     @classmethod
-    def of(cls, series: Sequence[Series], targets: np.ndarray, precision: str) -> "Padded":
+    def of(cls, series: Sequence[Series], truth: np.ndarray, precision: str) -> "Padded":
         """Short or uneven lengths are rounded up, so that other samples share a compilation."""
         lengths = list(map(len, series))
         time = max(lengths) if len(set(lengths)) == 1 else power_of_two(max(lengths))
         skewed = time > _MOST_PADDING * max(sum(lengths) / len(lengths), _SHORTEST)
-        return cls(series, targets, None if skewed else max(time, _SHORTEST), precision)
+        return cls(series, truth, None if skewed else max(time, _SHORTEST), precision)
 
     def take(self, rows: np.ndarray) -> "Padded":
-        series = [self.series[row] for row in rows]
-        return Padded(series, self.targets[rows], self.time, self.precision)
+        return replace(self, series=[self.series[row] for row in rows], truth=self.truth[rows])
 
     @cached_property
     def lengths(self) -> Int[np.ndarray, " examples"]:
@@ -100,12 +100,12 @@ class Padded:
     @cached_property
     def _arrays(self) -> dict[str, np.ndarray]:
         """The sequences end to end, with each one's place, length and target."""
-        kind = self.precision if self.targets.dtype.kind == "f" else np.int32
+        kind = self.precision if self.truth.dtype.kind == "f" else np.int32
         return {
             "values": np.concatenate(self.series, dtype=self.precision),
             "starts": np.cumsum(self.lengths, dtype=np.int32) - self.lengths,
             "lengths": self.lengths,
-            "targets": self.targets.astype(kind),
+            "targets": self.truth.astype(kind),
         }
 
     def collate(self, ids: np.ndarray) -> Part:
@@ -128,4 +128,5 @@ def _cut(arrays: Part, ids: Any) -> Part:
     real = arrays["steps"] < lengths[..., None]
     rows = (arrays["starts"][ids][..., None] + arrays["steps"]) * real
     values = arrays["values"][rows] * real[..., None]
-    return {"values": values, "lengths": lengths, "targets": arrays["targets"][ids]}
+    targets = arrays["targets"][ids]
+    return {"values": values, "lengths": lengths, "targets": targets, "scored": ids >= 0}

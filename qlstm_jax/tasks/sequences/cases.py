@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -24,26 +24,30 @@ _NO_LABEL = re.compile(r"(?i)\??|nan|#n/a|<na>|null|\\n")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Cases:
-    """One source's sequences, in its order. A gap is NaN, and a missing label is empty.
-
-    With ``per_step``, ``labels`` has one for each step, end to end.
-    """
+    """One source's sequences, in its order. A gap is NaN, and a missing label is empty."""
 
     name: str
     series: list[Series]
-    labels: list[str] | None
+    labels: list[list[str]]
+    """Each sequence's one label, or with ``per_step`` its steps'. Empty if the source has none."""
     ids: Sequence[str | int]
     notes: Notes
     declared: Literal["classes", "numbers"] | None = None
     """What the source itself says that its labels are."""
     columns: dict[str, str | list[str]] = field(default_factory=dict)
-    groups: list[str] | None = None
+    groups: list[str] = field(default_factory=list)
     rows: np.ndarray | None = None
     """Each step's row in a long table."""
 
     @property
     def width(self) -> int:
         return self.series[0].shape[1]
+
+    def take(self, rows: Sequence[int] | np.ndarray) -> "Cases":
+        """These sequences, in this order."""
+        each = {name: getattr(self, name) for name in ("series", "labels", "ids", "groups")}
+        taken: dict[str, Any] = {name: [x[row] for row in rows] for name, x in each.items() if x}
+        return replace(self, **taken, rows=None)
 
     def listed(self, rows: Sequence[int] | np.ndarray) -> str:
         """Some sequences, for messages."""
@@ -135,39 +139,28 @@ def with_gaps_filled(cases: Cases) -> Cases:
     return replace(cases, series=series)
 
 
-def _labels(cases: Cases) -> list[str]:
-    if cases.labels is None or not any(cases.labels):
-        raise InputError(
-            f"{cases.name} has no labels; give a file that has, name their column with "
-            f"{option('label_column')}, or in Python pass (X, y)"
-        )
-    return cases.labels
-
-
-def labelled_steps(cases: Cases) -> Cases:
-    """Without the labels of the empty steps that pad a sequence, or the sequences with no label."""
-    ends = np.cumsum(list(map(len, cases.series)))
-    labels = np.split(np.array(_labels(cases), object), ends[:-1])
-    for values, own in zip(cases.series, labels, strict=True):
-        filled = np.flatnonzero(~np.isnan(values).all(axis=1))
-        own[filled.max(initial=-1) + 1 :] = ""
-    if empty := sum(int((own == "").sum()) for own in labels):
+def _unlabel_padding(cases: Cases) -> None:
+    """Empty the labels of the steps with no value at each sequence's end."""
+    for values, labels in zip(cases.series, cases.labels, strict=False):
+        end = np.flatnonzero(~np.isnan(values).all(axis=1)).max(initial=-1) + 1
+        labels[end:] = [""] * (len(labels) - end)
+    if empty := sum(labels.count("") for labels in cases.labels):
         cases.notes.append(
             f"{cases.name}: no score for {count(empty, 'step')} with no label, or with no value at "
             "a sequence's end"
         )
-    kept = labelled(replace(cases, labels=[max(own, default="") for own in labels]))
-    return replace(kept, labels=[label for own in labels if any(own) for label in own], rows=None)
 
 
-def labelled(cases: Cases) -> Cases:
+def labelled(cases: Cases, per_step: bool) -> Cases:
     """Without the sequences that have no label."""
-    given = _labels(cases)
-    if lost := [row for row, label in enumerate(given) if not label]:
+    if per_step:
+        _unlabel_padding(cases)
+    if not (kept := [row for row, labels in enumerate(cases.labels) if any(labels)]):
+        raise InputError(
+            f"{cases.name} has no labels; give a file that has, name their column with "
+            f"{option('label_column')}, or in Python pass (X, y)"
+        )
+    if lost := [row for row, labels in enumerate(cases.labels) if not any(labels)]:
         dropped = f"dropped {count(len(lost), 'sequence')} with no label"
         cases.notes.append(f"{cases.name}: {dropped} ({cases.listed(lost)})")
-    kept = [row for row, label in enumerate(given) if label]
-    series, ids = [cases.series[row] for row in kept], [cases.ids[row] for row in kept]
-    labels, groups = list(filter(None, given)), cases.groups
-    groups = groups and [groups[row] for row in kept]
-    return replace(cases, series=series, labels=labels, ids=ids, groups=groups)
+    return cases.take(kept)

@@ -6,11 +6,9 @@ the only one. A group is no feature, and each group may number its sequences fro
 """
 
 import re
-import unicodedata
 from collections import Counter
 
 import numpy as np
-import pandas as pd
 from jaxtyping import Bool, Int
 
 from qlstm_jax.console import option
@@ -18,22 +16,13 @@ from qlstm_jax.data.tables.table import Table
 from qlstm_jax.data.text.cleaning import folded, usual_spellings
 from qlstm_jax.data.wording import excerpt
 from qlstm_jax.errors import InputError
-
-Owners = Int[np.ndarray, " rows"]
-"""Each row's sequence, from 0."""
+from qlstm_jax.tasks.long_tables import Owners, cells
 
 USUAL_NAME = re.compile(
     r"(subj|subject|participant|patient|person|user|volunteer|speaker|writer|athlete|animal|machine)"
     r" ?(id|no|nr|num|number|code|name)?"
 )
 _DRAWS = 30
-
-
-def cells(table: Table, column: int) -> pd.Series:
-    """A column of names, with one spelling for each, and None where there is none."""
-    written = table.cells(column)
-    names = {cell: unicodedata.normalize("NFC", cell.strip()) or None for cell in set(written)}
-    return pd.Series([names[cell] for cell in written], dtype=object)
 
 
 def steady(table: Table, columns: list[int], owners: Owners) -> list[int]:
@@ -46,10 +35,10 @@ def of_each(table: Table, column: int, owners: Owners) -> list[str]:
     return cells(table, column).groupby(owners).first().fillna("").tolist()
 
 
-def of_each_respelt(table: Table, column: int | None, owners: Owners) -> list[str] | None:
+def of_each_respelt(table: Table, column: int | None, owners: Owners) -> list[str]:
     """`of_each` in the commonest spellings, so that Ann is not tested after training on ANN."""
     if column is None:
-        return None
+        return []
     names = of_each(table, column, owners)
     usual = usual_spellings(Counter(sorted(names)))
     return [usual[name] for name in names]
@@ -104,7 +93,7 @@ def check_one_recording(table: Table, columns: list[int], time: int | None) -> N
 
 
 def check_no_other(
-    table: Table, columns: list[int], owners: Owners, group: int | None, labels: list[str] | None
+    table: Table, columns: list[int], owners: Owners, group: int | None, labels: list[str]
 ) -> None:
     """Refuse to split while one of these columns may be a group, beside any that was detected."""
 

@@ -1,7 +1,6 @@
 """Overlapping windows, recurrent layers, three poolings, and a linear map."""
 
 import math
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,23 +8,20 @@ from flax import nnx
 from jaxtyping import Array, Float, Int, Key
 
 from qlstm_jax.nn.blueprint import Blueprint
-from qlstm_jax.nn.cells import Cell
-from qlstm_jax.nn.cells.mapped import MappedCell
 from qlstm_jax.nn.embedding import dropout
 from qlstm_jax.nn.layout import Layout
 from qlstm_jax.nn.maps import linear
+from qlstm_jax.tasks.labelling import calm_stack, narrowed
 from qlstm_jax.tasks.protocol import Part
 from qlstm_jax.tasks.sequences.settings import SequencesSettings
 
-_NARROW = 12
-"""A wider window is scaled down: Adam moves every weight alike, and an angle must not spin."""
+Sizes = tuple[int, int, int]
+"""The inputs at each step, the patch or the window, and the outputs."""
 
 
-class Sizes(NamedTuple):
-    inputs: int
-    """At each step: the features, their changes, and the sizes of any that are uneven."""
-    patch: int
-    outputs: int
+def jittered(x: Array, deviation: float, key: Array) -> Array:
+    """With uniform noise. JAX draws each entry from its own place, so padding changes none."""
+    return x + deviation * math.sqrt(3) * jax.random.uniform(key, x.shape, minval=-1)
 
 
 class Labeller(nnx.Module):
@@ -39,12 +35,7 @@ class Labeller(nnx.Module):
     ) -> None:
         inputs, self.patch, outputs = sizes
         self.window = max(2 * self.patch, 3)
-        self.rnn = blueprint.stack(self.window * inputs, rngs, settings.bidirectional)
-        for cell in self.rnn.cells:
-            if isinstance(cell, Cell):
-                cell.silence_feedback()
-            if isinstance(cell, MappedCell):  # angles that start near π/2 are read almost linearly
-                cell.input_map.kernel[...] /= 2
+        self.rnn = calm_stack(blueprint, self.window * inputs, settings.bidirectional, rngs)
         self.bidirectional = settings.bidirectional
         self.head = linear(3 * self.rnn.out_features, outputs, rngs)
         self.dropout = settings.dropout
@@ -68,10 +59,8 @@ class Labeller(nnx.Module):
             filled = jnp.minimum(jnp.ceil(length / (self.patch * pace)).astype(int), steps)
         read = values[jnp.clip(places, 0, jnp.maximum(length - 1, 0))].reshape(steps, -1)
         if key is not None and self.jitter:
-            # JAX draws each entry from its own place, so more padding changes none of them.
-            noise = jax.random.uniform(jax.random.fold_in(key, 1), read.shape, minval=-1)
-            read += self.jitter * math.sqrt(3) * noise
-        return read * min(1, math.sqrt(_NARROW / read.shape[1])), filled
+            read = jittered(read, self.jitter, jax.random.fold_in(key, 1))
+        return narrowed(read), filled
 
     def __call__(
         self, part: Part, keys: Key[Array, " batch"] | None = None

@@ -36,6 +36,7 @@ average. ``1`` and ``1.0`` are one class, and so are two Unicode spellings of ``
 import os
 from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,6 @@ from qlstm_jax.tasks.sequences.cases import (
     as_numbers,
     carried_forward,
     labelled,
-    labelled_steps,
     with_gaps_filled,
 )
 from qlstm_jax.tasks.sequences.settings import SequencesSettings
@@ -70,18 +70,24 @@ _CODES = ("-9", "-99", "-999", "-9999")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Labelled(Dataset):
-    """Sequences and their labels, with a given test set last. ``split`` holds their numbers.
+    """Sequences and labels, with a given test set last. ``split`` holds the labels' numbers.
 
+    With ``per_step``, ``labels`` has one for each step, end to end, which may be empty.
     ``classes`` is None if the labels are numbers to predict, or if nothing is to be trained.
     """
 
     series: list[Series]
     labels: list[str]
+    ids: list[str | int]
     classes: list[str] | None
     split: Split
 
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.array(list(map(len, self.series)))
+
     def describe(self) -> dict[str, object]:
-        lengths, counts = list(map(len, self.series)), Counter(self.labels)
+        lengths, counts = self.lengths.tolist(), Counter(self.labels)
         return {
             "sequences": len(self.series),
             "digest": self.digest,
@@ -117,31 +123,38 @@ def read(
             cases = archive.read_archive(as_path(source), settings.encoding)
         else:
             cases = arrays.read_arrays(source, settings.missing, settings.per_step)
-    if settings.per_step:
-        return carried_forward(labelled_steps(cases) if needs_labels and cases.series else cases)
-    return with_gaps_filled(labelled(cases) if needs_labels and cases.series else cases)
+    if needs_labels and cases.series:
+        cases = labelled(cases, settings.per_step)
+    return carried_forward(cases) if settings.per_step else with_gaps_filled(cases)
 
 
-def read_parts(
-    source: Source, settings: SequencesSettings, training: bool
-) -> tuple[list[Cases], Notes]:
-    """The labelled sequences, then any given test set's, and the notes on both."""
+def read_parts(source: Source, settings: SequencesSettings, training: bool) -> list[Cases]:
+    """The labelled sequences, and then any given test set's."""
     own, given = settings.sources(source) if training else (source, None)
-    parts = [read(own, settings, needs_labels=True, to_split=training)]
-    if given is not None:
-        parts.append(_test_set(given, parts[0], settings))
+    train = read(own, settings, needs_labels=True, to_split=training)
+    return [train] if given is None else [train, _test_set(given, train, settings)]
+
+
+def joined(parts: list[Cases], sha: str, settings: SequencesSettings, training: bool) -> Labelled:
+    """The parts as one data set with this digest, which is not split yet."""
     notes = Notes(*dict.fromkeys(note for part in parts for note in part.notes))
-    notes.decided = parts[0].notes.decided
-    return parts, notes
+    notes.decided, columns = parts[0].notes.decided, parts[0].columns
+    series = [values for part in parts for values in part.series]
+    labels = [label for part in parts for label in chain(*part.labels)]
+    ids, classes = [name for part in parts for name in part.ids], None
+    if training:
+        notes.append(_sizes(series))
+        classes = _find_classes(parts[0], list(filter(None, labels)), settings, notes)
+    found = series, labels, ids, classes, NO_SPLIT
+    return Labelled(*found, digest=sha, notes=notes, columns=columns)
 
 
 def load_sequences(source: Source, settings: SequencesSettings, *, training: bool) -> Labelled:
-    parts, notes = read_parts(source, settings, training)
-    series = [values for part in parts for values in part.series]
-    labels = [label for part in parts for label in part.labels or ()]
+    parts = read_parts(source, settings, training)
     marks = [
-        digest([label, str(values.shape), (values + 0.0).astype("<f8").tobytes()])
-        for values, label in zip(series, labels, strict=True)
+        digest([*labels, str(values.shape), (values + 0.0).astype("<f8").tobytes()])
+        for part in parts
+        for values, labels in zip(part.series, part.labels, strict=True)
     ]
     # Neither the digest nor the split depends on the order in which the sequences come.
     size = len(parts[0].series)
@@ -149,17 +162,15 @@ def load_sequences(source: Source, settings: SequencesSettings, *, training: boo
     content = digest([*sorted(marks[:size]), "test", *sorted(marks[size:])])
     if whose := parts[0].groups:  # they decide the split
         content = digest([content, *sorted(map(str.__add__, marks, whose))])
-    classes, split = None, NO_SPLIT
-    if training:
-        notes.append(sizes(series))
-        classes = find_classes(parts[0], labels, settings, notes)
-        split = split_sequences(parts[0], order, classes is not None, len(series), settings, notes)
-        if shared := {marks[row] for row in split[0]} & {marks[row] for row in split[2]}:
-            notes.append(
-                f"{count(len(shared), 'sequence')} in both the training and the test split"
-            )
-    columns = parts[0].columns
-    return Labelled(series, labels, classes, split, digest=content, notes=notes, columns=columns)
+    data = joined(parts, content, settings, training)
+    if not training:
+        return data
+    strata = np.array(data.labels[:size]) if data.classes else np.zeros(size)
+    split = split_sequences(parts[0], order, strata, len(marks), settings, data.notes)
+    if shared := {marks[row] for row in split[0]} & {marks[row] for row in split[2]}:
+        both = count(len(shared), "sequence")
+        data.notes.append(f"{both} in both the training and the test split")
+    return replace(data, split=split)
 
 
 def _test_set(source: object, train: Cases, settings: SequencesSettings) -> Cases:
@@ -174,7 +185,7 @@ def _test_set(source: object, train: Cases, settings: SequencesSettings) -> Case
             f"the test set has {count(test.width, 'feature')}, but the training set has "
             f"{train.width}; give two parts of the same data"
         )
-    ours, theirs = (set(part.groups or ()) - {""} for part in (train, test))
+    ours, theirs = (set(part.groups) - {""} for part in (train, test))
     if ours & theirs and len(ours | theirs) > 1:
         raise InputError(
             f"the test set shares the group {some(map(excerpt, sorted(ours & theirs)))} with the "
@@ -184,18 +195,19 @@ def _test_set(source: object, train: Cases, settings: SequencesSettings) -> Case
     return test
 
 
-def sizes(series: list[Series]) -> str:
+def _sizes(series: list[Series]) -> str:
     shortest, longest = min(map(len, series)), max(map(len, series))
     least = f"{shortest:,} to " if shortest < longest else ""
     steps, features = count(longest, "step"), count(series[0].shape[1], "feature")
     return f"{count(len(series), 'sequence')} of {least}{steps}, with {features}"
 
 
-def find_classes(
+def _find_classes(
     train: Cases, labels: list[str], settings: SequencesSettings, notes: Notes
 ) -> list[str] | None:
     """The classes in order, or None if the labels are numbers to predict."""
-    own, what = Counter(train.labels), "step" if settings.per_step else "sequence"
+    own = Counter(filter(None, chain(*train.labels)))
+    what = "step" if settings.per_step else "sequence"
     if len(own) == 1:
         raise InputError(
             f"{train.name}: every label is {excerpt(labels[0])}, and one class or value cannot be "
@@ -270,16 +282,14 @@ def require_numbers(labels: list[str]) -> np.ndarray:
 def split_sequences(
     train: Cases,
     order: np.ndarray,
-    stratified: bool,
+    strata: np.ndarray,
     total: int,
     settings: SequencesSettings,
     notes: Notes,
 ) -> Split:
-    """The classes are in proportion in each part, and training has every one."""
+    """The ``strata``, such as classes, are in proportion in each part, and training has all."""
     size, rng = len(order), np.random.default_rng(settings.split_seed)
-    classes = np.unique(train.labels or [], return_inverse=True)[1]
-    if not stratified:
-        classes[:] = 0
+    classes = np.unique(strata, return_inverse=True)[1]
     whose = _groups(train, settings, notes, tested=total > size)
 
     def hold_out(rows: np.ndarray, number: int) -> tuple[np.ndarray, np.ndarray]:
@@ -321,7 +331,7 @@ def _groups(
     train: Cases, settings: SequencesSettings, notes: Notes, tested: bool
 ) -> np.ndarray | None:
     """Each sequence's group as a number, if the split is to go by them."""
-    if train.groups is None:
+    if not train.groups:
         return None
     if lost := [row for row, name in enumerate(train.groups) if not name]:
         raise InputError(

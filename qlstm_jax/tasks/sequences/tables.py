@@ -17,6 +17,7 @@ from qlstm_jax.data.tables.table import Table
 from qlstm_jax.data.tables.time_columns import is_clock
 from qlstm_jax.data.wording import count, excerpt
 from qlstm_jax.errors import InputError
+from qlstm_jax.tasks.long_tables import owners_by
 from qlstm_jax.tasks.sequences import groups
 from qlstm_jax.tasks.sequences.cases import Cases, as_numbers, spell
 from qlstm_jax.tasks.sequences.settings import SequencesSettings
@@ -123,7 +124,7 @@ def _wide(table: Table, settings: SequencesSettings, needs_labels: bool, to_spli
     archive = table.separator == "\t" and not headed
     pointed = archive and not any("," in "".join(table.cells(column)) for column in steps)
     decimal = "." if pointed and settings.decimal == "auto" else settings.decimal
-    labels = None if label is None else _labels(table, label, settings)
+    labels = [] if label is None else _labels(table, label, settings)
     numbered = any(map(str.isdigit, table.key(steps[len(steps) // 2])))
     if to_split and numbered and not settings.group_column:
         unnumbered = [c for c in others if not any(map(str.isdigit, table.title(c)))]
@@ -131,13 +132,14 @@ def _wide(table: Table, settings: SequencesSettings, needs_labels: bool, to_spli
     # Nor has the archive any code for a gap but NaN.
     missing = (*settings.missing, "none") if archive else settings.missing
     values = _numbers(table, steps, decimal, missing)
-    if assumed and needs_labels and labels and any(labels):
+    if assumed and needs_labels and any(labels):
         _check_label_is_first(table, labels, values, archive)
-    whole = archive and not any("." in label for label in labels or ())
+    whole = archive and not any("." in label for label in labels)
     ids = range(1, len(table) + 1)
     declared: Literal["classes"] | None = "classes" if whole else None
     series, whose = list(values[..., None]), groups.of_each_respelt(table, group, rows)
-    return Cases(table.name, series, labels, ids, table.notes, declared, used, whose)
+    each = [[label] for label in labels]
+    return Cases(table.name, series, each, ids, table.notes, declared, used, whose)
 
 
 def _check_label_is_first(
@@ -177,15 +179,15 @@ def _long(table: Table, settings: SequencesSettings, needs_labels: bool, to_spli
     features = table.find_all(settings.features, option("features"))
     label, time = table.asked_or_none("label_column"), table.asked_or_none("date_column")
     group = _group_column(table, [*features, label, time])
-    find_ids = _step_ids if settings.per_step else _id_column
-    identity = _given_ids(table) or find_ids(table, [*features, label, time], group)
+    taken = [*features, label, time]
+    identity = _given_ids(table) or _found_ids(table, taken, group, settings.per_step)
     if identity:
         table.drop([not cell.strip() for cell in table.cells(identity[-1])], "with no id")
     for column in identity if group is None else [*identity, group]:
         groups.check_no_slip(table, column)
-    owners, ids = _owners(table, identity)
+    owners, ids = owners_by(table, identity)
     if group is not None and len(table) and not groups.steady(table, [group], owners):
-        if len((within := _owners(table, [group, *identity]))[1]) <= len(table) / 2:
+        if len((within := owners_by(table, [group, *identity]))[1]) <= len(table) / 2:
             owners, ids = within
         elif settings.group_column:
             raise InputError(
@@ -219,7 +221,7 @@ def _long(table: Table, settings: SequencesSettings, needs_labels: bool, to_spli
         groups.check_one_recording(table, free(), time)
     if identity and len(table) and not table.says("group_column", "none"):
         groups.check_not_joined(table, free(), identity, owners)
-    labels = None
+    labels = []
     if label is not None and not settings.per_step:
         labels = _one_label_each(table, label, owners, settings)
     if to_split and not settings.group_column:
@@ -243,21 +245,13 @@ def _long(table: Table, settings: SequencesSettings, needs_labels: bool, to_spli
         used["features"] = titles
     order = _in_order(table, owners, time, settings)
     values = _numbers(table, features, settings.decimal, settings.missing)[order]
-    series = np.split(values, np.cumsum(np.bincount(owners))[:-1]) if len(table) else []
-    whose = groups.of_each_respelt(table, group, owners)
+    starts = np.cumsum(np.bincount(owners))[:-1]
+    series = np.split(values, starts) if len(table) else []
+    whose, each = groups.of_each_respelt(table, group, owners), [[label] for label in labels]
     if label is not None and settings.per_step and needs_labels:
-        labels = np.array(_labels(table, label, settings), object)[order].tolist()
-    return Cases(table.name, series, labels, ids, table.notes, None, used, whose, order)
-
-
-def _owners(table: Table, columns: list[int]) -> tuple[np.ndarray, list[str]]:
-    """Each row's sequence, and the sequences' ids. An empty cell repeats the one above."""
-    if not columns:
-        return np.zeros(len(table), int), ["1"]
-    keys = [groups.cells(table, column).ffill().fillna("") for column in dict.fromkeys(columns)]
-    owners = pd.concat(keys, axis=1).groupby(keys, sort=False).ngroup().to_numpy()
-    firsts = np.unique(owners, return_index=True)[1]
-    return owners, list(map(" ".join, zip(*(key[firsts] for key in keys), strict=True)))
+        steps = np.array(_labels(table, label, settings), object)[order]
+        each = [own.tolist() for own in np.split(steps, starts)]
+    return Cases(table.name, series, each, ids, table.notes, None, used, whose, order)
 
 
 def _is_numeric(table: Table, column: int) -> bool:
@@ -269,34 +263,32 @@ def _is_numeric(table: Table, column: int) -> bool:
     return is_truth(cells) or pd.to_numeric(bare, errors="coerce").notna().mean() > 0.5
 
 
-def _named_ids(table: Table, taken: list[int | None], group: int | None) -> list[int]:
-    """A name like ``subject_id`` gives way to one like ``trial``, unless that counts steps."""
-    columns = [c for c in table.content if c not in taken]
-    found = table.named(_ID, [c for c in columns if c != group])
-    if group is not None and found and len(_owners(table, [group, *found])[1]) > len(table) / 2:
-        found = []
-    return found or table.named((*_ID, *_ENGINE), columns)
+def _found_ids(
+    table: Table, taken: list[int | None], group: int | None, per_step: bool
+) -> list[int]:
+    """A name like ``subject_id`` gives way to one like ``trial``, unless that counts steps.
 
-
-def _step_ids(table: Table, taken: list[int | None], group: int | None) -> list[int]:
-    """With no id of its own, a sequence is a group's rows, or else the whole table."""
+    Per step, a sequence with no id of its own is a group's rows, or else the whole table.
+    """
     if table.says("id_column", "none"):
         return []
-    if found := _named_ids(table, taken, group) or ([] if group is None else [group]):
+    columns = [c for c in table.content if c not in taken]
+    found = table.named(_ID, [c for c in columns if c != group])
+    if group is not None and found and len(owners_by(table, [group, *found])[1]) > len(table) / 2:
+        found = []
+    if found := found or table.named((*_ID, *_ENGINE), columns):
         return [table.only(found, "sequences' id", option("id_column"))]
-    table.notes.append(f"{table.name}: no column of ids, so all its rows are one recording")
-    return []
-
-
-def _id_column(table: Table, taken: list[int | None], group: int | None) -> list[int]:
-    if not (found := _named_ids(table, taken, group)):
+    if not per_step:
         raise InputError(
             f"{table.name}: found no column that names each row's sequence; give "
             f"{option('id_column')} one of: {table.listing()}; or {option('id_column', 'none')} "
             f"if each row is a whole sequence; or {option('per_step', True)} if each row of one "
             "recording has its own label"
         )
-    return [table.only(found, "sequences' id", option("id_column"))]
+    if group is None:
+        table.notes.append(f"{table.name}: no column of ids, so all its rows are one recording")
+        return []
+    return [group]
 
 
 def _label_column(

@@ -18,11 +18,10 @@ ArrowHead, BasicMotions, GunPoint, ItalyPowerDemand, JapaneseVowels, OSULeaf, Pi
 and PLAID. No test file played a part.
 """
 
+from abc import abstractmethod
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-import optax
 import pandas as pd
 from flax import nnx
 from scipy.special import softmax
@@ -32,8 +31,9 @@ from qlstm_jax.data.source import Source
 from qlstm_jax.data.wording import count
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn.blueprint import Blueprint
-from qlstm_jax.tasks.base import Figures, Splits, Task, filled_batches
-from qlstm_jax.tasks.protocol import Part, Result, TrainingPass
+from qlstm_jax.tasks.base import Figures, Splits
+from qlstm_jax.tasks.labelling import Labelling
+from qlstm_jax.tasks.protocol import Part
 from qlstm_jax.tasks.scoring import class_columns, class_figures, class_numbers
 from qlstm_jax.tasks.sequences import KIND
 from qlstm_jax.tasks.sequences.baselines import nearest, number_figures
@@ -44,7 +44,7 @@ from qlstm_jax.tasks.sequences.batches import (
     standardised,
     uneven_features,
 )
-from qlstm_jax.tasks.sequences.cases import Series, spell
+from qlstm_jax.tasks.sequences.cases import Cases, Series, spell
 from qlstm_jax.tasks.sequences.model import Labeller, Sizes
 from qlstm_jax.tasks.sequences.reading import Labelled, read, require_numbers
 from qlstm_jax.tasks.sequences.settings import SequencesSettings
@@ -54,11 +54,69 @@ _USUAL_STEPS = 32
 _LONGEST_PATCH = 10_000
 
 
-class Sequences(Task[SequencesSettings, Labelled]):
-    """``fitted`` holds the classes or the labels' scale, the inputs' scale, the uneven features,
-    the patch, and the training sequences' length if they all have one."""
+class Numeric(Labelling[SequencesSettings, Labelled]):
+    """What is the same for whole sequences and for steps: how labels become targets, and outputs
+    answers. ``fitted`` holds the ``classes`` or the ``labels``' scale."""
 
     kind = KIND
+
+    @staticmethod
+    def fit_labels(data: Labelled) -> dict[str, Any]:
+        labels = [data.labels[row] for row in data.split[0]]
+        scale = None if data.classes else moments(require_numbers(labels)[:, None])
+        return {"classes": data.classes, "labels": scale}
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.classes) if self.classes else 1
+
+    def targets(self, labels: list[str]) -> np.ndarray:
+        """Each label's class by number, or its standardised value."""
+        if self.classes is None:
+            return standardised(require_numbers(labels), self.fitted["labels"])
+        return class_numbers(labels, [*map(spell, self.classes)])
+
+    def plain_figures(self, truth: np.ndarray, predicted: np.ndarray) -> Figures:
+        if self.classes is None:
+            return number_figures(truth, predicted, *self.fitted["labels"]["deviation"])
+        return class_figures(truth, predicted, len(self.classes))
+
+    def baselines(self, splits: Splits) -> dict[str, Figures]:
+        """Those of the same answer to everything."""
+        seen, test = splits.train.truth, splits.test
+        if self.classes:
+            name, usual = "majority", np.log1p(np.bincount(seen, minlength=self.n_outputs))
+        else:
+            name, usual = "mean", seen.mean(keepdims=True)
+        return {name: self.figures(test, self.kept(np.tile(usual, (len(test.truth), 1))))}
+
+    def predict(
+        self, model: Any, data: Source | None, text: list[str] | None, **options: Any
+    ) -> pd.DataFrame:
+        if text is not None:
+            raise InputError("a sequences run reads no text; give a file, a table or an array")
+        cases = read(data, self.settings, needs_labels=False)
+        cases.notes.tell(cases.name)
+        return self.predictions(model, cases)
+
+    @abstractmethod
+    def predictions(self, model: Any, cases: Cases) -> pd.DataFrame:
+        """The `answers`, after the columns that say what each is for."""
+
+    def answers(self, model: Any, examples: Any) -> pd.DataFrame:
+        """Each scored target's ``label`` and each class's probability, or its ``value``."""
+        outputs, scale = self.outputs(model, examples), self.fitted["labels"]
+        if self.classes is None:
+            return pd.DataFrame({"value": outputs[:, 0] * scale["deviation"] + scale["mean"]})
+        names = [f"p_{name}" for name in self.classes]
+        return pd.DataFrame(class_columns(self.classes, names, softmax(outputs, axis=1)))
+
+
+class Sequences(Numeric):
+    """``fitted`` also holds the inputs' scale, the uneven features, the patch, and the training
+    sequences' length if they all have one."""
+
+    scores_each_class = False
 
     @classmethod
     def fit(cls, settings: SequencesSettings, data: Labelled) -> dict[str, Any]:
@@ -76,10 +134,7 @@ class Sequences(Task[SequencesSettings, Labelled]):
                 f"{max(lengths):,}, or than the limit of {_LONGEST_PATCH:,}; give a smaller "
                 f"{option('patch')}"
             )
-        labels = [data.labels[row] for row in data.split[0]]
-        return {
-            "classes": data.classes,
-            "labels": None if data.classes else moments(require_numbers(labels)[:, None]),
+        return cls.fit_labels(data) | {
             "inputs": moments(rows),
             "uneven": uneven,
             "patch": patch,
@@ -87,21 +142,16 @@ class Sequences(Task[SequencesSettings, Labelled]):
         }
 
     @property
-    def classes(self) -> list[str] | None:
-        return self.fitted["classes"]
-
-    @property
     def uneven(self) -> list[int]:
         return self.fitted.get("uneven", [])  # a run of format 1 has none
 
     @property
     def features(self) -> int:
-        return (self.shaping.inputs - len(self.uneven)) // 2
+        return (len(self.fitted["inputs"]["mean"]) - len(self.uneven)) // 2
 
     @property
     def shaping(self) -> Sizes:
-        outputs = len(self.classes) if self.classes else 1
-        return Sizes(len(self.fitted["inputs"]["mean"]), self.fitted["patch"], outputs)
+        return len(self.fitted["inputs"]["mean"]), self.fitted["patch"], self.n_outputs
 
     def _padded(self, series: list[Series], targets: np.ndarray) -> Padded:
         check_width(series, self.features)
@@ -114,52 +164,20 @@ class Sequences(Task[SequencesSettings, Labelled]):
         return Splits(train, val if len(val) else None, test)
 
     def examples(self, data: Labelled) -> Padded:
-        if self.classes is None:
-            values = require_numbers(data.labels)
-            return self._padded(data.series, standardised(values, self.fitted["labels"]))
-        return self._padded(data.series, class_numbers(data.labels, [*map(spell, self.classes)]))
+        return self._padded(data.series, self.targets(data.labels))
 
     def build(self, blueprint: Blueprint, rngs: nnx.Rngs) -> Labeller:
         return Labeller(blueprint, self.settings, self.shaping, rngs)
 
-    def forward(
-        self, model: Labeller, part: Part, carry: None, training: TrainingPass | None
-    ) -> Result:
-        outputs, targets = model(part, None if training is None else training.keys), part["targets"]
-        if self.classes is None:
-            loss, predicted = (outputs[:, 0] - targets) ** 2, outputs[:, 0]
-        else:
-            wanted = jnp.eye(len(self.classes), dtype=outputs.dtype)[targets]
-            if training is not None:
-                wanted = optax.smooth_labels(wanted, self.settings.label_smoothing)
-            loss, predicted = optax.softmax_cross_entropy(outputs, wanted), outputs.argmax(axis=1)
-        weight = (part["lengths"] > 0).astype(loss.dtype)
-        return Result(loss * weight, weight, {"predicted": predicted})
-
-    def metrics(self, examples: Padded, outputs: Part, loss: float) -> Figures:
-        return self._figures(examples, outputs["predicted"])
-
-    def _figures(self, examples: Padded, predicted: np.ndarray) -> Figures:
-        if self.classes is None:
-            return number_figures(examples.targets, predicted, *self.fitted["labels"]["deviation"])
-        return class_figures(examples.targets, predicted, len(self.classes))
+    def figures(self, examples: Padded, answers: Part) -> Figures:
+        return self.plain_figures(examples.truth, answers["predicted"])
 
     def baselines(self, splits: Splits[Padded]) -> dict[str, Figures]:
         train, test = splits.train, splits.test
-        usual = np.bincount(train.targets).argmax() if self.classes else train.targets.mean()
-        answers = {
-            "majority" if self.classes else "mean": np.full(len(test), usual),
-            "nearest": train.targets[nearest(train, test, self.features)],
-        }
-        return {name: self._figures(test, predicted) for name, predicted in answers.items()}
+        neighbours = train.truth[nearest(train, test, self.features)]
+        return super().baselines(splits) | {"nearest": self.plain_figures(test.truth, neighbours)}
 
-    def predict(
-        self, model: Labeller, data: Source | None, text: list[str] | None, **options: Any
-    ) -> pd.DataFrame:
-        if text is not None:
-            raise InputError("a sequences run reads no text; give a file, a table or an array")
-        cases = read(data, self.settings, needs_labels=False)
-        cases.notes.tell(cases.name)
+    def predictions(self, model: Labeller, cases: Cases) -> pd.DataFrame:
         lengths, usual = set(map(len, cases.series)), self.fitted["length"]
         if usual and len(lengths) == 1 and abs(min(lengths) - usual) == 1:
             say(
@@ -167,19 +185,9 @@ class Sequences(Task[SequencesSettings, Labelled]):
                 f"{usual:,}. If a label was taken for a step, or a step for a label, give "
                 f"{option('label_column')}, or {option('label_column', 'none')}."
             )
-        answers = self.answers(model, cases.series)
+        answers = self.answers(model, self._padded(cases.series, np.zeros(len(cases.series))))
         answers.insert(0, "id", cases.ids)
         return answers
-
-    def answers(self, model: Labeller, series: list[Series]) -> pd.DataFrame:
-        """Each sequence's ``label`` and each class's probability, or its ``value``."""
-        examples = self._padded(series, np.zeros(len(series)))
-        answer = self.compiled(Labeller.__call__, model)
-        # One size of batch serves any number of sequences, and so does one compilation.
-        batches = filled_batches(np.arange(len(series)), self.settings.batch_size)
-        rows = [np.asarray(answer(examples.collate(ids))) for ids in batches]
-        outputs = np.concatenate(rows, dtype=float)[: len(series)]
-        return as_answers(outputs, self.fitted)
 
 
 def check_width(series: list[Series], wanted: int) -> None:
@@ -189,15 +197,6 @@ def check_width(series: list[Series], wanted: int) -> None:
             f"the data has {count(found, 'feature')} at each step, but the run was trained on "
             f"{wanted}; give each sequence as [time, {wanted}], or check {option('features')}"
         )
-
-
-def as_answers(outputs: np.ndarray, fitted: dict[str, Any]) -> pd.DataFrame:
-    """Each row's ``label`` and each class's probability, or its ``value``."""
-    if (classes := fitted["classes"]) is None:
-        scale = fitted["labels"]
-        return pd.DataFrame({"value": outputs[:, 0] * scale["deviation"] + scale["mean"]})
-    names = [f"p_{name}" for name in classes]
-    return pd.DataFrame(class_columns(classes, names, softmax(outputs, axis=1)))
 
 
 def _patch(usual_length: float) -> int:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import pandas as pd
 
 from qlstm_jax.console import option
+from qlstm_jax.data.files import delimited
 from qlstm_jax.data.files.decoding import Text
 from qlstm_jax.data.notes import Notes
 from qlstm_jax.data.tables import names
@@ -18,13 +19,18 @@ WORD = names.ranked("form word words token tokens", "text")
 TAG = names.ranked("upos tag tags label labels ner", "pos")
 
 _CONLLU = "id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"
-_CONLLU_ID = re.compile(r"[0-9]+([-.][0-9]+)?")
+_CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
 _METADATA = re.compile(r"# *([\w.-]+ *= |new(doc|par)\b)")
-_QUOTED = re.compile('"(.+)"')
 _SPACES = re.compile(r"[ \t]+")
+_TYPED_WORD = re.compile(r"[\S\xa0\u2007\u202f]+")
 
 Rows = dict[int, list[str]]
 """The fields of each line, by its number."""
+
+
+def words_of(sentence: str) -> list[str]:
+    """Cut at its spaces. As in a training file, a no-break space is part of a word."""
+    return _TYPED_WORD.findall(sentence)
 
 
 def read_lines(text: Text, notes: Notes, tags: Iterable[str] | None) -> tuple[Table, list[int]]:
@@ -33,31 +39,31 @@ def read_lines(text: Text, notes: Notes, tags: Iterable[str] | None) -> tuple[Ta
     ``tags`` are a run's, if it is to predict. The text may then be a sentence a line.
     """
     lines = [line.lstrip("\ufeff").strip(" \t\n") for line in text.open()]
-    plain = [line for line in lines if line and not line.startswith(("#", "-DOCSTART-"))]
+    plain = [n for n, x in enumerate(lines, 1) if x and not x.startswith(("#", "-DOCSTART-"))]
     if not plain:
         raise InputError(f"{text.name} holds no words; check that it is the right file")
-    tabs = 2 * sum("\t" in line for line in plain) >= len(plain)
+    tabs = 2 * sum("\t" in lines[n - 1] for n in plain) >= len(plain)
+    fields = {n: _fields(line, tabs) for n, line in enumerate(lines, 1)}
+    if all(_is_quoted(fields[n][-1]) for n in plain):  # as R and spreadsheets write
+        stripped = Text(text.name, "\n".join(lines).encode())
+        grid = delimited.split(stripped, "\t" if tabs else " ", notes, prose=False, listed=False)
+        fields |= zip(grid.lines, grid.rows, strict=True)
 
-    def fields(line: str) -> list[str]:
-        if tabs and "\t" in line:
-            return [field.strip(" ") for field in line.split("\t")]
-        return [line] if tabs else _SPACES.split(line)
-
-    width, usual = Counter(len(fields(line)) for line in plain).most_common(1)[0]
+    width, usual = Counter(len(fields[n]) for n in plain).most_common(1)[0]
     if tags is not None and not tabs and width > 1:
         # A full stop may be a tag, but it also ends a sentence.
         signs = {"_", *(name for name in tags if any(map(str.isalnum, name)))}
-        tagged = sum(not signs.isdisjoint(fields(line)[1:]) for line in plain)
+        tagged = sum(not signs.isdisjoint(fields[n][1:]) for n in plain)
         if usual < 0.8 * len(plain) or 2 * tagged < len(plain):
             notes.append(f"{text.name}: read each line as a sentence, with spaces between words")
-            words = [(n, word) for n, line in enumerate(lines, 1) for word in line.split()]
+            words = [(n, word) for n, line in enumerate(lines, 1) for word in words_of(line)]
             frame = pd.DataFrame({0: [word for _, word in words]}, [n for n, _ in words])
             return Table(text.name, frame.rename_axis("line"), [[]], notes), [n for n, _ in words]
-    conllu = width == len(_CONLLU) and bool(_CONLLU_ID.fullmatch(fields(plain[0])[0]))
+    conllu = width == len(_CONLLU) and bool(_CONLLU_ID.fullmatch(fields[plain[0]][0]))
 
     rows, sentences, sentence, left_out = Rows(), list[int](), 0, Counter[str]()
     for number, line in enumerate(lines, 1):
-        row, begun = fields(line), sentences[-1:] == [sentence]
+        row, begun = fields[number], sentences[-1:] == [sentence]
         remark = not begun and len(row) != width and line.startswith(("# ", "##"))
         if not line or line.startswith("-DOCSTART-"):
             sentence += 1
@@ -77,11 +83,9 @@ def read_lines(text: Text, notes: Notes, tags: Iterable[str] | None) -> tuple[Ta
         elif conllu and not row[0].isdecimal():
             left_out["multiword token" if "-" in row[0] else "empty node"] += 1
         else:
-            sentence += conllu and row[0] == "1"
+            sentence += conllu and int(row[0]) == 1
             rows[number] = row
             sentences.append(sentence)
-    if all(_QUOTED.fullmatch(row[-1]) for row in rows.values()):  # as R and spreadsheets write
-        rows = {number: list(map(_unquoted, row)) for number, row in rows.items()}
     if left_out:
         notes.append(f"{text.name}: skipped {', '.join(count(n, x) for x, n in left_out.items())}")
     notes.decided["format"] = "CoNLL-U" if conllu else "a word a line"
@@ -94,8 +98,12 @@ def read_lines(text: Text, notes: Notes, tags: Iterable[str] | None) -> tuple[Ta
     return Table(text.name, frame, headers, notes), sentences
 
 
-def _unquoted(field: str) -> str:
-    return quoted[1].replace('""', '"') if (quoted := _QUOTED.fullmatch(field)) else field
+def _fields(line: str, tabs: bool) -> list[str]:
+    return [field.strip(" ") for field in line.split("\t")] if tabs else _SPACES.split(line)
+
+
+def _is_quoted(field: str) -> bool:
+    return len(field) > 2 and field[0] == field[-1] == '"'
 
 
 def _is_header(row: list[str]) -> bool:

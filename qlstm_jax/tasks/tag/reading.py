@@ -35,10 +35,12 @@ from qlstm_jax.data.source import Source, as_path
 from qlstm_jax.data.tables.loading import read_table
 from qlstm_jax.data.tables.table import Table
 from qlstm_jax.data.text.cleaning import usual_spellings
-from qlstm_jax.data.wording import count, excerpt
+from qlstm_jax.data.wording import count, excerpt, some
 from qlstm_jax.errors import InputError
+from qlstm_jax.tasks.long_tables import owners_by, plain_digits
 from qlstm_jax.tasks.tag.lines import TAG, WORD, read_lines
 from qlstm_jax.tasks.tag.settings import TagSettings
+from qlstm_jax.tasks.tag.spans import marks_spans, strays
 
 Sentences = list[list[str]]
 
@@ -139,6 +141,11 @@ def _check_tags(table: Table, column: int, tags: list[str], different_words: int
                 f"Warning: {table.where(tags.index(name))}: the tag {excerpt(name)} may be "
                 f"{excerpt(meant)}, but is kept apart"
             )
+    if marks_spans(counts) and (odd := strays(counts)):
+        table.notes.append(
+            f"Warning: {table.where(tags.index(odd[0]))}: most tags mark spans, so span_f1 takes "
+            f"{some(map(excerpt, odd))} for O; correct any that is a slip"
+        )
 
 
 def _table(
@@ -158,8 +165,7 @@ def _table(
         column = None if is_conllu else next(iter(named), None)
     if column is not None:
         table.also_used.append(column)
-        ids = pd.Series([cell or None for cell in _cells(table, column)], dtype=object)
-        sentences = pd.factorize(ids.ffill())[0]
+        sentences = owners_by(table, [column])[0]
     elif sentences is None:  # a blank row leaves a gap in the lines' numbers
         sentences = table.frame.index.to_numpy() - np.arange(len(table))
     return table, np.flatnonzero(np.diff(sentences, prepend=-2))
@@ -191,7 +197,7 @@ def _word_column(table: Table, starts: np.ndarray) -> int:
     if any(table.headers):
         return table.only(table.named(WORD, columns), "word", option("word_column"))
     firsts = table.frame[columns[0]].iloc[starts]
-    numbered = len(columns) > 2 and set(firsts) in ({"0"}, {"1"})
+    numbered = len(columns) > 2 and set(map(plain_digits, firsts)) in ({"0"}, {"1"})
     return columns[numbered]
 
 

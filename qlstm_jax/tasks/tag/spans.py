@@ -1,15 +1,20 @@
 """Spans of words, such as names, which tags like B-PER, I-PER and O mark."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 _IN_SPAN = re.compile(r"[BIESLUM]([-_].+)?")
 
 
-def marks_spans(tags: list[str]) -> bool:
-    """Whether these tags are those of IOB1, IOB2, BIOES, BILOU or BMES."""
-    inside = [tag for tag in tags if tag != "O"]
-    return all(map(_IN_SPAN.fullmatch, inside)) and any(tag[0] in "BI" for tag in inside)
+def strays(tags: Collection[str]) -> list[str]:
+    """Those that are neither O nor a place in a span. They count as O."""
+    return [tag for tag in tags if tag != "O" and not _IN_SPAN.fullmatch(tag)]
+
+
+def marks_spans(tags: Collection[str]) -> bool:
+    """Whether most of these different tags are those of IOB1, IOB2, BIOES, BILOU or BMES."""
+    begins = any(tag[0] in "BI" for tag in filter(_IN_SPAN.fullmatch, tags))
+    return begins and 2 * len(strays(tags)) < len(tags)
 
 
 def spans(tags: Iterable[str], sentences: Iterable[int]) -> set[tuple[int, int, str]]:

@@ -8,9 +8,9 @@ tag. A sentence that is more than about twice as long as the usual one is read i
 pieces. Each word gets its likeliest tag, whatever its neighbours get.
 
 ``unseen_accuracy`` covers the words that training lacks, in upper or lower case. A tag that
-training lacks counts as wrong, and has no part in the loss. If the tags mark spans, with B-, I- and
-O or as in BIOES, BILOU and BMES, ``span_f1`` counts a span as right only if both its ends and its
-type are, as CoNLL's scorer does.
+training lacks counts as wrong, and has no part in the loss. If most of the different tags mark
+spans, with B-, I- and O or as in BIOES, BILOU and BMES, ``span_f1`` counts a span as right only if
+both its ends and its type are, as CoNLL's scorer does. It takes any other tag for O, and says so.
 
 ``commonest`` gives each word its commonest tag in training, and an unseen word the commonest of
 all. ``linear`` is a linear support-vector machine on the clues of the word and of its neighbours.
@@ -36,10 +36,12 @@ from qlstm_jax.data.wording import count, excerpt, some
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn.blueprint import Blueprint
 from qlstm_jax.tasks.base import Figures, Splits
-from qlstm_jax.tasks.per_step import PerStep, Steps, usual_window
+from qlstm_jax.tasks.labelling import Labelling
+from qlstm_jax.tasks.per_step import Steps, usual_window
 from qlstm_jax.tasks.protocol import Part
 from qlstm_jax.tasks.tag import KIND, spelling
 from qlstm_jax.tasks.tag.baselines import commonest_tags, linear_tags
+from qlstm_jax.tasks.tag.lines import words_of
 from qlstm_jax.tasks.tag.model import Tagger
 from qlstm_jax.tasks.tag.reading import Sentences, Tagged, read_words
 from qlstm_jax.tasks.tag.settings import TagSettings
@@ -56,7 +58,7 @@ class Words(Steps):
     names: np.ndarray
 
 
-class Tag(PerStep[TagSettings, Tagged]):
+class Tag(Labelling[TagSettings, Tagged]):
     """``fitted`` holds the training split's tags and clues, and the window."""
 
     kind = KIND
@@ -84,10 +86,7 @@ class Tag(PerStep[TagSettings, Tagged]):
         return len(self.clues), len(self.fitted["classes"])
 
     def _words(self, words: Sentences, tags: list[str], name: str = "") -> Words:
-        known = self.fitted["classes"]
-        if strange := Counter(filter(None, tags)).keys() - known:
-            self._check_strange(sorted(strange), tags, name)
-        names = [*known, *sorted(strange)]
+        names = [*self.fitted["classes"], *self._strange(tags, name)]
         numbers = {tag: number for number, tag in enumerate(names)}
         return Words(
             spelling.encode(list(chain(*words)), self.clues),
@@ -99,8 +98,11 @@ class Tag(PerStep[TagSettings, Tagged]):
             np.array(names, object),
         )
 
-    def _check_strange(self, strange: list[str], tags: list[str], name: str) -> None:
+    def _strange(self, tags: list[str], name: str) -> list[str]:
+        """The tags that training lacks, which get a warning, or if they are most an error."""
         counts = Counter(filter(None, tags))
+        if not (strange := sorted(counts.keys() - self.fitted["classes"])):
+            return []
         times = sum(counts[tag] for tag in strange)
         found = (
             f"the {name} has a tag that training lacks ({some(map(excerpt, strange))}) on "
@@ -112,6 +114,7 @@ class Tag(PerStep[TagSettings, Tagged]):
                 f"or check {option('tag_column')}"
             )
         say(f"Warning: {found}, so any answer there is wrong.")
+        return strange
 
     def part(self, data: Tagged, rows: Any, name: str) -> Words:
         """These sentences of the data."""
@@ -160,7 +163,7 @@ class Tag(PerStep[TagSettings, Tagged]):
         if data is not None:
             sentences, notes = read_words(data, self.settings, set(self.fitted["classes"]))
             notes.tell(None)
-        elif not (sentences := [one.split() for one in text or ()]) or not all(sentences):
+        elif not (sentences := list(map(words_of, text or ()))) or not all(sentences):
             raise InputError(f"there is a {option('text')} with no words; give it a sentence")
         elif broken := [word for word in chain(*sentences) if _UNDECODED.search(word)]:
             raise InputError(

@@ -73,6 +73,9 @@ FORMS = {
     .to_csv(index=False),
     "total.csv": long_table().to_csv(index=False) + "Total,,3.5,4.5,\n",
     "label-once.csv": first_row_only(long_table()).to_csv(index=False),
+    "wide-digits.csv": long_table()
+    .assign(id=lambda f: f["id"].where(f["time"] < 2, f["id"].str.replace("5", "５")))
+    .to_csv(index=False),
     "untimed.csv": long_table().drop(columns="time").to_csv(index=False),
     "other-names.csv": long_table()
     .rename(columns={"id": "Series ID", "time": "Time (s)", "label": "gait"})

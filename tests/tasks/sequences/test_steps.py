@@ -126,6 +126,15 @@ def test_the_figures_of_a_rare_class_are_scikit_learns():
     assert baselines["linear"]["recall"] == 1
 
 
+def test_a_class_is_rare_by_the_training_split_alone():
+    _, task, splits = prepared({"train": recording(), "test": recording(8)})
+    assert task.fitted["rare"] == [0]
+    figures = task.figures(splits.test, task.kept(np.ones((8, 2))))
+    assert list(figures) == ["accuracy", "last_accuracy"]
+    other = task.examples(prepared(recording(200))[0])
+    assert task.figures(other, task.kept(np.eye(2)[other.truth]))["average_precision"] == 1
+
+
 def test_one_recording_is_cut_in_time_order_and_scaled_by_its_first_part():
     frame = recording(1000).assign(level=np.arange(1000.0), time=np.arange(1000))
     data, task, _ = prepared(frame.sample(frac=1, random_state=0))

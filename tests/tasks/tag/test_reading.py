@@ -1,6 +1,7 @@
 """Tagged words, as treebanks and people write them."""
 
 import gzip
+from itertools import chain
 
 import pandas as pd
 import pytest
@@ -31,10 +32,12 @@ FORMS = {
     "decomposed": TWO.replace("é", "e\u0301"),
     "blank rows": "\n" + lines("{word}\t{tag}\n", "\t\n\n").rstrip(),
     "quoted": lines('"{word}"\t"{tag}"\n'),
+    "quoted with spaces": lines('"{word}"  "{tag}" \n'),
     "header": "Token\tLabel\n" + TWO,
     "comments": "# made by hand\n" + lines("{word}\t{tag}\n", "\n# text = a\tb\n"),
     "2003": "-DOCSTART- -X- O\n\n# sent_id = 1\n" + lines("{word} NN I-NP {tag}\n"),
     "numbered": lines("{n}\t{word}\t{tag}\n"),
+    "numbered in wide digits": lines("{n}\t{word}\t{tag}\n").replace("1", "１"),
     "sentence column": "sentence\tword\ttag\n"
     + "".join(f"{n}\t{w}\t{t}\n" for n in (0, 1) for w, t in zip(WORDS[n], TAGS[n], strict=True)),
     "conllu": "# text = del\n"
@@ -42,6 +45,7 @@ FORMS = {
     + "3.1\tis"
     + "\t_" * 8,
     "conllu with spaces": CONLLU.replace("\t", "  "),
+    "conllu in wide digits": CONLLU.replace("\n\n", "\n").replace("1", "１"),
     "conllu with no blank line": CONLLU.replace("\n\n", "\n"),
 }
 
@@ -58,6 +62,19 @@ def test_a_table_names_its_sentences_or_leaves_a_row_blank(read):
     for source in (frame, frame.to_csv(index=False), "word,tag\n" + lines("{word},{tag}\n")):
         data = read("tag", source)
         assert (data.words, data.tags) == (WORDS, TAGS)
+
+
+def test_the_width_of_an_ids_digits_divides_no_sentence(read):
+    ids = ["1", "１", "1", "１", "２", "2", "2"]
+    frame = pd.DataFrame({"id": ids, "word": [*chain(*WORDS)], "tag": [*chain(*TAGS)]})
+    assert read("tag", frame).words == WORDS
+
+
+@pytest.mark.parametrize("between", ["\t", " "])
+@pytest.mark.parametrize("quote", ['""', '\\"'], ids=["a spreadsheet", "R"])
+def test_a_quoted_word_may_hold_a_space_or_a_quote(read, between, quote):
+    text = f'"New York"{between}"PROPN"\n"{quote}"{between}"PUNCT"\n'
+    assert read("tag", text, name="data.txt").words == [["New York", '"']]
 
 
 def test_tabs_let_a_word_hold_a_space_and_a_word_may_have_no_tag(read):
@@ -99,8 +116,15 @@ def test_a_faulty_file_is_refused_by_its_line(read, text, message):
 
 @pytest.mark.parametrize(
     "text",
-    [TWO, FORMS["spaces"], CONLLU, lines("{word}\n"), "\n".join(map(" ".join, WORDS))],
-    ids=["tabs", "spaces", "conllu", "a word a line", "a sentence a line"],
+    [
+        TWO,
+        FORMS["spaces"],
+        FORMS["quoted with spaces"],
+        CONLLU,
+        lines("{word}\n"),
+        "\n".join(map(" ".join, WORDS)),
+    ],
+    ids=["tabs", "spaces", "quoted", "conllu", "a word a line", "a sentence a line"],
 )
 def test_a_file_to_predict_on_needs_no_tags(write, text):
     known = {*TAGS[0], *TAGS[1]}
@@ -110,6 +134,13 @@ def test_a_file_to_predict_on_needs_no_tags(write, text):
 def test_a_full_stop_that_is_also_a_tag_does_not_make_a_sentence_one_word(write):
     path, known = write("The dog barks .\nA cat sleeps .\n", "new.txt"), {"DT", "NN", "VBZ", "."}
     assert list(map(len, read_words(path, tasks.resolve("tag"), known)[0])) == [4, 4]
+
+
+def test_a_no_break_space_is_part_of_a_word_in_predicting_as_in_training(read, write):
+    words = ["de", "10\xa0000", "km"]
+    assert read("tag", "".join(f"{word} X\n" for word in words), name="a.txt").words == [words]
+    path = write(" ".join(words) + "\n", "new.txt")
+    assert read_words(path, tasks.resolve("tag"), {"X"})[0] == [words]
 
 
 def test_a_table_of_whole_sentences_is_not_read_as_words():

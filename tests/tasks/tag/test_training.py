@@ -52,6 +52,7 @@ def test_each_word_gets_one_tag_however_long_the_sentence(run):
     answers = run.predict(text=["к Ольге\tв  Тверь " * 500, "в"])
     assert answers["tag"].tolist() == ["O", "B-PER", "O", "B-<b>$"] * 500 + ["O"]
     assert answers["sentence"].tolist() == [1] * 2000 + [2]
+    assert run.predict(text="в 10\xa0000")["word"].tolist() == ["в", "10\xa0000"]
     with pytest.raises(qj.InputError, match="--text with no words"):
         run.predict(text=" ")
     with pytest.raises(qj.InputError, match="bytes that are not UTF-8"):
@@ -97,7 +98,21 @@ def test_only_the_training_split_gives_clues():
 def test_every_scheme_gives_the_same_spans(tags):
     assert marks_spans(tags.split())
     assert spans(tags.split(), [0] * 6) == {(0, 2, "A"), (3, 3, "A"), (5, 5, "C")}
-    assert not marks_spans([*tags.split(), "NOUN"])
+    assert not marks_spans({*tags.split(), "NOUN", "VERB", "ADJ", "ADV", "DET", "PRON"})
+
+
+def test_a_stray_tag_is_pointed_out_and_counts_as_outside_every_span():
+    train, settings = DATA["train"].copy(), tasks.resolve("tag", val_fraction=0)
+    train.loc[4, "tag"] = "0"
+    data, kind = tasks.load("tag", {"train": train, "test": TEST}, settings), tasks.get("tag")
+    assert any("row 5: most tags mark spans, so span_f1 takes '0' for O" in x for x in data.notes)
+    task = kind(settings, kind.fit(settings, data))
+    test = task.splits(data).test
+    predicted = test.truth.copy()
+    predicted[:2] = task.classes.index("0")  # for an O, and for a name
+    figures = task.figures(test, {"predicted": predicted})
+    assert figures["span_precision"] == 1
+    assert figures["span_recall"] == pytest.approx(1 - 2 / len(TEST))
 
 
 @pytest.mark.parametrize("given", [{"qubits": 8}, {"circuit": "a.py:f"}, {"cell": "a.py:Cell"}])

@@ -33,9 +33,9 @@ def _summaries(examples: Steps) -> Iterator[Float[np.ndarray, "scored terms"]]:
 
 
 def linear_outputs(
-    train: Steps, test: Steps, n_classes: int | None
+    train: Steps, test: Steps, n_classes: int
 ) -> Float[np.ndarray, "scored outputs"]:
-    """Ridge regression's answers, or logistic regression's logits, from the cell's own window."""
+    """Logistic regression's logits, or with no classes ridge's answers, from the cell's window."""
     from sklearn.linear_model import LogisticRegression, RidgeCV
 
     values = len(train.truth) * next(_summaries(train)).shape[1]

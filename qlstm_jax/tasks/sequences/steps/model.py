@@ -1,7 +1,7 @@
 """The model that reads one row a step."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,13 +13,8 @@ from qlstm_jax.nn.cells.lstm import LSTMCell
 from qlstm_jax.nn.cells.mapped import MappedCell
 from qlstm_jax.tasks.per_step import StepHead
 from qlstm_jax.tasks.protocol import Part
+from qlstm_jax.tasks.sequences.model import Sizes, jittered
 from qlstm_jax.tasks.sequences.settings import SequencesSettings
-
-
-class Sizes(NamedTuple):
-    inputs: int
-    outputs: int
-    window: int
 
 
 def _vary_memory(cell: Any, steps: float) -> None:
@@ -45,9 +40,10 @@ class StepLabeller(StepHead):
     def __init__(
         self, blueprint: Blueprint, settings: SequencesSettings, sizes: Sizes, rngs: nnx.Rngs
     ) -> None:
-        super().__init__(blueprint, sizes.inputs, sizes.outputs, settings.bidirectional, rngs)
+        inputs, window, outputs = sizes
+        super().__init__(blueprint, inputs, outputs, settings.bidirectional, rngs)
         for cell in self.rnn.cells:
-            _vary_memory(cell, sizes.window / 2)
+            _vary_memory(cell, window / 2)
         self.jitter = settings.jitter
 
     def __call__(
@@ -56,6 +52,5 @@ class StepLabeller(StepHead):
         x = part["inputs"]
         if keys is not None and self.jitter:
             for_noise, keys = jax.vmap(jax.random.split)(keys).T
-            noise = jax.vmap(lambda key: jax.random.uniform(key, x.shape[1:], minval=-1))(for_noise)
-            x += self.jitter * math.sqrt(3) * noise
+            x = jax.vmap(jittered, (0, None, 0))(x, self.jitter, for_noise)
         return self.answer(x, part["lengths"], keys)

@@ -10,14 +10,15 @@ there would otherwise be few pieces to train on.
 
 Every figure is given over all labelled steps, and with ``last_`` before it over each sequence's
 last labelled step. A class is rare if the commonest has at least four times as many training steps.
-If the test has a rare class, ``precision``, ``recall``, ``f1`` and ``average_precision`` are those
-of that class, or their mean over the rare classes. An answer is the likeliest class, while average
-precision covers every threshold. A figure that the steps leave undefined is left out.
+If there is one, ``precision``, ``recall``, ``f1`` and ``average_precision`` are those of that
+class, or their mean over the rare classes that the steps have. An answer is the likeliest class,
+while average precision covers every threshold. A figure that the steps leave undefined is left out.
 
 ``linear`` is ridge or logistic regression on the inputs of the last 8 rows, and on their means over
 the last 16, 32, 64, … rows of the same window.
 """
 
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -28,24 +29,21 @@ from flax import nnx
 from scipy.special import softmax
 
 from qlstm_jax.console import option
-from qlstm_jax.data.source import Source
 from qlstm_jax.data.wording import excerpt
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn.blueprint import Blueprint
 from qlstm_jax.tasks.base import Figures, Splits
-from qlstm_jax.tasks.per_step import PerStep, Steps, places, usual_window
+from qlstm_jax.tasks.per_step import Steps, places, usual_window
 from qlstm_jax.tasks.protocol import Part
-from qlstm_jax.tasks.scoring import class_figures, class_numbers
-from qlstm_jax.tasks.sequences import KIND
-from qlstm_jax.tasks.sequences.baselines import number_figures
 from qlstm_jax.tasks.sequences.batches import moments, standardised, with_changes
-from qlstm_jax.tasks.sequences.cases import Series
-from qlstm_jax.tasks.sequences.reading import read, require_numbers
+from qlstm_jax.tasks.sequences.cases import Cases, Series
+from qlstm_jax.tasks.sequences.model import Sizes
+from qlstm_jax.tasks.sequences.reading import Labelled
 from qlstm_jax.tasks.sequences.settings import SequencesSettings
 from qlstm_jax.tasks.sequences.steps.baselines import linear_outputs
-from qlstm_jax.tasks.sequences.steps.model import Sizes, StepLabeller
-from qlstm_jax.tasks.sequences.steps.reading import LabelledSteps, varying
-from qlstm_jax.tasks.sequences.task import as_answers, check_width
+from qlstm_jax.tasks.sequences.steps.model import StepLabeller
+from qlstm_jax.tasks.sequences.steps.reading import varying
+from qlstm_jax.tasks.sequences.task import Numeric, check_width
 
 _LONGEST_WINDOW, _SHORT_WINDOW = 512, 64
 _ENOUGH_WINDOWS = 32
@@ -68,35 +66,28 @@ def _worth_reading(rows: np.ndarray) -> list[int]:
     return [*features.tolist(), *np.intersect1d(features[smooth] + width, varying(rows)).tolist()]
 
 
-class Stepwise(PerStep[SequencesSettings, LabelledSteps]):
-    """``fitted`` holds the classes and which are rare, or the labels' scale; the number of
-    features, which of them and their changes are used, and their scale; and the window."""
-
-    kind = KIND
+class Stepwise(Numeric):
+    """``fitted`` also holds which classes are rare; the number of features, which of them and their
+    changes are used, and their scale; and the window."""
 
     @classmethod
-    def fit(cls, settings: SequencesSettings, data: LabelledSteps) -> dict[str, Any]:
-        train, _, test = data.split
+    def fit(cls, settings: SequencesSettings, data: Labelled) -> dict[str, Any]:
+        train, classes = data.split[0], data.classes or []
         rows, lengths = _rows(data.series)[train], data.lengths
-        labels, rare = [data.labels[row] for row in train], []
-        if data.classes:
-            if len(set(labels)) == 1:
-                raise InputError(
-                    f"every label in the training split is {excerpt(labels[0])}, and one class "
-                    f"cannot be learned; lower {option('val_fraction')} and "
-                    f"{option('test_fraction')}, or give {option('test_data')}"
-                )
-            counts = np.bincount(class_numbers(labels, data.classes), minlength=len(data.classes))
-            tested = class_numbers([data.labels[row] for row in test], data.classes)
-            rare = np.intersect1d(np.flatnonzero(_RARE * counts <= counts.max()), tested).tolist()
+        counts = Counter(data.labels[row] for row in train)
+        if classes and len(counts) == 1:
+            raise InputError(
+                f"every label in the training split is {excerpt(*counts)}, and one class cannot be "
+                f"learned; lower {option('val_fraction')} and {option('test_fraction')}, or give "
+                f"{option('test_data')}"
+            )
+        commonest = max(counts.values())
         owners = np.searchsorted(np.cumsum(lengths), train, side="right")
         spans = np.zeros(len(lengths), int)  # each sequence up to its last training row
         np.maximum.at(spans, owners, places(lengths)[train] + 1)
         most = min(max(spans.sum() // _ENOUGH_WINDOWS, _SHORT_WINDOW), _LONGEST_WINDOW)
-        return {
-            "classes": data.classes,
-            "rare": rare,
-            "labels": None if data.classes else moments(require_numbers(labels)[:, None]),
+        return cls.fit_labels(data) | {
+            "rare": [n for n, name in enumerate(classes) if _RARE * counts[name] <= commonest],
             "features": data.series[0].shape[1],
             "used": (used := _worth_reading(rows)),
             "inputs": moments(rows[:, used]),
@@ -105,8 +96,8 @@ class Stepwise(PerStep[SequencesSettings, LabelledSteps]):
 
     @property
     def shaping(self) -> tuple[Sizes, list[int]]:
-        outputs = len(self.classes) if self.classes else 1
-        return Sizes(len(self.fitted["used"]), outputs, self.fitted["window"]), self.fitted["rare"]
+        sizes = len(self.fitted["used"]), self.fitted["window"], self.n_outputs
+        return sizes, self.fitted["rare"]
 
     def unlabelled(self, series: list[Series]) -> Steps:
         """Every step of these sequences, to answer for."""
@@ -121,16 +112,12 @@ class Stepwise(PerStep[SequencesSettings, LabelledSteps]):
             self.settings.bidirectional,
         )
 
-    def examples(self, data: LabelledSteps) -> Steps:
-        steps, labels = self.unlabelled(data.series), list(filter(None, data.labels))
-        scored = np.array(list(map(bool, data.labels)))
-        if self.classes:
-            steps.targets[scored] = class_numbers(labels, self.classes)
-        else:
-            steps.targets[scored] = standardised(require_numbers(labels), self.fitted["labels"])
+    def examples(self, data: Labelled) -> Steps:
+        steps, scored = self.unlabelled(data.series), np.array(list(map(bool, data.labels)))
+        steps.targets[scored] = self.targets(list(filter(None, data.labels)))
         return replace(steps, scored=scored)
 
-    def splits(self, data: LabelledSteps) -> Splits[Steps]:
+    def splits(self, data: Labelled) -> Splits[Steps]:
         every, rows = self.examples(data), np.arange(len(data.labels))
         train, val, test = (replace(every, scored=np.isin(rows, part)) for part in data.split)
         return Splits(train, val if len(val) else None, test)
@@ -154,10 +141,8 @@ class Stepwise(PerStep[SequencesSettings, LabelledSteps]):
         from sklearn import metrics
 
         predicted, rare = answers["predicted"], self.fitted["rare"]
-        if self.classes is None:
-            return number_figures(truth, predicted, *self.fitted["labels"]["deviation"])
         if not rare:
-            return class_figures(truth, predicted, len(self.classes))
+            return self.plain_figures(truth, predicted)
         figures = {"accuracy": float(np.mean(truth == predicted))}
         if not (present := [number for number in rare if number in truth]):
             return figures
@@ -172,25 +157,10 @@ class Stepwise(PerStep[SequencesSettings, LabelledSteps]):
         return figures | found | {"average_precision": float(np.mean(areas))}
 
     def baselines(self, splits: Splits[Steps]) -> dict[str, Figures]:
-        train, test = splits.train, splits.test
-        n_classes = len(self.classes) if self.classes else None
-        if n_classes:
-            name, usual = "majority", np.log1p(np.bincount(train.truth, minlength=n_classes))
-        else:
-            name, usual = "mean", train.truth.mean(keepdims=True)
-        outputs = {
-            name: np.tile(usual, (len(test.truth), 1)),
-            "linear": linear_outputs(train, test, n_classes),
-        }
-        return {name: self.figures(test, self.kept(x)) for name, x in outputs.items()}
+        outputs = linear_outputs(splits.train, splits.test, len(self.classes or ()))
+        return super().baselines(splits) | {"linear": self.figures(splits.test, self.kept(outputs))}
 
-    def predict(
-        self, model: StepLabeller, data: Source | None, text: list[str] | None, **options: Any
-    ) -> pd.DataFrame:
-        if text is not None:
-            raise InputError("a sequences run reads no text; give a file, a table or an array")
-        cases = read(data, self.settings, needs_labels=False)
-        cases.notes.tell(cases.name)
+    def predictions(self, model: StepLabeller, cases: Cases) -> pd.DataFrame:
         steps = self.unlabelled(cases.series)
         answers = self.answers(model, steps)
         answers.insert(0, "id", np.array(cases.ids)[steps.owners])
@@ -198,7 +168,3 @@ class Stepwise(PerStep[SequencesSettings, LabelledSteps]):
         if cases.rows is None:
             return answers
         return answers.iloc[np.argsort(cases.rows)].reset_index(drop=True)
-
-    def answers(self, model: StepLabeller, steps: Steps) -> pd.DataFrame:
-        """Each scored step's ``label`` and each class's probability, or its ``value``."""
-        return as_answers(self.outputs(model, steps), self.fitted)
