@@ -143,6 +143,14 @@ def test_every_task_gets_all_four(plan, write, task):
     assert (kinds, notes) == (["", "unentangled", "frozen", "bottleneck", "lstm"], [])
 
 
+def test_an_lstm_that_is_nearest_with_one_unit_is_pointed_out(plan, write):
+    # Beside 32 inputs in two directions, the qrnn has 375 parameters, and LSTMs have 377 and 671.
+    data = write("a X\nb Y\nc Z\n\n" * 10, "tags.txt")
+    rows, notes = plan(task="tag", data=data, cell="qrnn")
+    assert list(rows)[-1] == "lstm_hidden_size-1"
+    assert "the nearest LSTM has a single unit" in notes[-1]
+
+
 def test_two_controls_that_the_data_suits_differently_get_two_folders(plan, monkeypatch):
     def suit(dataset, settings):
         return replace(settings, window=5) if settings.cell == "qgru" else settings

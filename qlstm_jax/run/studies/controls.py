@@ -106,6 +106,11 @@ def _controls(model: Member) -> Iterator[Member | str]:
         lambda hidden: size(blank(replace(lstm, hidden_size=hidden), UserObjects())), size(ours)
     )
     yield _classical(model, _without_circuits(settings, "lstm"), hidden_size=nearest)
+    if nearest == 1:
+        yield (
+            f"{_name(model)} has so few parameters that the nearest LSTM has a single unit, and "
+            "beating that shows little; judge by the bottleneck too."
+        )
 
 
 def _nearest(parameters: Callable[[int], int], wanted: int) -> int:
