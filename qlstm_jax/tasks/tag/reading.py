@@ -7,8 +7,8 @@
   last, unless ``--tag-column`` gives its number. ``-DOCSTART-`` ends a sentence. ``#`` is a word,
   except in ``# name = value``, or before a sentence in a line that has other columns than a word's.
 - **A table** is a DataFrame, or a CSV, JSON, Parquet or Excel file. A column called ``sentence`` or
-  ``id`` names each row's sentence, and an empty cell there repeats the one above. The others are
-  called ``word`` or ``token``, and ``tag`` or ``label``.
+  ``id`` names each row's sentence, and an empty cell or ``NA`` there repeats the one above. The
+  others are called ``word`` or ``token``, and ``tag`` or ``label``.
 
 A line with more or fewer columns than most is refused. A word whose tag is ``_`` or empty is read,
 but not scored. A file to predict on needs no tags, and may also have a sentence on each line.
@@ -33,6 +33,7 @@ from qlstm_jax.data.files.opening import BINARY, read_bytes
 from qlstm_jax.data.notes import Notes
 from qlstm_jax.data.source import Source, as_path
 from qlstm_jax.data.tables.loading import read_table
+from qlstm_jax.data.tables.numerals import is_missing
 from qlstm_jax.data.tables.table import Table
 from qlstm_jax.data.text.cleaning import usual_spellings
 from qlstm_jax.data.wording import count, excerpt, some
@@ -165,6 +166,7 @@ def _table(
         column = None if is_conllu else next(iter(named), None)
     if column is not None:
         table.also_used.append(column)
+        table.replace(column, ["" if is_missing(cell) else cell for cell in table.cells(column)])
         sentences = owners_by(table, [column])[0]
     elif sentences is None:  # a blank row leaves a gap in the lines' numbers
         sentences = table.frame.index.to_numpy() - np.arange(len(table))

@@ -59,7 +59,8 @@ def test_every_form_gives_the_same_sentences(read, form):
 def test_a_table_names_its_sentences_or_leaves_a_row_blank(read):
     columns = {"Sentence #": ["s1", *[None] * 3, "s2", None, None], "Word": [*WORDS[0], *WORDS[1]]}
     frame = pd.DataFrame(columns | {"POS": "NN", "Tag": [*TAGS[0], *TAGS[1]]})
-    for source in (frame, frame.to_csv(index=False), "word,tag\n" + lines("{word},{tag}\n")):
+    files = (frame.to_csv(index=False, na_rep=gap) for gap in ("", "NA"))
+    for source in (frame, *files, "word,tag\n" + lines("{word},{tag}\n")):
         data = read("tag", source)
         assert (data.words, data.tags) == (WORDS, TAGS)
 
