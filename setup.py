@@ -36,8 +36,9 @@ class BuildInPlaceToo(build_ext):
             self.copy_extensions_to_source()
 
 
+HEADERS = [*ENGINES.glob("cpu/**/*.h"), *ENGINES.glob("formulas/*.h")]
 LIBRARIES = [
-    library("cpu", sorted(ENGINES.glob("cpu/**/*.cc")), sorted(ENGINES.glob("cpu/**/*.h"))),
+    library("cpu", sorted(ENGINES.glob("cpu/**/*.cc")), sorted(HEADERS)),
     library("gpu", [ENGINES / "gpu/host/launcher.cc"], []),
 ]
 

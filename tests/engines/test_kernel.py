@@ -135,6 +135,13 @@ def test_huge_angles(scale, code, each_platform):
     np.testing.assert_allclose(actual, wanted, atol=1e-5, equal_nan=False)
 
 
+def test_a_huge_input_to_an_arctangent_has_no_slope(each_platform):
+    """The least slope would count, once the gradient of a map's weights multiplies it by 1e30."""
+    drive, *rest = problem(3, 5, 3, (ARCTAN,), 1)
+    _, (ddrive, *_) = run(each_platform.recur, drive * 1e30, *rest, codes=(ARCTAN,), reverse=False)
+    assert not ddrive.any()
+
+
 def with_numbers(one, part):
     (circuit,) = one.circuits
     return one._replace(circuits=[circuit._replace(numbers=circuit.numbers[part])])

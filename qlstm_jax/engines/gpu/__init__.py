@@ -1,7 +1,8 @@
 """The ``gpu_kernel`` engine: a whole time loop as one launch on an NVIDIA GPU.
 
-The kernels are CUDA C++, which NVRTC compiles on first use: the pieces in ``kernels/``, around the
-cell's step as `writer` gives it. That takes a few seconds, and is cached.
+The kernels are CUDA C++, which NVRTC compiles on first use: the pieces in ``kernels/`` and the
+``formulas/`` that the CPU's kernel has too, around the cell's step as `writer` gives it. That takes
+a few seconds, and is cached.
 
 One block of threads walks one sequence, and the models of a ``vmap`` are one more axis of the grid.
 Each thread keeps a few hidden units in its registers, with their weights and, on the way back, the

@@ -63,7 +63,6 @@ def kernel(program: Program, forms: tuple[Form, ...]) -> Kernel:
     values = {q.bank: 1 + c.tables.outcomes * c.outputs for q, c in gated.items() if c.form.shots}
 
     parts = [sizes.source(), text("vectors.cuh", ROWS=wide // width, NARROW=narrow)]
-    parts += states.preamble() if gated else []
     for number, q in enumerate(quartets):
         if q in gated:
             own = [gates[q], text("statevector_calls.cuh")]

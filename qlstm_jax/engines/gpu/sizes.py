@@ -10,6 +10,8 @@ from jaxtyping import Array, Float
 from qlstm_jax.engines.features import Codes
 
 _KERNELS = Path(__file__).with_name("kernels")
+_FORMULAS = (f"../../formulas/{name}.h" for name in ("codes", "features", "gates", "binomial"))
+_SHARED = ("scalars.cuh", *_FORMULAS, "gates.cuh")
 GROUPS = 4
 """The circuits that a warp evaluates at once: a cell's gates, or four tokens' attention scores."""
 
@@ -58,9 +60,8 @@ class Sizes(NamedTuple):
     def source(self) -> str:
         """The text that every kernel begins with."""
         held = int(self.kept * self.units <= _MOST_HELD)
-        return text(
-            "block.cuh", WIDTH=self.width, WARPS=self.threads // 32, UNITS=self.units, HELD=held
-        )
+        macros = {"WIDTH": self.width, "WARPS": self.threads // 32, "UNITS": self.units}
+        return "\n".join([text("block.cuh", **macros, HELD=held), *map(text, _SHARED)])
 
 
 def text(name: str, **macros: object) -> str:

@@ -78,11 +78,6 @@ def sources(circuits: Sequence[Calls], threads: int) -> tuple[list[str], int]:
     return texts, 4 * floats
 
 
-def preamble() -> list[str]:
-    """What a kernel with any state vector needs once."""
-    return [text("gates.cuh"), text("binomial.cuh")]
-
-
 def _on_samples(form: Form) -> Calls:
     calls = Calls(form, 0, GROUPS, tables_of(form).outputs)
     return calls._replace(number=calls.teams)
@@ -94,7 +89,7 @@ def kernel(form: Form) -> Kernel:
     calls = _on_samples(form)
     sizes = Sizes(1, 1, calls.number * calls.tables.parameters, calls.threads)
     (code,), shared = sources([calls], sizes.threads)
-    return Kernel(sizes, "\n".join([sizes.source(), *preamble(), code, text("samples.cu")]), shared)
+    return Kernel(sizes, "\n".join([sizes.source(), code, text("samples.cu")]), shared)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

@@ -5,12 +5,15 @@
 #include "lanes/functions.h"
 #include "lanes/tiles.h"
 
+#include "../../formulas/binomial.h"
+#include "../../formulas/features.h"
+#include "../../formulas/gates.h"
+
 #include "lanes/polynomial.h"
 #include "lanes/registers.h"
 #include "lanes/statevector.h"
 #include "lanes/blocks.h"
 #include "lanes/circuits.h"
-#include "lanes/binomial.h"
 #include "lanes/shots.h"
 
 #include "lanes/attention.h"

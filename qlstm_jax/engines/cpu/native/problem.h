@@ -29,10 +29,6 @@ constexpr int kMaxTerms = 4096;
 
 constexpr int64_t kMaxShots = 1'000'000'000;  // a count must fit 32 bits
 
-// An input's features. A code d >= 0 means 1, cos x, sin x, ..., cos dx, sin dx.
-constexpr int kArctan = -1;  // 1 and the Bloch vector after H, RY(arctan x), RZ(arctan x²)
-constexpr int kTanh = -2;    // 1, tanh x
-
 inline int64_t FeatureCount(int64_t code) {
   return code == kArctan ? 4 : code == kTanh ? 2 : 2 * code + 1;
 }

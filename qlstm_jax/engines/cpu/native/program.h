@@ -30,17 +30,7 @@ constexpr int32_t kMinus = 1 << 30;  // a bit of a place that is a sign, and no 
 // another. This XORs the high bits into the low ones.
 inline int32_t Scrambled(int32_t place) { return place ^ ((place >> 7 ^ place >> 14) & 0x3f8); }
 
-enum Op : int32_t {
-  // One register from one or two.
-  kCopy, kAdd, kSub, kMul, kDiv, kMax, kMin, kNeg, kAbs, kSqrt, kSin, kCos, kAtan, kHyperbolic,
-  kExp, kLog, kAsin, kAcos, kLogistic,
-  kRotation,  // the gate that turns by angle a about axis n
-  kCompose,   // the gate a after the gate b
-  kKron,      // the Kronecker product of m amplitudes at a and n at b
-};
-
-// A rotation's axis is the one register, besides the first, that it fills.
-enum Axis : int32_t { kAnyAxis, kZ, kY, kX };
+#include "../../formulas/codes.h"
 
 struct Instruction {
   int32_t op, out, a, b, m, n;

@@ -6,6 +6,7 @@
 #define QLSTM_INLINE inline __attribute__((always_inline))
 
 #define QLSTM_PRAGMA(text) _Pragma(#text)
+#define QLSTM_UNROLL(count) QLSTM_PRAGMA(GCC unroll count)
 #if defined(__clang__)
 #define QLSTM_BEGIN_TARGET(features) \
   QLSTM_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))

@@ -7,7 +7,6 @@
 
 constexpr int kInputs = QLSTM_INPUTS;
 constexpr int kOutputs = QLSTM_OUTPUTS;
-constexpr int kArctan = -1, kTanh = -2;
 
 __device__ constexpr int Code(int input) {
   constexpr int codes[] = {QLSTM_CODES};
@@ -43,33 +42,9 @@ struct Features {
   // Each lane has the angle of its own item, with its cosine and sine.
   QLSTM_INLINE void Gather(float angle, float cosine, float sine) {
     const int lane = 8 * Group() + I;
-    if constexpr (kCode == kTanh) {
-      value[0] = tanhf(From(angle, lane));
-      slope[0] = 1.0f - value[0] * value[0];
-    } else if constexpr (kCode == kArctan) {
-      float x = From(angle, lane);
-      x = x > 1e9f ? 1e9f : x < -1e9f ? -1e9f : x;  // x⁴ must not overflow, and a NaN passes
-      const float ca = rsqrtf(1.0f + x * x), sa = x * ca;
-      const float cb = rsqrtf(1.0f + (x * x) * (x * x)), sb = x * x * cb;
-      const float da = ca * ca, db = 2.0f * (x * cb) * cb;
-      value[0] = ca * cb;
-      value[1] = ca * sb;
-      value[2] = -sa;
-      slope[0] = -sa * cb * da - ca * sb * db;
-      slope[1] = -sa * sb * da + ca * cb * db;
-      slope[2] = -ca * da;
-    } else if constexpr (kCode > 0) {
-      value[0] = From(cosine, lane);
-      value[1] = From(sine, lane);
-      FOR(d, kCode - 1) {
-        value[2 * d + 2] = value[2 * d] * value[0] - value[2 * d + 1] * value[1];
-        value[2 * d + 3] = value[2 * d + 1] * value[0] + value[2 * d] * value[1];
-      }
-      FOR(d, kCode) {
-        slope[2 * d] = -value[2 * d + 1] * float(d + 1);
-        slope[2 * d + 1] = value[2 * d] * float(d + 1);
-      }
-    }
+    if constexpr (kCode == kTanh) TanhFeature(From(angle, lane), value, slope);
+    if constexpr (kCode == kArctan) ArctanFeatures(From(angle, lane), value, slope);
+    if constexpr (kCode > 0) WaveFeatures(kCode, From(cosine, lane), From(sine, lane), value, slope);
     rest.Gather(angle, cosine, sine);
   }
 };

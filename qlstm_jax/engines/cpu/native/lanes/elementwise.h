@@ -24,19 +24,13 @@ __attribute__((noinline)) void ActivateEach(int64_t count, Vec* out, const Vec* 
 
 #define QLSTM_EACH(op, ...)                                                      \
   case step::op:                                                                 \
-    QLSTM_PRAGMA(GCC unroll 4) for (int64_t k = 0; k < count; ++k) {             \
+    QLSTM_UNROLL(4) for (int64_t k = 0; k < count; ++k) {                        \
       [[maybe_unused]] const Vec a = as[k], b = bs[k], c = cs[k];                \
       out[k] = __VA_ARGS__;                                                      \
     }                                                                            \
     return;
 #define QLSTM_LIBRARY(op, ...) \
   case step::op: return ByLanes(count, out, as, bs, [](Real a, Real b) -> Real { return __VA_ARGS__; });
-
-QLSTM_INLINE Vec Wave(Vec x, bool sine) {
-  Vec sin, cos;
-  SinCos(x, sin, cos);
-  return sine ? sin : cos;
-}
 
 // Exp holds within ±40.
 QLSTM_INLINE Vec AnyExp(Vec x) {
@@ -56,7 +50,7 @@ inline void Elementwise(int op, int64_t count, Vec* out, const Vec* as, const Ve
     QLSTM_EACH(kAbs, a < 0 ? -a : a)
     QLSTM_EACH(kSign, a > 0 ? one : a < 0 ? -one : a)
     QLSTM_EACH(kSqrt, Sqrt(a))
-    QLSTM_EACH(kRsqrt, 1 / Sqrt(a))
+    QLSTM_EACH(kRsqrt, Rsqrt(a))
     QLSTM_EACH(kExp, AnyExp(a))
     QLSTM_EACH(kSin, Wave(a, true))
     QLSTM_EACH(kCos, Wave(a, false))

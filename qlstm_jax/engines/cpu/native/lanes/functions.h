@@ -56,6 +56,17 @@ QLSTM_INLINE Vec Sqrt(Vec x) {
   return x;
 }
 
+QLSTM_INLINE Vec Rsqrt(Vec x) { return 1 / Sqrt(x); }
+QLSTM_INLINE Vec Truncate(Vec x) { return __builtin_convertvector(__builtin_convertvector(x, Bits), Vec); }
+QLSTM_INLINE Vec ToReal(const Words& x) { return __builtin_convertvector(__builtin_convertvector(x, Bits), Vec); }
+
+// One of these functions of the C library, lane by lane.
+using std::acos, std::asin, std::exp, std::log;
+QLSTM_INLINE Vec EachLane(Vec x, Real (*function)(Real)) {
+  for (int lane = 0; lane < kLanes; ++lane) x[lane] = function(x[lane]);
+  return x;
+}
+
 // In float32, tanh x by a minimax rational fit on [-9, 9] with relative error 2e-8 before rounding.
 // Beyond that range tanh is ±1.
 template <typename V>
@@ -95,6 +106,9 @@ QLSTM_INLINE Vec LogRatio(Vec s) {
   for (int k = kSingle ? 6 : 15; k >= 0; --k) sum = sum * u + Real(2) / (2 * k + 1);
   return s * sum;
 }
+
+// log(1 - p), for p from 0 to 1/2.
+QLSTM_INLINE Vec LogOneMinus(Vec p) { return LogRatio(p / (p - 2)); }
 
 // The logarithm of a normal, positive number, written as 2ⁿ m with m from 1/2 to 1.
 QLSTM_INLINE Vec Log(Vec x) {
@@ -177,11 +191,13 @@ QLSTM_INLINE void SinCos(Vec x, Vec& sin, Vec& cos) {
   }
 }
 
-// sin and cos of arctan x, for x whose square does not overflow.
-QLSTM_INLINE void SinCosArctan(Vec x, Vec& sin, Vec& cos) {
-  cos = 1 / Sqrt(1 + x * x);
-  sin = x * cos;
+QLSTM_INLINE Vec Wave(Vec x, bool sine) {
+  Vec sin, cos;
+  SinCos(x, sin, cos);
+  return sine ? sin : cos;
 }
+
+QLSTM_INLINE Vec CosOfTurns(Vec x) { return Wave(x * Real(6.283185307179586), false); }
 
 // Takes 0, π/4 or π/2 off the angle, and sums Gregory's series for the rest, which is within ±π/8.
 QLSTM_INLINE Vec Arctan(Vec x) {

@@ -4,40 +4,13 @@
 //
 // engines/polynomial.py is its specification.
 
-// An input's features other than the constant 1, and their derivatives.
 QLSTM_INLINE void Features(int code, Vec x, Vec* value, Vec* slope) {
-  if (code == kTanh) {
-    value[0] = Tanh(x);
-    slope[0] = 1 - value[0] * value[0];
-  } else if (code == kArctan) {
-    // x⁴ must not overflow. Past the limit the slope is zero, as a huge x may yet multiply it.
-    constexpr Real kLimit = kSingle ? 1e9 : 1e70;
-    const Vec within = x * x > kLimit * kLimit ? Vec{} : Splat(1);
-    x = Clamp(x, kLimit);
-    Vec sa, ca, sb, cb;
-    SinCosArctan(x, sa, ca);
-    SinCosArctan(x * x, sb, cb);
-    const Vec da = within * ca * ca, db = 2 * within * (x * cb) * cb;
-    value[0] = ca * cb;
-    value[1] = ca * sb;
-    value[2] = -sa;
-    slope[0] = -sa * cb * da - ca * sb * db;
-    slope[1] = -sa * sb * da + ca * cb * db;
-    slope[2] = -ca * da;
-  } else if (code > 0) {
-    Vec sin1, cos1;
-    SinCos(x, sin1, cos1);
-    Vec sin = sin1, cos = cos1;
-    for (int d = 0; d < code; ++d) {
-      value[2 * d] = cos;
-      value[2 * d + 1] = sin;
-      slope[2 * d] = -sin * Real(d + 1);
-      slope[2 * d + 1] = cos * Real(d + 1);
-      const Vec next = cos * cos1 - sin * sin1;
-      sin = sin * cos1 + cos * sin1;
-      cos = next;
-    }
-  }
+  if (code == kTanh) return TanhFeature(x, value, slope);
+  if (code == kArctan) return ArctanFeatures(x, value, slope);
+  if (code == 0) return;
+  Vec sin, cos;
+  SinCos(x, sin, cos);
+  WaveFeatures(code, cos, sin, value, slope);
 }
 
 // M is the number of outputs, or 0 when that is known only at run time.

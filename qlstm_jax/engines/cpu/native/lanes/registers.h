@@ -1,36 +1,6 @@
 // A program's arithmetic, from parameters and inputs to gates, with its reverse-mode derivative.
 // program.h describes the registers. The gradient of a complex z is ∂/∂Re z + i ∂/∂Im z.
 
-// This and Pair are copied a vector at a time. For AVX2, GCC 12 copies a plain struct through the
-// stack in 16-byte pieces, which makes a gate three times as slow.
-struct Complex {
-  Vec re, im;
-
-  QLSTM_INLINE Complex() {}
-  QLSTM_INLINE Complex(Vec re, Vec im) : re(re), im(im) {}
-  QLSTM_INLINE Complex(const Complex& z) : re(z.re), im(z.im) {}
-  QLSTM_INLINE void operator=(const Complex& z) { re = z.re, im = z.im; }
-};
-
-// sum + a b, and sum + a* b.
-QLSTM_INLINE Complex AddProduct(Complex sum, Complex a, Complex b) {
-  return {sum.re + a.re * b.re - a.im * b.im, sum.im + a.re * b.im + a.im * b.re};
-}
-QLSTM_INLINE Complex AddConjugateProduct(Complex sum, Complex a, Complex b) {
-  return {sum.re + a.re * b.re + a.im * b.im, sum.im + a.re * b.im - a.im * b.re};
-}
-
-// A single-qubit gate, or the amplitudes of |0⟩ and |1⟩ that it acts on.
-struct Pair {
-  Complex up, down;
-
-  QLSTM_INLINE Pair(Complex up, Complex down) : up(up), down(down) {}
-  QLSTM_INLINE Pair(const Pair& v) : up(v.up), down(v.down) {}
-  QLSTM_INLINE void operator=(const Pair& v) { up = v.up, down = v.down; }
-};
-
-QLSTM_INLINE Pair Inverse(const Pair& u) { return {{u.up.re, -u.up.im}, {-u.down.re, -u.down.im}}; }
-
 // The gate u on v. A rotation about one axis has two zeros, which are left out.
 template <int kAxis = kAnyAxis>
 QLSTM_INLINE Pair Turn(const Pair& u, const Pair& v) {
@@ -132,7 +102,8 @@ class Registers {
       } else if (i.op == kKron) {
         Kron(i, Amplitudes(out));
       } else {
-        *out = Function(i.op, values[i.a], values[i.b], slopes[0], slopes[1]);
+        const Sloped result = Function(i.op, values[i.a], values[i.b]);
+        *out = result.value, slopes[0] = result.by_a, slopes[1] = result.by_b;
       }
       slopes += 2;
     }
@@ -156,52 +127,6 @@ class Registers {
         if (i.op >= kAdd && i.op <= kMin) d[i.b] += slopes[2 * k + 1] * d[i.out];
       }
     }
-  }
-
-  // A function of one or two numbers, and its slopes. At a kink they are those that JAX takes.
-  static QLSTM_INLINE Vec Function(int op, Vec a, Vec b, Vec& by_a, Vec& by_b) {
-    const Vec one = Splat(1);
-    Vec value = a;
-    by_a = by_b = one;
-    switch (op) {
-      case kCopy: return a;
-      case kAdd: return a + b;
-      case kSub: by_b = -one; return a - b;
-      case kMul: by_a = b; by_b = a; return a * b;
-      case kDiv: by_a = 1 / b; value = a / b; by_b = -value * by_a; return value;
-      case kMax:
-      case kMin:
-        value = ((op == kMax ? a > b : a < b) | (a != a)) ? a : b;
-        by_a = a == b ? Splat(0.5) : value == a ? one : Vec{};
-        by_b = 1 - by_a;
-        return value;
-      case kNeg: by_a = -one; return -a;
-      case kAbs: by_a = a < 0 ? -one : one; return by_a * a;
-      case kSqrt: value = Sqrt(a); by_a = Real(0.5) / value; return value;
-      case kSin:
-      case kCos: {
-        Vec sin, cos;
-        SinCos(a, sin, cos);
-        by_a = op == kSin ? cos : -sin;
-        return op == kSin ? sin : cos;
-      }
-      case kAtan: by_a = 1 / (1 + a * a); return Arctan(a);
-      case kHyperbolic: value = Clamp(Tanh(a), 1); by_a = 1 - value * value; return value;
-      case kLogistic:  // not through tanh, which loses the digits of a small result
-        EachLane(value, [](Real x) { return 1 / (1 + std::exp(-x)); });
-        by_a = value * (1 - value);
-        return value;
-      case kExp: EachLane(value, std::exp); by_a = value; return value;
-      case kLog: EachLane(value, std::log); by_a = 1 / a; return value;
-      default:
-        by_a = Real(op == kAsin ? 1 : -1) / Sqrt((1 - a) * (1 + a));
-        op == kAsin ? EachLane(value, std::asin) : EachLane(value, std::acos);
-        return value;
-    }
-  }
-
-  __attribute__((noinline)) static void EachLane(Vec& v, Real (*function)(Real)) {
-    for (int lane = 0; lane < kLanes; ++lane) Lane(v, lane) = function(Lane(v, lane));
   }
 
   const Program& p_;

@@ -5,6 +5,18 @@
 //
 // The way back is that of the probabilities in place of counts / shots.
 
+// What each lane's draws depend on: its sequence's key, and its place in that sequence. Nothing is
+// carried from one draw to the next, so the way back draws the same counts again.
+struct alignas(64) ShotKeys {
+  Words key[2], place;
+
+  void Set(int lane, const int32_t* sequence_key, int64_t at) {
+    key[0][lane] = sequence_key[0];
+    key[1][lane] = sequence_key[1];
+    place[lane] = at;
+  }
+};
+
 class Sampled final : public Circuits {
  public:
   Sampled(const Bank& bank, int width, bool backward, const ShotKeys& shot_keys)
@@ -31,11 +43,8 @@ class Sampled final : public Circuits {
       for (int64_t i = size - 1; i > 0; --i) sums[i] = sums[2 * i] + sums[2 * i + 1];
       counts[1] = LaneNumbers() < active ? shots : Vec{};
       for (int64_t i = 1; i < size; ++i) {
-        counts[2 * i] = Vec{};
-        if (Any(counts[i] > 0)) {
-          Divide(counts[i], sums[2 * i], sums[2 * i + 1], shot_keys_, (first + k) * size + i,
-                 counts[2 * i]);
-        }
+        const unsigned draw = (first + k) * size + i;
+        counts[2 * i] = Divide(counts[i], sums[2 * i], sums[2 * i + 1], shot_keys_, draw);
         counts[2 * i + 1] = counts[i] - counts[2 * i];
       }
       for (int o = 0; o < m; ++o) {

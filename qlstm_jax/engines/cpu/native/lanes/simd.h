@@ -7,6 +7,26 @@ using Whole = std::conditional_t<kSingle, int32_t, int64_t>;
 typedef Real Vec __attribute__((vector_size(kBytes)));
 typedef Whole Bits __attribute__((vector_size(kBytes)));
 typedef std::make_unsigned_t<Whole> Unsigned __attribute__((vector_size(kBytes)));
+typedef uint32_t Words __attribute__((vector_size(4 * kLanes)));
+
+// This and Pair are copied a vector at a time. For AVX2, GCC 12 copies a plain struct through the
+// stack in 16-byte pieces, which makes a gate three times as slow.
+struct Complex {
+  Vec re, im;
+
+  QLSTM_INLINE Complex() {}
+  QLSTM_INLINE Complex(Vec re, Vec im) : re(re), im(im) {}
+  QLSTM_INLINE Complex(const Complex& z) : re(z.re), im(z.im) {}
+  QLSTM_INLINE void operator=(const Complex& z) { re = z.re, im = z.im; }
+};
+
+struct Pair {
+  Complex up, down;
+
+  QLSTM_INLINE Pair(Complex up, Complex down) : up(up), down(down) {}
+  QLSTM_INLINE Pair(const Pair& v) : up(v.up), down(v.down) {}
+  QLSTM_INLINE void operator=(const Pair& v) { up = v.up, down = v.down; }
+};
 
 // An aligned array of vectors, which starts as zeros unless it is only scratch space.
 class Vecs {
@@ -46,6 +66,7 @@ QLSTM_INLINE Bits Count(std::integer_sequence<int, I...>) {
 // 0, 1, 2, ...
 QLSTM_INLINE Bits LaneNumbers() { return Count(std::make_integer_sequence<int, kLanes>()); }
 
+constexpr int kAnyEvery = 4;  // turns of a short loop, since asking is slow
 QLSTM_INLINE bool Any(Bits mask) {
   typedef int64_t Pair __attribute__((vector_size(16)));
   Pair pairs[kBytes / 16], any = {};
