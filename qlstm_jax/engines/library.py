@@ -105,7 +105,6 @@ class Options(NamedTuple):
 
     part: str
     """``loop``, ``attention``, or ``samples`` for circuits with no loop around them."""
-    instructions: str
     forms: tuple[Form, ...]
     words: tuple[int, ...] = ()
     constants: tuple[float, ...] = ()
@@ -140,7 +139,7 @@ def call(
     results = handler(
         *arrays,
         part=options.part,
-        instructions=options.instructions,
+        instructions=instruction_set(),
         words=np.array([*words, *options.words], np.int32),
         constants=np.array([*constants, *options.constants, 0], np.float64),  # never empty
         reversed=np.int64(options.reversed),

@@ -38,6 +38,14 @@ def twinned(platform: str, kernel: Callable[..., Any], twin: Callable[..., Any],
     return jax.tree.unflatten(results[0], flat)
 
 
+def with_pullback(forward: Callable[..., Any], backward: Callable[..., Any], *args: Any) -> Any:
+    """The first of the two results of ``forward(*args)``. The second is kept for the gradient,
+    which ``backward`` gives from it and the cotangent."""
+    function = jax.custom_vjp(lambda *args: forward(*args)[0])
+    function.defvjp(forward, backward)
+    return function(*args)
+
+
 def vary_alike(*trees: Any) -> Any:
     """Under `shard_map`, mark every array as differing along each axis that any differs along."""
 

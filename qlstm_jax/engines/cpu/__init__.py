@@ -53,7 +53,7 @@ def walk(
 ) -> Arrays:
     """See `FusedLoop.walk`."""
     code = assemble(plan.program, backward)
-    options = library.Options("loop", instruction_set(), plan.forms, *code, plan.reversed)
+    options = library.Options("loop", plan.forms, *code, plan.reversed)
     where = spans.starts.astype(jnp.int32), spans.lengths.astype(jnp.int32)
     gradients = [array.shape for array in (arrays.weights, *arrays.numbers)] * backward
     operands = arrays[:2], where, [*zip(arrays.numbers, shots, strict=True)], arrays.rows

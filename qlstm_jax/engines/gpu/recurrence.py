@@ -34,11 +34,15 @@ def objection(program: Program) -> str | None:
     return None
 
 
-def _numbers_shape(quartet: writer.Quartet, form: Form) -> tuple[int, ...]:
-    """That of one call's coefficients, or of its program's parameters."""
-    if form.constants is None:
-        return terms(form.codes), quartet.outputs
-    return (tables_of(form._replace(shots=0)).parameters,)
+def numbers_shapes(program: Program, forms: Sequence[Form]) -> list[tuple[int, ...]]:
+    """For each bank, that of its calls' coefficients, or of their programs' parameters."""
+    shapes: dict[int, tuple[int, ...]] = {}
+    for bank, first, calls, _, outputs in sorted(writer.quartets(program)):
+        form = forms[bank]
+        gated = form.constants is not None
+        each = (tables_of(form).parameters,) if gated else (terms(form.codes), outputs)
+        shapes[bank] = first + calls, *each
+    return list(shapes.values())
 
 
 @functools.lru_cache(maxsize=64)
@@ -51,10 +55,8 @@ def kernel(program: Program, forms: tuple[Form, ...]) -> Kernel:
         for q in quartets
         if forms[q.bank].constants is not None
     }
-    counts = [
-        (q.calls if q in gated else GROUPS) * math.prod(_numbers_shape(q, forms[q.bank]))
-        for q in quartets
-    ]
+    each = [math.prod(shape[1:]) for shape in numbers_shapes(program, forms)]
+    counts = [(q.calls if q in gated else GROUPS) * each[q.bank] for q in quartets]
     teamed = max((calls.threads for calls in gated.values()), default=None)
     sizes = Sizes(width, max(wide // width, 8), wide + narrow + sum(counts), teamed)
     codes, shared = states.sources([*gated.values()], sizes.threads)
@@ -101,10 +103,8 @@ def walk(
     )
     if not backward:
         require_shapes(rows=(arrays.rows[0], (len(spans.real), passes * program.widths[DRIVE])))
-    for q in quartets:
-        calls = max(other.first + other.calls for other in quartets if other.bank == q.bank)
-        shape = passes, calls, *_numbers_shape(q, plan.forms[q.bank])
-        require_shapes(coefficients=(arrays.numbers[q.bank], shape))
+    for numbers, shape in zip(arrays.numbers, numbers_shapes(program, plan.forms), strict=True):
+        require_shapes(coefficients=(numbers, (passes, *shape)))
 
     def laid_out(weights: Array, numbers: Sequence[Array]) -> list[Array]:
         rows = code.sizes.widen(weights[:, :wide].reshape(passes, wide // width, width))

@@ -9,13 +9,13 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 from jaxtyping import Array, Float
 
 from qlstm_jax.engines.gpu.launch import Kernel, launch
 from qlstm_jax.engines.gpu.sizes import GROUPS, Sizes, text
 from qlstm_jax.engines.gpu.tables import Tables, tables_of
 from qlstm_jax.engines.library import Form
+from qlstm_jax.engines.twins import with_pullback
 
 _AMPLITUDES = 2048
 """Teams work side by side while their states have no more than this, which any card holds."""
@@ -33,7 +33,7 @@ class Calls(NamedTuple):
 
     @property
     def tables(self) -> Tables:
-        return tables_of(self.form._replace(shots=0))
+        return tables_of(self.form)
 
     @property
     def teams(self) -> int:
@@ -92,34 +92,22 @@ def kernel(form: Form) -> Kernel:
     return Kernel(sizes, "\n".join([sizes.source(), code, text("samples.cu")]), shared)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def samples(
     form: Form,
     inputs: Float[Array, "copies batch inputs"],
     parameters: Float[Array, "copies parameters"],
 ) -> Float[Array, "copies batch outputs"]:
     """The program's outputs, in one launch each way."""
-    return _forward(form, inputs, parameters)[0]
+    code, calls, (copies, batch, _) = kernel(form), _on_samples(form), inputs.shape
+    grid = code.sizes.blocks(math.ceil(batch / calls.number)), copies
 
+    def forward(*given: Array) -> Any:
+        (outputs,) = launch(code, "forward", grid, [batch], given, [(copies, batch, calls.outputs)])
+        return outputs, given
 
-def _grid(form: Form, inputs: Array) -> tuple[int, int]:
-    copies, batch, _ = inputs.shape
-    return kernel(form).sizes.blocks(math.ceil(batch / _on_samples(form).number)), copies
+    def backward(given: Any, doutputs: Array) -> tuple[Array, Array]:
+        shapes = [given[0].shape, (*grid, calls.number, calls.tables.parameters)]
+        dinputs, shares = launch(code, "backward", grid, [batch], [*given, doutputs], shapes)
+        return dinputs, shares.sum(axis=(0, 2))
 
-
-def _forward(form: Form, inputs: Array, parameters: Array) -> Any:
-    (copies, batch, _), given = inputs.shape, (inputs, parameters)
-    shape = copies, batch, _on_samples(form).outputs
-    return launch(kernel(form), "forward", _grid(form, inputs), [batch], given, [shape])[0], given
-
-
-def _back(form: Form, given: tuple[Array, Array], doutputs: Array) -> tuple[Array, Array]:
-    (inputs, parameters), grid = given, _grid(form, given[0])
-    shapes = [inputs.shape, (*grid, _on_samples(form).number, parameters.shape[1])]
-    dinputs, shares = launch(
-        kernel(form), "backward", grid, [inputs.shape[1]], [*given, doutputs], shapes
-    )
-    return dinputs, shares.sum(axis=(0, 2))
-
-
-samples.defvjp(_forward, _back)
+    return with_pullback(forward, backward, inputs, parameters)

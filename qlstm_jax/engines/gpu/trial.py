@@ -28,7 +28,7 @@ from qlstm_jax.engines.gpu import attention, launch, recurrence, states, writer
 from qlstm_jax.engines.gpu.tables import tables_of
 from qlstm_jax.engines.library import Form
 from qlstm_jax.engines.machine import hardware, program_cache
-from qlstm_jax.engines.steps.program import Pass, Program, recur
+from qlstm_jax.engines.steps.program import Kernel, Pass, Program, recur
 
 Problem = Callable[[np.random.Generator], tuple[Any, Any, tuple[Any, ...]]]
 """It gives a function on the card, the same on the CPU, and their arguments."""
@@ -38,24 +38,6 @@ TOLERANCE = 1e-4
 """Of each array's norm, as in the tests against PennyLane."""
 _SHOTS, _ATTEMPTS_WITH_SHOTS = 32, 3
 """Rounding now and then moves a shot to another outcome, and the more shots, the more often."""
-
-
-def of_loop(program: Program, forms: tuple[Form, ...]) -> str | None:
-    """Why not to take this step's kernel on the present card, or None."""
-    problem = functools.partial(_recurrence, program, forms)
-    attempts = _ATTEMPTS_WITH_SHOTS if any(form.shots for form in forms) else 1
-    return _verdict("recurrence", recurrence.kernel(program, forms), problem, attempts)
-
-
-def of_attention(codes: Codes, width: int) -> str | None:
-    """The same for the attention gate."""
-    problem = functools.partial(_attention, codes, width)
-    return _verdict("attention", attention.kernel(codes, width), problem)
-
-
-def of_samples(form: Form) -> str | None:
-    """The same for a program of gates with no loop around it."""
-    return _verdict("circuit", states.kernel(form), functools.partial(_samples, form))
 
 
 def _verdict(name: str, kernel: launch.Kernel, problem: Problem, attempts: int = 1) -> str | None:
@@ -129,55 +111,44 @@ def _small(rng: np.random.Generator, *shape: int) -> Any:
     return rng.uniform(0.1, 0.9, shape).astype(np.float32)
 
 
-def _recurrence(
-    program: Program, forms: tuple[Form, ...], rng: np.random.Generator
-) -> tuple[Any, Any, tuple[Any, ...]]:
-    """A pass in each direction."""
-    spans, banks = _padded(rng), [_Bank(program, *bank) for bank in enumerate(forms)]
-    shots = [bank.shots(rng) for bank in banks]
+def of_loop(program: Program, forms: tuple[Form, ...]) -> str | None:
+    """Why not to take this step's kernel on the present card, or None."""
 
-    def run(walk: Any, *ways: Any) -> tuple[Array, Array]:
-        passes = []
-        for reverse, (drive, carry, weights, numbers) in zip((False, True), ways, strict=True):
-            circuits = [
-                Operands(bank.form, np.ones(0), array, drawn)
-                for bank, array, drawn in zip(banks, numbers, shots, strict=True)
-            ]
-            passes.append(Pass(drive, carry, weights, circuits, reverse))
-        return recur(walk, program, spans, passes)
+    def problem(rng: np.random.Generator) -> Any:
+        spans, banks = _padded(rng), _banks(program, forms, rng)
 
-    def one_way() -> Any:
-        drive = _normal(rng, BATCH * STEPS, program.widths[0])
-        carry, numbers = (
-            _small(rng, BATCH, program.forward.carried),
-            [b.numbers(rng) for b in banks],
-        )
-        return drive, carry, _weights(program, forms, rng), numbers
+        def run(walk: Kernel, *arrays: Any) -> tuple[Array, Array]:
+            passes = []
+            for reverse, (*own, numbers) in zip((False, True), arrays, strict=True):
+                circuits = [b._replace(numbers=n) for b, n in zip(banks, numbers, strict=True)]
+                passes.append(Pass._make([*own, circuits, reverse]))
+            return recur(walk, program, spans, passes)
 
-    on_card, on_cpu = (functools.partial(run, loop.walk) for loop in (recurrence, cpu))
-    return on_card, on_cpu, (one_way(), one_way())
+        def one_pass() -> Any:
+            drive = _normal(rng, BATCH * STEPS, program.widths[0])
+            carry = _small(rng, BATCH, program.forward.carried)
+            numbers = [bank.numbers for bank in _banks(program, forms, rng)]
+            return drive, carry, _weights(program, forms, rng), numbers
+
+        on_card, on_cpu = (functools.partial(run, loop.walk) for loop in (recurrence, cpu))
+        return on_card, on_cpu, (one_pass(), one_pass())
+
+    attempts = _ATTEMPTS_WITH_SHOTS if any(form.shots for form in forms) else 1
+    return _verdict("recurrence", recurrence.kernel(program, forms), problem, attempts)
 
 
-class _Bank:
-    """Random operands for one of a step's circuits."""
-
-    def __init__(self, program: Program, bank: int, form: Form) -> None:
-        own = [quartet for quartet in writer.quartets(program) if quartet.bank == bank]
-        self.calls, self.outputs = sum(quartet.calls for quartet in own), own[0].outputs
-        self.form = form._replace(shots=_SHOTS if form.shots else 0)
-
-    def numbers(self, rng: np.random.Generator) -> Any:
-        if self.form.constants is not None:
-            return _small(rng, self.calls, tables_of(self.form._replace(shots=0)).parameters)
-        terms = features.terms(self.form.codes)
-        return _normal(rng, self.calls, terms, self.outputs, over=terms)
-
-    def shots(self, rng: np.random.Generator) -> Shots | None:
-        if not self.form.shots:
-            return None
-        keys: Any = rng.integers(2**32, size=(BATCH, 2), dtype=np.uint32)
-        outcomes = tables_of(self.form._replace(shots=0)).outcomes
-        return Shots(_SHOTS, keys, _small(rng, outcomes, self.outputs))
+def _banks(program: Program, forms: tuple[Form, ...], rng: np.random.Generator) -> list[Operands]:
+    """Random operands for each of a step's circuits."""
+    banks, outputs = [], {quartet.bank: quartet.outputs for quartet in writer.quartets(program)}
+    for bank, shape in enumerate(recurrence.numbers_shapes(program, forms)):
+        form, shots = forms[bank], None
+        gated = form.constants is not None
+        numbers = _small(rng, *shape) if gated else _normal(rng, *shape, over=shape[1])
+        if form.shots:
+            keys: Any = rng.integers(2**32, size=(BATCH, 2), dtype=np.uint32)
+            shots = Shots(_SHOTS, keys, _small(rng, tables_of(form).outcomes, outputs[bank]))
+        banks.append(Operands(form._replace(shots=_SHOTS * form.shots), np.ones(0), numbers, shots))
+    return banks
 
 
 def _weights(program: Program, forms: tuple[Form, ...], rng: np.random.Generator) -> Any:
@@ -194,21 +165,26 @@ def _weights(program: Program, forms: tuple[Form, ...], rng: np.random.Generator
     return weights
 
 
-def _attention(
-    codes: Codes, width: int, rng: np.random.Generator
-) -> tuple[Any, Any, tuple[Any, ...]]:
-    spans, terms = _padded(rng), features.terms(codes)
-    gate = Gate(
-        _normal(rng, len(codes), width, over=width),
-        _normal(rng, len(codes)),
-        _normal(rng, terms, over=terms),
-    )
-    on_card, on_cpu = (functools.partial(loop.attend, codes, spans) for loop in (attention, cpu))
-    return on_card, on_cpu, (_normal(rng, BATCH * STEPS, width), gate)
+def of_attention(codes: Codes, width: int) -> str | None:
+    """Why not to take the attention gate's kernel, or None."""
+
+    def problem(rng: np.random.Generator) -> Any:
+        spans, terms = _padded(rng), features.terms(codes)
+        to_angles, bias = _normal(rng, len(codes), width, over=width), _normal(rng, len(codes))
+        gate = Gate(to_angles, bias, _normal(rng, terms, over=terms))
+        on_card, on_cpu = (functools.partial(one.attend, codes, spans) for one in (attention, cpu))
+        return on_card, on_cpu, (_normal(rng, BATCH * STEPS, width), gate)
+
+    return _verdict("attention", attention.kernel(codes, width), problem)
 
 
-def _samples(form: Form, rng: np.random.Generator) -> tuple[Any, Any, tuple[Any, ...]]:
-    tables = tables_of(form)
-    given = _small(rng, 2, BATCH + 1, tables.inputs), _small(rng, 2, tables.parameters)
-    on_cpu = functools.partial(statevector.samples, form, tables.outputs)
-    return functools.partial(states.samples, form), on_cpu, given
+def of_samples(form: Form) -> str | None:
+    """Why not to take the kernel of a program of gates with no loop around it, or None."""
+
+    def problem(rng: np.random.Generator) -> Any:
+        tables = tables_of(form)
+        given = _small(rng, 2, BATCH + 1, tables.inputs), _small(rng, 2, tables.parameters)
+        on_cpu = functools.partial(statevector.samples, form, tables.outputs)
+        return functools.partial(states.samples, form), on_cpu, given
+
+    return _verdict("circuit", states.kernel(form), problem)

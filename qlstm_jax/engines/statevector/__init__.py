@@ -45,7 +45,7 @@ from qlstm_jax.engines.machine import hardware
 from qlstm_jax.engines.statevector import gates
 from qlstm_jax.engines.statevector.program import Program, compile_program
 from qlstm_jax.engines.statevector.registers import Source
-from qlstm_jax.engines.twins import twinned
+from qlstm_jax.engines.twins import twinned, with_pullback
 
 # A vector holds this many bytes of samples, so a larger state is over half a gigabyte.
 _MOST_AMPLITUDES, _VECTOR = 2**22, 64
@@ -166,22 +166,13 @@ def _run(circuit: Circuit, program: Program, weights: Array, inputs: Array) -> A
 
 def samples(form: library.Form, outputs: int, inputs: Array, parameters: Array) -> Array:
     """A program's outputs on the CPU, given its registers."""
-    options = library.Options("samples", library.instruction_set(), (form,))
-    return _samples(options, outputs, inputs, parameters)
+    options = library.Options("samples", (form,))
 
+    def forward(inputs: Array, parameters: Array) -> Any:
+        (results,) = library.call(options, [(*inputs.shape[:2], outputs)], inputs, parameters)
+        return results, (inputs, parameters)
 
-def _forward(options: library.Options, outputs: int, inputs: Array, parameters: Array) -> Any:
-    (results,) = library.call(options, [(*inputs.shape[:2], outputs)], inputs, parameters)
-    return results, (inputs, parameters)
+    def backward(kept: Any, cotangent: Array) -> Any:
+        return tuple(library.call(options, [a.shape for a in kept], kept, cotangent, backward=True))
 
-
-def _back(options: library.Options, outputs: int, kept: Any, cotangent: Array) -> Any:
-    return tuple(library.call(options, [a.shape for a in kept], kept, cotangent, backward=True))
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _samples(options: library.Options, outputs: int, inputs: Array, parameters: Array) -> Array:
-    return _forward(options, outputs, inputs, parameters)[0]
-
-
-_samples.defvjp(_forward, _back)
+    return with_pullback(forward, backward, inputs, parameters)
