@@ -36,7 +36,7 @@ def continuable(data: Series, settings: ForecastSettings) -> Series:
     if lengths.max() < least:
         raise InputError(
             f"the data has too few rows ({lengths.max():,}): the run forecasts from the "
-            f"last {least}{' at least' * settings.padded}; add earlier rows"
+            f"last {least}{' at least' if settings.padded else ''}; add earlier rows"
         )
     why = (
         "with only one row" if settings.padded else f"with fewer than the {least} rows of a window"
@@ -45,7 +45,7 @@ def continuable(data: Series, settings: ForecastSettings) -> Series:
     return data.only(lengths >= least)
 
 
-def say_cut_short(data: Series, settings: ForecastSettings, test: split.Spans) -> None:
+def say_cut_short(settings: ForecastSettings, test: split.Spans) -> None:
     if settings.padded and (longest := int(np.diff(test).max())) < settings.horizon:
         say(f"The test part is shorter than the horizon, so its figures cover {longest} steps.")
 

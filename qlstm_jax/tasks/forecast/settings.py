@@ -276,12 +276,12 @@ class ForecastSettings(DatedSettings):
     @property
     def span_text(self) -> str:
         """The flags that say which steps it predicts."""
-        return option("horizon", self.horizon) + f" from {option('lead', self.lead)}" * (
-            self.lead > 1
-        )
+        horizon = option("horizon", self.horizon)
+        return f"{horizon} from {option('lead', self.lead)}" if self.lead > 1 else horizon
 
     def examined(self) -> list[str]:
-        return super().examined() + ["window"] * (self.split_by == "windows" and not self.split)
+        moves_the_test = self.split_by == "windows" and not self.split
+        return [*super().examined(), "window"] if moves_the_test else super().examined()
 
     def sequence_shape(self) -> tuple[int, int]:
         patch = self.patch or 1
@@ -308,8 +308,9 @@ def _levels(words: tuple[str, ...]) -> tuple[str, ...]:
 def _cut(word: str) -> int | datetime:
     if re.fullmatch(r"[-+]?\d{1,9}(\.0)?", word):
         return int(float(word))
+    is_month = re.fullmatch(r"\d{4}-\d\d", word)
     try:
-        found = datetime.fromisoformat(word + "-01" * bool(re.fullmatch(r"\d{4}-\d\d", word)))
+        found = datetime.fromisoformat(f"{word}-01" if is_month else word)
     except ValueError:
         raise InputError(
             f"split holds {word!r}, but it must hold rows, such as 8640, or dates, such as "

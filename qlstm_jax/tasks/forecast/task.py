@@ -48,7 +48,7 @@ class Forecast(Task[ForecastSettings, Series]):
         screening.say_left_out(
             data, untested, "in the test figures alone, as they have no test window"
         )
-        screening.say_cut_short(data, settings, test)
+        screening.say_cut_short(settings, test)
         seen = data.values[data.rows_in(train)]
         words = {c: [w[int(i)] for i in np.unique(seen[:, c])] for c, w in data.categories.items()}
         encode = Encoding(words, seasons.cycles(data, train) if settings.calendar else [])
@@ -131,9 +131,19 @@ class Forecast(Task[ForecastSettings, Series]):
         # A run of format 1 was trained to read gaps as flat.
         bridged = data.gaps.any() and self.fitted.get("bridges_gaps")
         bridges = Bridges.across(data.gaps, levels) if bridged else None
-        rest = self.settings, self.residual, self._lowest(data), bridges
-        known, shaped = self.shaping.known, self.shaping.shaped
-        return Windows(data, levels, known, scale, starts, part, *rest, shaped)
+        return Windows(
+            series=data,
+            levels=levels,
+            known=self.shaping.known,
+            scale=scale,
+            starts=starts,
+            part=part,
+            settings=self.settings,
+            residual=self.residual,
+            lowest=self._lowest(data),
+            bridges=bridges,
+            shaped=self.shaping.shaped,
+        )
 
     def _training(self, windows: Windows) -> Windows:
         blend = self.settings.blend
@@ -210,7 +220,8 @@ class Forecast(Task[ForecastSettings, Series]):
         names, n = self.fitted["columns"], self.shaping.targets
         known, words = self._known_in_file, self.encode.words
         if (len(data.names), data.targets, data.known) != (len(names), n, known):
-            flags = ", ".join(map(option, ["target", "features"] + ["known"] * bool(known)))
+            roles = ["target", "features", "known"] if known else ["target", "features"]
+            flags = ", ".join(map(option, roles))
             raise InputError(
                 f"the run reads the columns {names} and forecasts {n}, but this data gives "
                 f"{data.names}, with {data.targets} to forecast; name the same columns with {flags}"

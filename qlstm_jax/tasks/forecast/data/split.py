@@ -154,9 +154,9 @@ def check_lengths(series: Series, settings: ForecastSettings) -> None:
 
     def size(spans: Spans) -> str:
         gaps = int(series.filled[series.rows_in(spans)].sum())
-        among = f" in {len(spans):,} series" * bool(series.labels)
+        among = f" in {len(spans):,} series" if series.labels else ""
         rows = f"{np.diff(spans).sum():,} of {len(series.values):,} rows{among}"
-        return rows + f", {gaps:,} of them gaps" * bool(gaps)
+        return f"{rows}, {gaps:,} of them gaps" if gaps else rows
 
     # Two values for each step of the horizon are the least that a line can be fitted to.
     starts = window_starts(series, settings, train, training=True)
