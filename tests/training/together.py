@@ -78,8 +78,9 @@ def everything(checkpoint, tasks=TASKS):
             export = jax.export.export(made.trainer.step.jitted, platforms=["cuda"])
             found["cuda"] = export(*made.trainer.arguments()).mlir_module()
     try:
-        made.check_team_agrees("alike")
-        made.check_team_agrees(f"only in process {jax.process_index()}")
+        made.check_team_agrees()
+        made._data_digest = f"only in process {jax.process_index()}"
+        made.check_team_agrees()
     except InputError as error:
         found["refusal"] = str(error)
 
