@@ -182,12 +182,7 @@ class Run:
         if seed is not None and not chosen.sampled:
             raise InputError("seed only seeds the shots; give shots too, or leave it out")
         seed = chosen.seed if seed is None else checked("seed", seed, int, SEED)
-        backend = None
-        if pennylane_device is not None:
-            from qlstm_jax.engines.device import Backend
-
-            opened.require_circuits()
-            backend = Backend(pennylane_device, shots=chosen.shots, seed=seed)
+        backend = opened.backend(chosen, seed, pennylane_device)
         if data is None:
             dataset = opened.training_data(chosen)
         else:

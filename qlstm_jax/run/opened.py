@@ -81,7 +81,7 @@ class Opened:
                 raise InputError(f"shots is {shots!r}, but it must be a whole number, or 'exact'")
             settings = replace(settings, shots=None)
         elif shots is not None:
-            self.require_circuits()
+            self._require_circuits()
             settings = replace(settings, shots=shots)  # type: ignore[arg-type]
         if self.record.cell:
             user_objects.check_reaches(self.record.cell, settings, self.settings)
@@ -90,7 +90,7 @@ class Opened:
             settings = replace(settings, engine="auto")  # training's may be unable to draw shots
         return settings
 
-    def require_circuits(self) -> None:
+    def _require_circuits(self) -> None:
         """Refuse shots, noise or a device for a classical run."""
         if self.record.classical:
             cell = self.record.cell["name"] if self.record.cell else self.record.settings.cell
@@ -108,7 +108,7 @@ class Opened:
                 )
             return self, settings
         if not user_objects.is_no_noise(noise):
-            self.require_circuits()
+            self._require_circuits()
         rates = {name: changes.get(name, 0.0) for name in NOISES}
         with importing():
             settings, model = user_objects.under_noise(replace(settings, **rates), noise)
@@ -136,6 +136,26 @@ class Opened:
             self._best.clear()
             self._best[newest] = BestModel(task, settings, self.folder, own)
         return self._best[newest]
+
+    def backend(self, settings: Settings, seed: int, device: object) -> "Backend | None":
+        """A PennyLane device, if one is given or no engine can draw the circuit's shots."""
+        circuit, cell = self.own.circuit, self.own.cell
+        if device is None and (circuit or cell) and settings.sampled:
+            from qlstm_jax.engines.shots import objection
+            from qlstm_jax.nn.programs import TRACING
+
+            with TRACING:
+                circuits = [circuit] if circuit else []
+                circuits += cell.circuits(circuit) if cell else []
+                if reason := next(filter(None, map(objection, circuits)), None):
+                    device = "default.qubit"
+                    say(f"{device} draws this circuit's shots, which is slow: {reason}.")
+        if device is None:
+            return None
+        self._require_circuits()
+        from qlstm_jax.engines.device import Backend
+
+        return Backend(device, shots=settings.shots, seed=seed)
 
     def training_source(self, given: Source | None = None) -> Source:
         """Where the training data is now."""

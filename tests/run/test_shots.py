@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pennylane as qml
 import pytest
 
 import qlstm_jax as qj
@@ -85,6 +86,18 @@ def test_whole_epochs_on_the_device_resume_and_validate_with_new_shots(tmp_path)
 @pytest.mark.slow
 def test_shots_do_not_depend_on_how_a_batch_is_divided(run, train):
     np.testing.assert_allclose(losses(train(accumulate=2)), losses(run), rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_device_draws_the_shots_that_no_engine_can(tmp_path, capsys):
+    def fn(inputs, weights):
+        qml.RY(inputs[0], 0)
+        return [qml.expval(weights[0] * qml.Z(0) + qml.X(0))]
+
+    small = {"epochs": 1, "window": 2, "hidden_size": 2, "refit": False}
+    run = qj.train("forecast", "sine", out=tmp_path, circuit=qj.Circuit(fn, 1, (1,)), **small)
+    assert run.evaluate(shots=50) == run.evaluate(shots=50, pennylane_device="default.qubit")
+    assert "default.qubit draws this circuit's shots" in capsys.readouterr().err
 
 
 @pytest.mark.slow

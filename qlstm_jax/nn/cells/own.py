@@ -30,7 +30,7 @@ from qlstm_jax.console import option
 from qlstm_jax.engines.device import Backend
 from qlstm_jax.errors import InputError, users_lines
 from qlstm_jax.nn.cells.qrnn import QRNNCell
-from qlstm_jax.nn.quantum import banks
+from qlstm_jax.nn.quantum import banks, circuits_of
 from qlstm_jax.nn.stack import Direction
 from qlstm_jax.settings import CIRCUITS, Settings
 
@@ -67,6 +67,11 @@ class OwnCell:
     def identity(self) -> tuple[Maker, str]:
         """What its programs depend on. One class behaves otherwise once a global has changed."""
         return self.make, json.dumps(self.fingerprint)
+
+    def circuits(self, circuit: Circuit | None) -> set[Circuit]:
+        """Those that it holds in its trial."""
+        sizes = Trial(**self.fingerprint["trial"]).arguments(circuit)
+        return circuits_of(nnx.eval_shape(lambda: _made(self.make, *sizes)))
 
 
 class Trial(NamedTuple):
