@@ -168,9 +168,11 @@ def under_noise(settings: Settings, given: object) -> tuple[Settings, "Model | N
 
 
 def usual_features(settings: Settings, cell: "OwnCell | None") -> int:
-    """The task's usual number, unless the user's cell has refused the first sizes tried."""
+    """The task's usual number, unless the cell ties it to its other sizes."""
     from qlstm_jax.nn.cells.own import ANY_SIZE, Trial
 
+    if settings.cell == "chen" and settings.hidden_size:
+        return max(settings.qubits * settings.heads - settings.hidden_size, 1)
     trial = Trial(**cell.fingerprint["trial"]) if cell else ANY_SIZE
     return settings.sequence_shape()[1] if trial == ANY_SIZE else trial.in_features
 

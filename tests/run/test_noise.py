@@ -11,6 +11,7 @@ import pytest
 
 import qlstm_jax as qj
 from qlstm_jax import cli
+from qlstm_jax.run import user_objects
 
 pytestmark = pytest.mark.heavy
 
@@ -91,6 +92,11 @@ def test_wrong_noise_is_refused_before_training(home, monkeypatch, given, messag
     with pytest.raises(qj.InputError, match=message):
         qj.train("forecast", "sine", out="refused", **given)
     assert not (home / "refused").exists()
+
+
+def test_chens_cell_takes_a_model_with_several_features(names):
+    given = {"cell": "chen", "qubits": 3, "hidden_size": 1, "noise": names["model"]}
+    assert user_objects.separate("forecast", None, None, given)[1].noise is not None
 
 
 @pytest.mark.slow
