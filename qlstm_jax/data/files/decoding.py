@@ -56,7 +56,6 @@ def decode(data: bytes, name: str, given: str | None, notes: Notes) -> Text:
     A byte-order mark outranks any given encoding, and valid UTF-8 that of a run's training file.
     """
     phrases = _telling_phrases(data)
-    words = list(filterfalse(bytes.isascii, b" ".join(phrases).split()))
     # UTF-16 and UTF-32 have zero bytes, and cannot be cut up before they are decoded.
     sample = data if b"\0" in data[:4096] else b" ".join(dict.fromkeys(phrases))
     found = chardet.detect(
@@ -66,32 +65,21 @@ def decode(data: bytes, name: str, given: str | None, notes: Notes) -> Text:
         compat_names=False,
     )
     encoding = codecs.lookup(found["encoding"] or "utf-8").name  # None is refused below
+    words = list(filterfalse(bytes.isascii, b" ".join(phrases).split()))
+    in_utf8 = sum(word.decode(errors="ignore").encode() == word for word in words)
     outranked = encoding in _MARKED or (encoding == "utf-8" and isinstance(given, Preferred))
-    if named := given not in (None, "", "auto") and not outranked:
+    if given not in (None, "", "auto") and not outranked:
         encoding = str(given)
-    elif encoding not in _UNICODE:
-        _check_not_damaged_utf8(data, words, name)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        raise _not_text(error, encoding, name) from None
-    except (LookupError, UnicodeError):
-        raise InputError(
-            f"{option('encoding', given, quoted=True)} is unknown; try utf-8 or cp1252"
-        ) from None
-    if len(_CONTROL.findall(head := text[:4096].rstrip("\0"))) > len(head) / 50 + 1:
-        raise InputError(
-            f"{name} is not text or a table in a known format; save it as CSV, JSON Lines, "
-            f"Parquet or xlsx, or give its {option('encoding')}, such as utf-16-le"
-        )
-    if not named and encoding not in ("ascii", "utf-8", *_MARKED):
+    elif encoding not in _UNICODE and 2 * in_utf8 >= len(words):
+        encoding = "utf-8"  # to refuse its bad bytes, since a code page would garble the rest
+    elif encoding not in ("ascii", "utf-8", *_MARKED):
         shown = (excerpt(word.decode(encoding, "replace")) for word in dict.fromkeys(words))
         example = "" if encoding in _UNICODE else f", as in {some(shown, 3)}"
         notes.append(
             f"not UTF-8, so read as {encoding}{example}; {option('encoding')} names another"
         )
     notes.decided["encoding"] = encoding
-    return Text(name, text.encode(errors="replace"))
+    return Text(name, _as_text(data, encoding, name).encode(errors="replace"))
 
 
 def _telling_phrases(data: bytes) -> list[bytes]:
@@ -101,19 +89,25 @@ def _telling_phrases(data: bytes) -> list[bytes]:
     return list(islice(filterfalse(bytes.isascii, phrases), _SAMPLE))
 
 
-def _check_not_damaged_utf8(data: bytes, words: list[bytes], name: str) -> None:
-    """One bad byte makes a file pass for a code page, which would garble all its other words."""
-    if 2 * sum(word.decode(errors="ignore").encode() == word for word in words) >= len(words):
-        try:
-            data.decode()
-        except UnicodeDecodeError as error:
-            raise _not_text(error, "utf-8", name) from None
-
-
-def _not_text(error: UnicodeDecodeError, encoding: str, name: str) -> InputError:
-    line = len(re.split("\r\n?|\n", error.object[: error.start].decode(encoding, "replace")))
-    if error.reason in ("unexpected end of data", "truncated data"):
-        problem = "the last character is incomplete; the file is cut short, or needs"
-    else:
+def _as_text(data: bytes, encoding: str, name: str) -> str:
+    """The bytes decoded, if the result is text."""
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = len(re.split("\r\n?|\n", error.object[: error.start].decode(encoding, "replace")))
         problem = f"this is not text in {encoding}; save it as UTF-8, or give"
-    return InputError(f"{name}, line {line}: {problem} {option('encoding')}, such as cp1252")
+        if error.reason in ("unexpected end of data", "truncated data"):
+            problem = "the last character is incomplete; the file is cut short, or needs"
+        raise InputError(
+            f"{name}, line {line}: {problem} {option('encoding')}, such as cp1252"
+        ) from None
+    except (LookupError, UnicodeError):
+        raise InputError(
+            f"{option('encoding', encoding, quoted=True)} is unknown; try utf-8 or cp1252"
+        ) from None
+    if len(_CONTROL.findall(head := text[:4096].rstrip("\0"))) > len(head) / 50 + 1:
+        raise InputError(
+            f"{name} is not text or a table in a known format; save it as CSV, JSON Lines, "
+            f"Parquet or xlsx, or give its {option('encoding')}, such as utf-16-le"
+        )
+    return text
