@@ -39,9 +39,7 @@ _FILLER = re.compile(
 )
 _TIME = re.compile(
     # After a day in figures, a clock may be 18, 1830, 18.30 or 18h30. Elsewhere it has a colon.
-    # But 06.01.2020-12.01.20 is a range of days.
-    r"(?:^([12]\d{7}|\d+[-/.]\w+[-/.]\d+)(?!(?<=\.\d{4})-\d+\.\d+\.),?[-:_t ]"
-    r"|(?<!\d)(?=\d\d?:\d\d))"
+    r"(?:^([12]\d{7}|\d+[-/.]\w+[-/.]\d+),?[-:_t ]|(?<!\d)(?=\d\d?:\d\d))"
     r"(\d\d|\d(?=[-:.h]| ?[ap]))(?:([-:.h]?)(\d\d)(?:\3(\d\d(?:[.,]\d+)?))?)?(?!\d|:\d)h?"
     r" ?(?:([ap])\.?m\b\.?)?"
     r" ?(?:(?:utc|gmt)?([-+]\d\d):?(\d\d)?|(z|utc|gmt|[a-z]{1,3}[sde]t)\b)?"
@@ -55,6 +53,8 @@ _RANGE = re.compile(
 )
 _WEEK = re.compile(r"(?i)\s*([12]\d{3})[- ]?w ?(5[0-3]|[0-4]?\d)\s*")
 _DOTTED_RANGE = re.compile(r"(\d\d?)\.(?:(\d\d?)\.?)? ?(?:[-–—]|bis) ?(\d\d?)\.(\d\d?)\.(\d{4})")
+_DAY_AND_MONTH = r"(?:(?:0?[1-9]|[12]\d|3[01])[-/.]){2}"
+_TWO_DAYS = re.compile(rf"\s*({_DAY_AND_MONTH}(?:\d\d)?(\d\d))-({_DAY_AND_MONTH}(\d\d))\s*")
 _DAY_OF_1970 = {"excel": 25_569, "mjd": 40_587}
 LAST_SHORT_YEAR = 2040
 _MONTH_BETWEEN = "?m?"  # as in 20-Jan-01, where either end may be the year
@@ -158,7 +158,7 @@ def by_format(cells: list[str], spelling: str) -> pd.DatetimeIndex:
     if spelling in _DAY_OF_1970:
         days = pd.to_numeric(pd.Series(written).str.replace(",", "."), errors="coerce")
         return _from_day_numbers(days.where(days.between(3000, 120_000)).to_numpy(), spelling)
-    if not _RANGE.search(re.sub("%.", "0", spelling)):
+    if not _RANGE.search(re.sub("%.", "00", spelling.replace("%Y", "0000"))):
         written = [_RANGE.split(cell, 1)[0] for cell in written]
     try:
         found = pd.to_datetime(written, format=spelling, errors="coerce", utc=True)
@@ -178,7 +178,8 @@ def parse_dates(
 ) -> pd.DatetimeIndex:
     """The dates of a column, without time zone. ``where`` names a row for messages.
 
-    2019/20 is a year, and 10:00-11:00 an hour, where the whole column agrees.
+    Where the column agrees, 2019/20 is a year, 10:00-11:00 an hour, and 30/12/2020-05.01.21 a
+    range of days, whose end is no clock.
     """
     years = (re.fullmatch(r"\s*\d\d(\d\d)[-/](\d\d)\s*", cell) for cell in cells)
     if len(cells) > 2 and all(y and (int(y[1]) + 1) % 100 == int(y[2]) for y in years):
@@ -191,6 +192,9 @@ def parse_dates(
         dates = pd.DatetimeIndex(pd.to_datetime(column, format="ISO8601", errors="coerce"))
         if not dates.hasnans:
             return dates.as_unit("us")
+    spans = filter(None, map(_TWO_DAYS.fullmatch, cells))
+    if sum((int(span[4]) - int(span[2])) % 100 < 10 for span in spans) > len(cells) / 2:
+        cells = [_TWO_DAYS.sub(r"\1 to \3", cell) for cell in cells]  # each ends in a near year
     parts = []
     for row, cell in enumerate(cells):
         if (part := _parse(cell)) is None:
@@ -207,7 +211,8 @@ def parse_dates(
     hours, minutes = np.divmod(seconds / 60, 60)
     if len(set(hours)) > 4 and ((hours + 1) % 24 == minutes % 24).all():
         seconds = 3600 * hours  # and so are the minutes of 18-19
-    if not offsets.any() and any(_RANGE.search(x) or _DOTTED_RANGE.match(x) for x in cells[:1]):
+    is_range = _RANGE.search(cells[0]) or _DOTTED_RANGE.match(cells[0])
+    if is_range and not offsets.any() and not _parse_usual(cells[0].lower()):
         notes.append(f"dated each range of time by its start, as in {excerpt(cells[0])}")
     # Daily rows stamped with local midnight mean that day, whatever the offset.
     if offsets.any() and seconds.any():

@@ -153,11 +153,13 @@ def _hides_a_calendar(numbers: np.ndarray, taken_for: str) -> bool:
     """Whether numbers such as 31122020 or 2012312330 step more evenly when read as dates."""
     if len(numbers) < 3 or numbers.max() >= 10**14 or (numbers % 1).any():
         return False
-    if taken_for.startswith("y"):  # years, yyyymm and the like are a calendar already
-        return False
+    if taken_for.startswith("y") and taken_for != "yyyyww":
+        return False  # these are a calendar already, while week 191220 may be a day of 2019
     first = numbers[:2000]
     spellings = ["%d%m%Y", "%m%d%Y", "%y%m%d%H", "%y%m%d%H%M", "%y%m%d%H%M%S", "%d%m%y", "%m%d%y"]
-    for spelling in ["%y%m%d", "%y%j"] if "spreadsheet" in taken_for else spellings:
+    if taken_for in ("spreadsheet day numbers", "yyyyww"):
+        spellings = ["%y%m%d", "%y%j"]
+    for spelling in spellings:
         width = len(f"{pd.Timestamp(2020, 1, 1):{spelling}}")
         if 10 ** (width - 2) < first.max() < 10**width:
             times = dates.by_format([f"{x:0{width}.0f}" for x in first], spelling)

@@ -38,6 +38,8 @@ def newest_first(content):
         ("period", "{0:%Y-%m-%dT%H}"),
         ("when", "{0:%Y-%m-%d %H%M}"),
         ("when", "{0:%Y-%m-%d-%H.%M.%S}"),
+        ("when", "{0:%d/%m/%Y-%H.%M.%S}"),
+        ("when", "{0:%d.%m.%Y-%H.%M.%S}"),
         ("when", "{0:%d.%m.%Y %H.%M}"),
         ("when", "{0:%d/%m/%Y %Hh%M}"),
         ("when", "{0:%m/%d/%Y %I %p}"),
@@ -85,6 +87,7 @@ def test_hours(header, spelling, read):
         ("date", "{0:%Y%j}", DAYS),
         ("week", "{0:%Y-%m-%d} - {1:%Y-%m-%d}", DAYS[::7]),
         ("week", "{0:%d.%m.%Y}-{1:%d.%m.%y}", DAYS[::7]),
+        ("week", "{0:%d/%m/%Y}-{1:%d.%m.%y}", DAYS[::7]),
         ("year;week", "{0:%G;%V}", DAYS[1::7]),
         ("date", "{0.year}{0.quarter}", pd.date_range("2000", periods=12, freq="QS", unit="us")),
         # Numbers that only look like stamps and clocks.
@@ -107,7 +110,7 @@ def test_years_that_span_two(years, read):
 
 @pytest.mark.parametrize(
     ("spelling", "times"),
-    [("%y%m%d%H%M", HOURS), ("%d%m%Y", DAYS), ("D%j/%Y", DAYS), ("%d%m%y", DAYS)],
+    [("%y%m%d%H%M", HOURS), *((x, DAYS) for x in ("%d%m%Y", "D%j/%Y", "%d%m%y", "%y%m%d"))],
 )
 def test_an_unknown_spelling_is_not_guessed_or_passed_over(spelling, times, read):
     content = newest_first(table("time", f"{{0:{spelling}}}", times))
@@ -142,6 +145,8 @@ def test_flags_settle_any_spelling(read):
     parts = table("a;b;c", "{0:%H;%j;%y}")
     assert read("forecast", parts, date_column="c,b,a", date_format="%y %j %H").dates.equals(HOURS)
     assert read("forecast", table("k", "{0:%d%m%y}", DAYS), date_format="%d%m%y").dates.equals(DAYS)
+    dashed = "%d.%m.%Y-%H.%M.%S"
+    assert read("forecast", table("k", f"{{0:{dashed}}}"), date_format=dashed).dates.equals(HOURS)
     assert read("forecast", table("none", "{0}"), date_column="none").dates.equals(HOURS)
     for wrong in ("%Y", "%Q", "%d%d"):
         with pytest.raises(InputError, match="--date-format"):
@@ -189,6 +194,12 @@ def weeks(spelling):
 )
 def test_a_range_takes_its_year_from_its_end(spelling, read):
     assert read("forecast", weeks(spelling)).dates.equals(DAYS[::7])
+
+
+def test_the_end_of_a_range_is_no_clock(read):
+    found = read("forecast", "week,v\n30/12/2020-05.01.21,1.5\n06/01/2021-12.01.21,2.5\n")
+    assert found.dates.tolist() == [pd.Timestamp("2020-12-30"), pd.Timestamp("2021-01-06")]
+    assert any("by its start" in note for note in found.notes)
 
 
 def test_the_day_of_a_range_is_no_year(read):
