@@ -230,6 +230,12 @@ class Table:
                 f"give {flag} one of: {self.listing(candidates)}"
                 + (f"; or {option('separator', 'none')} if each line is one value" if bare else "")
             )
+        empty = (c for c in range(len(self.headers)) if not any(map(str.strip, self.frame[c])))
+        if role == "label" and (unfilled := self.named(names.LABEL, empty)):
+            raise InputError(
+                f"{self.name}: {self.show(unfilled[0])} is empty; fill in the labels, or name "
+                f"another column with {flag}"
+            )
         undivided = len(self.headers) == 1 and self.separator == ""
         hint = f", or check {option('separator')}" if undivided else ""
         raise InputError(

@@ -143,6 +143,15 @@ def test_a_comma_after_the_last_item_of_json_is_named(end, read):
         read("classify", content)
 
 
+@pytest.mark.parametrize("task", ["classify", "sequences"])
+def test_an_empty_column_of_labels_is_named(task, read):
+    steps = pd.DataFrame({"id": [1, 2, 3] * 10, "x": VALUES})
+    frame = (TEXTS if task == "classify" else steps).assign(label=None)
+    for source in (frame, frame.to_csv(index=False)):
+        with pytest.raises(InputError, match="column 'label' is empty; fill in the labels"):
+            read(task, source)
+
+
 def test_a_lone_negative_label_is_asked_about(read):
     frame = TEXTS.assign(label=[0, 1, 2, -1] * 3)
     with pytest.raises(InputError, match=r"row 4: the label is -1 in 3 rows.*--missing -1"):
