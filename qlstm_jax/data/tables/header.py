@@ -192,7 +192,8 @@ class Sheet:
 
         if header == "first":
             return with_units(0, next((i for i in fitting if i), 1))
-        anchor = next(chain(filter(is_named, full), filter(opens_block, full)), -1)
+        new = [i for i in full if rows[i] not in rows[:i]]  # a repeated header opens nothing
+        anchor = next(chain(filter(is_named, new), filter(opens_block, new)), -1)
         start = next((i for i in fitting if i > anchor), max(anchor, full[0]) + 1)
         above = [i for i in range(start) if 2 * len(filled(rows[i])) >= pattern.filled]
         if not (above := [i for i in above if len(rows[i]) > 1 or pattern.width == 1]):

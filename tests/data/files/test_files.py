@@ -49,6 +49,7 @@ SAME = {
     "footer": (CSV + "\nMade by the survey team", "skipped 1 line below the table"),
     "total": (CSV + "Total,12\n", "skipped 1 line below the table"),
     "joined files": (CSV.replace("\nfilm number 6", "\ntext,label\nfilm number 6"), "repeating"),
+    "joined at a blank": (f"a,b\n{BODY}".replace("\nfilm number 6", "\n\na,b\nfilm number 6"), ""),
     "blank rows": (CSV.replace("pos\n", "pos\n,\n\n", 1), "skipped 2 rows with no content"),
     "sep line": ("sep=:\n" + CSV.replace(",", ":"), "text from column 'text'"),
     "R rows": ("text,label\n" + FRAME.to_csv(header=False), "1 column not used"),

@@ -99,6 +99,12 @@ def test_rows_of_words_among_the_data_cut_nothing_off(read):
             read("forecast", "".join([*lines[:at], "logger,was,off\n", *lines[at:]]), target=target)
 
 
+def test_files_joined_at_a_blank_line_are_one_table(read):
+    lines = DATED.splitlines(keepends=True)
+    content = "".join([*lines[:9], "\n", lines[0], *lines[9:]])
+    assert read("forecast", content, target=2).values[:, 0].tolist() == VALUES
+
+
 def test_the_line_of_names_is_checked(read):
     assert read(
         "classify", 'An "open quote\n7;8\na b;x\nc d;y\n', header_line=2, text_column="7"
