@@ -178,7 +178,7 @@ REFUSALS = {
             "PCPhase, PSWAP, QAOAEmbedding, QDrift, QSVT, QuantumPhaseEstimation, RandomLayers, "
             "Rot, Select, SelectPauliRot, SimplifiedTwoDesign, SingleExcitation, "
             "SingleExcitationMinus, SingleExcitationPlus, StronglyEntanglingLayers, TTN, "
-            "TrotterProduct, U2, U3"
+            "TrotterProduct, U2, U3, evolve of a word"
         ),
         "statevector": (
             "real exp, prod of a projector, s_prod, sum, shrinking QubitUnitary, Hamiltonian, "
@@ -204,8 +204,8 @@ REFUSALS = {
         ),
     },
     "observable": {
-        "statevector": "ctrl of a phase, exp, GlobalPhase",
+        "statevector": "ctrl of a phase, evolve, evolve of a word, exp, GlobalPhase",
         "polynomial statevector unitary": "measure, postselect",
-        "polynomial statevector unitary qnode": "evolve, root, SparseHamiltonian",
+        "polynomial statevector unitary qnode": "root, SparseHamiltonian",
     },
 }
