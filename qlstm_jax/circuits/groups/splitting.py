@@ -96,6 +96,7 @@ def split(circuit: Circuit, sampled: bool, search: bool = True) -> Split | None:
     heads = Part(head, list(range(count)), inputs, weights)
     worthwhile = search and not is_preset(head) and head.n_qubits >= _LEAST_QUBITS
     if worthwhile and (separation := separate(outline(head), sampled)):
+        domain(head)  # explains a circuit that PennyLane cannot run
         parts = _parts(head, separation.groups)
         if _is_faithful(head, parts, separation):
             return Split(heads, parts, separation)
