@@ -68,8 +68,9 @@ class Backend:
         finally:
             self._counted = None
         each = f"of {self.shots:,} shots each" if self.shots else "without shots"
+        about = "about " if decodes else ""
         return (
-            f"{self.name} will get {'about ' * decodes}{sum(batches):,} executions {each}, in "
+            f"{self.name} will get {about}{sum(batches):,} executions {each}, in "
             f"{len(batches):,} batches of up to {max(batches, default=0):,}."
         )
 

@@ -38,8 +38,9 @@ def cell_kind(name: str, fingerprint: dict[str, Any] | None = None) -> CellKind:
         return CELLS[name]
     if fingerprint is None:
         return CellKind(name, ignores=("share", *MEMORY))
-    ignores = *fingerprint["ignores"], *["heads"] * ("qubits" in fingerprint["ignores"])
-    return CellKind(name, not fingerprint["circuits"], ("share", *MEMORY, *ignores))
+    heads = ["heads"] if "qubits" in fingerprint["ignores"] else []
+    ignores = "share", *MEMORY, *fingerprint["ignores"], *heads
+    return CellKind(name, not fingerprint["circuits"], ignores)
 
 
 POOLINGS = {

@@ -48,13 +48,17 @@ class Domain(NamedTuple):
     @property
     def needs(self) -> str:
         """Empty, if the circuit takes any inputs."""
-        parts = ["amplitudes of norm 1"] * self.unit + ["bits that are 0 or 1"] * bool(self.whole)
+        parts = ["amplitudes of norm 1"] if self.unit else []
+        parts += ["bits that are 0 or 1"] if self.whole else []
         return " and ".join(parts)
 
     @property
     def remedy(self) -> str:
-        parts = ["normalise them, as AmplitudeEmbedding(..., normalize=True) does"] * self.unit
-        parts += ["round them to bits, as in jnp.where(inputs > 0, 1, 0)"] * bool(self.whole)
+        parts = []
+        if self.unit:
+            parts.append("normalise them, as AmplitudeEmbedding(..., normalize=True) does")
+        if self.whole:
+            parts.append("round them to bits, as in jnp.where(inputs > 0, 1, 0)")
         return f"let the circuit {' and '.join(parts)}"
 
 

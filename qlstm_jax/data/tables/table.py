@@ -114,7 +114,7 @@ class Table:
 
     def places(self, rows: Sequence[int] | np.ndarray) -> str:
         found = self.frame.index[np.asarray(rows)].unique()  # a line may hold many steps
-        return f"{found.name}{'s' * (len(found) > 1)} {some(found)}"
+        return f"{found.name}{'s' if len(found) > 1 else ''} {some(found)}"
 
     def drop(self, unwanted: Sequence[bool] | np.ndarray, reason: str) -> None:
         """Remove rows, and say so."""

@@ -16,6 +16,7 @@ _NAMES = """
     constant weights load store turn dots combine biased outer total circuit circuit_gradient
 """
 _OPS = {name: number for number, name in enumerate(_NAMES.split())}
+_FIELDS = "out", "a", "b", "c", "n", "m"
 _NONE = -1
 
 
@@ -28,7 +29,8 @@ class Code(NamedTuple):
 def assemble(program: Program, backward: bool) -> Code:
     """The words and constants for one direction."""
     walk = _joined(program.backward if backward else program.forward)
-    widths = program.widths + program.widths[:1] * backward
+    # The way back has one more buffer, for the drive's gradient.
+    widths = [*program.widths, program.widths[DRIVE]] if backward else program.widths
     listing = _Listing(walk, program.width, len(widths) - 1)
     wide, narrow = program.weights
     words = [program.width, listing.tiles, listing.narrow, wide // max(program.width, 1), narrow]
@@ -130,9 +132,9 @@ class _Listing:
         return [home for part, home in self.homes.items() if part.wide]
 
     def _add(self, op: str, wide: bool, *fields: int, once: bool = False) -> None:
-        (self.once if once else self.each).append(
-            (_OPS[op], wide, *fields, *[0] * (6 - len(fields)))
-        )
+        unused = [0] * (len(_FIELDS) - len(fields))
+        instructions = self.once if once else self.each
+        instructions.append((_OPS[op], wide, *fields, *unused))
 
     def _row(self, weights: Node) -> int:
         return int(weights.data[0]) // (self._width if weights.wide else 1)
@@ -144,7 +146,8 @@ class _Listing:
         if op in ("constant", "weights"):
             self._places[one] = self._fresh(one)
             source = self._row(one) if op == "weights" else len(self.constants)
-            self.constants += [one.data] * (op == "constant")
+            if op == "constant":
+                self.constants.append(one.data)
             return self._add(op, wide, self._places[one], source, 0, 0, size, once=True)
         args = [self._places[arg] for arg in _vectors(one)]
         for arg in _vectors(one):

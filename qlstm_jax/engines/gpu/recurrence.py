@@ -120,7 +120,7 @@ def walk(
         ]
 
     weights, undo = jax.vjp(laid_out, arrays.weights, arrays.numbers)
-    shares = [(code.sizes.blocks(batch), *array.shape) for array in weights] * backward
+    shares = [(code.sizes.blocks(batch), *array.shape) for array in weights] if backward else []
     sequences = Sequences.of(spans)
     last, *results = launch(
         code,

@@ -102,9 +102,10 @@ class _Writer:
         for q in range(count := len(self._quartets)):
             held = f"q{q}::CircuitsBack::kMostHeld" if backward else 96 // count
             members += [f"q{q}::Circuits<{held}> circuits{q};"]
-            members += [f"q{q}::CircuitsBack back{q};"] * backward
             opened += f", circuits{q}(coefficients + q{q}::kBefore)"
-            opened += f", back{q}(dcoefficients + q{q}::kBefore)" * backward
+            if backward:
+                members += [f"q{q}::CircuitsBack back{q};"]
+                opened += f", back{q}(dcoefficients + q{q}::kBefore)"
         self.text = _CLASS.format(
             name="StepBack" if backward else "Step",
             arguments="Backward" if backward else "Forward",
@@ -116,7 +117,7 @@ class _Writer:
             leave=" ".join(f"Store(carry + {part.data}, {names[part]});" for part in parts),
             fetch=" ".join(f"Load({names[row]}, {self._at(row, 'row')});" for row in rows),
             step="\n".join(self._lines),
-            close=" ".join(f"back{q}.Close();" for q in range(count * backward)),
+            close=" ".join(f"back{q}.Close();" for q in range(count)) if backward else "",
         )
 
     @staticmethod
@@ -159,11 +160,13 @@ class _Writer:
         self._lines += [f"Prefetch({self._names[r]}, {self._at(r, 'far')});" for r in rows]
         for one in nodes:
             if one.op not in ("constant", "weights", "carry", "row"):
-                self._lines += [f"{self._type(one)} {self._names[one]};"] * (one.size > 0)
+                if one.size > 0:
+                    self._lines.append(f"{self._type(one)} {self._names[one]};")
                 self._emit(one)
             for row in (row for row, value in walk.stores if value is one):
                 store = f"Store({self._at(row, 'row', written=True)}, {self._whole(one)});"
-                self._lines.append("if (a.keeps) " * (row.data[0] in (WIDE, NARROW)) + store)
+                only_for_gradient = row.data[0] in (WIDE, NARROW)
+                self._lines.append(f"if (a.keeps) {store}" if only_for_gradient else store)
         for k, (_, new) in enumerate(walk.carry):
             self._lines.append(f"const auto new{k} = {self._whole(new)};")
         self._lines += [f"{self._names[part]} = new{k};" for k, (part, _) in enumerate(walk.carry)]

@@ -15,6 +15,7 @@ from jaxtyping import Array, Float
 from qlstm_jax.circuits import Circuit
 from qlstm_jax.circuits.checks.changes import check_unchanged
 from qlstm_jax.circuits.checks.reference import check_gates
+from qlstm_jax.data.wording import count
 from qlstm_jax.engines import choice, features
 from qlstm_jax.engines.base import Bound, Engine, ShotKeys, Shots, Work
 from qlstm_jax.engines.registry import ENGINES, FUSED
@@ -102,7 +103,7 @@ class Sampler:
         return choice.Choice(name, "; ".join(filter(None, [reason, unfused, str(self)])))
 
     def __str__(self) -> str:
-        return f"{self.shots:,} shot{'s' * (self.shots > 1)}"
+        return count(self.shots, "shot")
 
     def bind(self, name: str, weights: Float[Array, "copies ..."]) -> Bound:
         """The circuits at these weights, on this engine. The caller gives them their keys."""

@@ -313,7 +313,8 @@ def _ignored(make: Maker, trial: Trial, circuit: Circuit | None) -> list[str]:
     widths = {name: getattr(given, name) for name in ("n_qubits", "n_inputs", "n_outputs")}
     if trial.circuit is None or not runs_on(SimpleNamespace(**widths)):
         return []
-    return ["circuit", "circuit_layers", *["qubits"] * runs_on(object())]
+    ignored = ["circuit", "circuit_layers"]
+    return [*ignored, "qubits"] if runs_on(object()) else ignored
 
 
 def same(cell: OwnCell | object, spec: str, recorded: dict, circuit: Circuit | None) -> OwnCell:

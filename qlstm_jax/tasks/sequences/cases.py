@@ -51,7 +51,8 @@ class Cases:
 
     def listed(self, rows: Sequence[int] | np.ndarray) -> str:
         """Some sequences, for messages."""
-        return f"sequence{'s' * (len(rows) > 1)} {some(repr(self.ids[row]) for row in rows)}"
+        noun = "sequences" if len(rows) > 1 else "sequence"
+        return f"{noun} {some(repr(self.ids[row]) for row in rows)}"
 
 
 def spell(label: object) -> str:

@@ -87,7 +87,8 @@ def _steps(run: Subject) -> Picture:
                 given = own[f"p_{classes[1]}"]
             if len(classes) <= _MOST_NAMED:
                 axes.set_yticks(range(len(classes)), [literal(name, 12) for name in classes])
-        style = {"drawstyle": "steps-mid" if classes else None, "marker": "." * (len(own) < 30)}
+        marker = "." if len(own) < 30 else ""
+        style = {"drawstyle": "steps-mid" if classes else None, "marker": marker}
         axes.plot(steps, truth, color="grey", linewidth=2.5, label="true", **style)
         axes.plot(steps, given, color=BLUE, linewidth=1, label="predicted", **style)
         axes.set_title(f"sequence {literal(str(data.ids[sequence]), 24)}", fontsize=10)
