@@ -1,4 +1,4 @@
-"""The one path to a trained run. A new run is one that has no folder and no checkpoint yet."""
+"""The one path to a trained run, new or resumed: `Plan.train`, `Job.train` and then `loop.fit`."""
 
 import os
 import shlex

@@ -46,12 +46,13 @@ def train(
     >>> len(run.history), list(run.summary["baselines"])
     (2, ['persistence', 'theta', 'linear'])
     """
-    plan = Plan(task, data, out, *user_objects.separate(task, preset, config, settings))
+    chosen, own = user_objects.separate(task, preset, config, settings)
+    plan = Plan(task, data, out, chosen, own)
     team = processes.to_start(plan.settings, data)
     one_host = not team or len(team.ranks) == team.size
-    rest = left_to_do(plan) if one_host else plan
-    if rest is not None:
-        return Run(rest.carry_out(callback))
+    remaining = left_to_do(plan) if one_host else plan
+    if remaining is not None:
+        return Run(remaining.carry_out(callback))
     return Run(Opened.at(plan.folder.path, data=data, own=plan.own))
 
 

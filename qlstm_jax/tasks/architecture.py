@@ -46,9 +46,10 @@ class Architecture:
         def first_weights(seed: jax.Array) -> list[jax.Array]:
             return jax.tree.leaves(nnx.state(build(seed)))
 
+        # A name cannot vouch for code from outside the package, so its classes join the identity.
         listed = [] if cell else [CELLS[settings.cell].code]
         named = f"{type(task).__module__}:", *listed, *POOLINGS.values()
-        own = circuit, cell and cell.identity, noise
+        own = circuit, cell.identity if cell else None, noise
         foreign = [name for name in named if not name.startswith("qlstm_jax.")]
         classes = [type(task), *map(pkgutil.resolve_name, named[1:])] if foreign else []
         # A backend has a random state of its own, so nothing that holds one is shared.
@@ -70,4 +71,5 @@ class Architecture:
 
 @functools.lru_cache(maxsize=256)
 def _blanks(identity: Identity) -> list[nnx.Module]:
+    """One list for each identity. The first `Architecture` to find it empty puts its blank in."""
     return []

@@ -10,5 +10,6 @@ To follow a step, read these in order.
 
 A batch is laid out as ``[parts, size]``: a *part* is what one device takes in one pass, so with one
 device and no ``accumulate`` there is one. ``params`` are the trained arrays, and ``fixed`` the
-model's others. ``qlstm_jax.tasks.protocol`` holds all that the loop asks of a task.
+model's others. ``qlstm_jax.tasks.protocol`` holds all that the loop asks of a task. From a task's
+``forward``, the way to the kernel goes through its ``model.py``, ``nn.stack`` and ``nn.loop``.
 """

@@ -39,7 +39,7 @@ def fit(
             record = trainer.end_epoch(interrupt.check) if epoch_is_done else None
 
             finished, now = trainer.finished, time.monotonic()
-            at_checkpoint = every and progress.step % every == 0
+            at_checkpoint = bool(every) and progress.step % every == 0
             if finished or at_checkpoint or now >= save_due or (record and watcher.callback):
                 checkpoint, unsaved = trainer.snapshot(), None
                 save(checkpoint)

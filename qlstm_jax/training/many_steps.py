@@ -4,7 +4,7 @@ A tiny model's step takes less time than Python needs to start it. So a call tak
 fit in `CALL_SECONDS`: a part of an epoch, a part of its validation, or several whole epochs with
 theirs. One program does all three, so how training is cut into calls changes no bit of it.
 
-A call decides nothing. It logs each epoch's state, and the trainer goes through those in turn.
+A call never stops early or picks the best weights: the trainer does, from each epoch's `Log`.
 """
 
 import functools
@@ -41,13 +41,13 @@ _MEMORY_SHARE = 0.25
 class Call(NamedTuple):
     """What one call is to do. The arrays always have one shape, and the counts say what is used."""
 
-    epochs: Int[np.ndarray, ""]
-    steps: Int[np.ndarray, ""]
+    epochs: np.int32
+    steps: np.int32
     """In each epoch."""
-    val_batches: Int[np.ndarray, ""]
+    val_batches: np.int32
     """After each epoch's steps."""
-    seed: Int[np.ndarray, ""]
-    first_step: Int[np.ndarray, ""]
+    seed: np.int32
+    first_step: np.int32
     ids: Int[np.ndarray, "epochs steps parts size"]
     schedule: Float[np.ndarray, "epochs steps schedule"]
     val_ids: Int[np.ndarray, "val_batches parts size"]
@@ -64,7 +64,7 @@ class Log(NamedTuple):
     finite: Bool[Array, ""]
 
 
-def fastest(
+def fastest_trainer(
     splits: Sequence[Examples | None], devices: Sequence[jax.Device] = ()
 ) -> Callable[..., Trainer]:
     """What makes a trainer for these, from `Trainer`'s arguments.
@@ -91,16 +91,16 @@ class ManySteps(Trainer):
         super().__init__(*arguments, **keywords)
         examples, val, slots = self.examples, self.val, self.slots
         self._data = jax.device_put([split.arrays for split in data])
-        self.program = _program(self.step, self.evaluate, [split.cut for split in data])
+        self.program = _build_program(self.step, self.evaluate, [split.cut for split in data])
         """``program(state, fixed, data, plan) -> Log``."""
         self.example_bytes = _bytes(examples.collate(np.zeros((1, 1), np.int32)))
         self._lockstep: tuple[Lockstep, int] | None = None
-        self._work_a_call = 1
+        self._batches_per_call = 1
         """The steps and validation batches that fit in `CALL_SECONDS`, as far as is known."""
         self._epoch_seconds = 0.0
 
-        self._layout = slots.pad(np.arange(0)).shape
-        self._val_ids = np.empty((0, *self._layout), np.int32)
+        self._ids_shape = slots.pad(np.arange(0)).shape  # [parts, size]
+        self._val_ids = np.empty((0, *self._ids_shape), np.int32)
         if val is not None:
             rows = min(len(val), _VALIDATION_BATCHES * self.settings.batch_size)
             val_slots = slots._replace(rows=rows)
@@ -118,21 +118,21 @@ class ManySteps(Trainer):
 
     def restore(self, checkpoint: Checkpoint) -> None:
         super().restore(checkpoint)
-        self._ahead = deque[tuple[StepsTaken, Scores | None]]()
+        self._epochs_ahead = deque[tuple[StepsTaken, Scores | None]]()
         """Whole epochs that a call has trained and validated, and that are yet to be counted."""
-        self._validated: Scores | None = None
+        self._val_scores: Scores | None = None
         """The scores of the current epoch, if the call that trained it validated it too."""
 
     @property
     def next_epoch_is_sound(self) -> bool:
-        return bool(self._ahead)
+        return bool(self._epochs_ahead)
 
     @property
     def compile_seconds(self) -> float:
         return super().compile_seconds + self.program.seconds
 
     def _clock(self) -> float:
-        return super()._clock() - len(self._ahead) * self._epoch_seconds
+        return super()._clock() - len(self._epochs_ahead) * self._epoch_seconds
 
     def join(self, lockstep: Lockstep, place: int) -> None:
         """Make every call together with other models'."""
@@ -146,26 +146,26 @@ class ManySteps(Trainer):
         lockstep, _ = self._lockstep
         return lockstep.program, ([arguments] * lockstep.width,)
 
-    def _take(self, most: int) -> StepsTaken:
+    def _take_steps(self, most: int) -> StepsTaken:
         if most < len(self.batches):  # so a whole epoch would be too many
-            self._ahead.clear()
-        if not self._ahead:
+            self._epochs_ahead.clear()
+        if not self._epochs_ahead:
             start = self._clock()
             plan = self._plan_steps(most)
             self.usage.waiting += self._clock() - start
             for log, ids in zip(self._call(plan), plan.ids, strict=False):
                 taken = StepsTaken(log.state, ids[: plan.steps], log.totals[: plan.steps])
-                self._ahead.append((taken, log.scores if plan.val_batches else None))
-        taken, self._validated = self._ahead.popleft()
+                self._epochs_ahead.append((taken, log.scores if plan.val_batches else None))
+        taken, self._val_scores = self._epochs_ahead.popleft()
         return taken
 
     def _validate(self, val: Examples, between_calls: Callable[[], None]) -> tuple[Part, float]:
         scores, done = [], 0
-        if self._validated is not None:
-            scores, done = [self._validated], len(self._val_ids)
+        if self._val_scores is not None:
+            scores, done = [self._val_scores], len(self._val_ids)
         while done < len(self._val_ids):
             between_calls()
-            count = min(len(self._val_ids) - done, self._most_val_batches, self._work_a_call)
+            count = min(len(self._val_ids) - done, self._most_val_batches, self._batches_per_call)
             plan = self._plan(val_batches=count)
             plan.val_ids[:count] = self._val_ids[done : done + count]
             (log,) = self._call(plan)
@@ -175,16 +175,17 @@ class ManySteps(Trainer):
         return in_order(by_part, self._val_ids.reshape(-1, self._val_ids.shape[-1]))
 
     def _plan(self, epochs: int = 1, steps: int = 0, val_batches: int = 0) -> Call:
-        """One with these counts, in which the training ids and the schedule are still blank."""
+        """A call with these counts, in which the training ids and the schedule are still blank."""
         room = self._most_epochs, self._most_steps
-        counts = epochs, steps, val_batches, self.settings.seed, self.progress.step
-        return Call._make(
-            [
-                *np.array(counts, np.int32),
-                np.full((*room, *self._layout), -1, np.int32),
-                np.zeros((*room, len(Schedule._fields)), self.settings.precision),
-                self._val_ids[: self._most_val_batches].copy(),
-            ]
+        return Call(
+            epochs=np.int32(epochs),
+            steps=np.int32(steps),
+            val_batches=np.int32(val_batches),
+            seed=np.int32(self.settings.seed),
+            first_step=np.int32(self.progress.step),
+            ids=np.full((*room, *self._ids_shape), -1, np.int32),
+            schedule=np.zeros((*room, len(Schedule._fields)), self.settings.precision),
+            val_ids=self._val_ids[: self._most_val_batches].copy(),
         )
 
     def _plan_steps(self, most: int) -> Call:
@@ -192,7 +193,7 @@ class ManySteps(Trainer):
         settings, progress = self.settings, self.progress
         batches, val_batches = len(self.batches), len(self._val_ids)
         epochs = min(
-            self._work_a_call // (batches + val_batches),
+            self._batches_per_call // (batches + val_batches),
             self._most_epochs,
             most // batches,
             settings.epochs - progress.epoch,
@@ -202,7 +203,7 @@ class ManySteps(Trainer):
         if epochs > 0 and has_room and progress.batch == 0:
             plan = self._plan(epochs, batches, val_batches)
         else:
-            steps = min(batches - progress.batch, self._most_steps, self._work_a_call, most)
+            steps = min(batches - progress.batch, self._most_steps, self._batches_per_call, most)
             plan = self._plan(steps=steps)
         span = slice(progress.batch, progress.batch + plan.steps)
         for epoch in range(plan.epochs):
@@ -225,11 +226,11 @@ class ManySteps(Trainer):
 
         work = int(plan.epochs * (plan.steps + plan.val_batches))
         # A call that had little to do says nothing against the estimate so far.
-        least = self._work_a_call if seconds < CALL_SECONDS else 1
-        self._work_a_call = max(int(work * CALL_SECONDS / seconds), least)
+        least = self._batches_per_call if seconds < CALL_SECONDS else 1
+        self._batches_per_call = max(int(work * CALL_SECONDS / seconds), least)
         self._epoch_seconds = seconds / int(plan.epochs)
 
-        # An epoch that has run away waits for the next call, so that those before it are saved.
+        # An epoch that is not finite is trained again later, once those before it are saved.
         sound = int(np.logical_and.accumulate(stacked.finite[: plan.epochs]).sum())
         arrays, structure = jax.tree.flatten(stacked)
         return [
@@ -238,7 +239,7 @@ class ManySteps(Trainer):
         ]
 
 
-def _program(step: Program, evaluate: Evaluator, cuts: list[Callable[..., Part]]) -> Program:
+def _build_program(step: Program, evaluate: Evaluator, cuts: list[Callable[..., Part]]) -> Program:
     """``cuts`` holds the training split's `OnDevice.cut`, and then any validation split's."""
     engines: list[object] = []  # the training step's, each time that it is traced
 
@@ -272,14 +273,15 @@ def _program(step: Program, evaluate: Evaluator, cuts: list[Callable[..., Part]]
             step_number = plan.first_step + (epoch + 1) * plan.steps
 
             def one_batch(index: Array, scores: Scores) -> Scores:
-                return _put(scores, index, score(state.validated, plan.val_ids[index], step_number))
+                latest = score(state.validated, plan.val_ids[index], step_number)
+                return _set_row(scores, index, latest)
 
             scores, val_losses = None, None
             if no_scores is not None:
                 scores = jax.lax.fori_loop(0, plan.val_batches, one_batch, no_scores)
                 val_losses = scores.loss
             finite = jnp.isfinite(optax.tree.sum((state.params, totals, val_losses)))
-            return state, _put(logs, epoch, Log(state, totals, scores, finite))
+            return state, _set_row(logs, epoch, Log(state, totals, scores, finite))
 
         logs = _room_for(Log(state, _no_totals(plan), no_scores, jnp.array(True)), len(plan.ids))
         _, logs = jax.lax.fori_loop(0, plan.epochs, one_epoch, (state, logs))
@@ -298,5 +300,5 @@ def _room_for(like: Any, count: int) -> Any:
     return jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), like)
 
 
-def _put(stacked: Any, index: Array, tree: Any) -> Any:
+def _set_row(stacked: Any, index: Array, tree: Any) -> Any:
     return jax.tree.map(lambda rows, row: rows.at[index].set(row), stacked, tree)

@@ -84,9 +84,9 @@ class Slots(NamedTuple):
         self, examples: Examples, ids: np.ndarray, seed: int, step: int, schedule: Any = None
     ) -> Batch | Bundle:
         """The batch of these padded ids. Every process collates all of it, so the shapes agree."""
-        alike = np.array([seed, step], np.uint32), schedule
-        rows = jax.tree.map(lambda row: row[None].repeat(len(ids), axis=0), alike)
-        return self.mesh.divide(for_transfer(Batch(examples.collate(ids), ids, *rows)))
+        seeds = np.tile(np.array([seed, step], np.uint32), (len(ids), 1))
+        schedules = None if schedule is None else np.tile(schedule, (len(ids), 1))
+        return self.mesh.divide(for_transfer(Batch(examples.collate(ids), ids, seeds, schedules)))
 
     def divide(self, tree: Tree) -> Tree:
         """Arrays with a row for each example of a batch, laid out in parts on the devices."""
@@ -117,17 +117,17 @@ def training_step(
 
     def step(state: State, fixed: Arrays, given: Batch | Bundle) -> tuple[State, Array]:
         batch = unbundled(given)
-        seed, number = batch.seed_and_step[0]
+        seed, step_number = batch.seed_and_step[0]
         schedule = optimizers.Schedule(*batch.schedule[0])
         optimizer = own_optimizer or optimizers.build(settings, schedule)
-        # Seeds are below 2**31, so the top bit parts this stream from the first weights' stream.
-        key = jax.random.fold_in(jax.random.key(seed | np.uint32(2**31)), number)
+        # Seeds are below 2**31, so with the top bit set this is never the first weights' key.
+        key = jax.random.fold_in(jax.random.key(seed | np.uint32(2**31)), step_number)
 
         def summed_loss(params: Arrays, part: Part, ids: Array, carry: Any) -> tuple[Array, Any]:
             keys = jax.vmap(jax.random.fold_in, (None, 0))(key, ids)
             model = skeleton.merge(params, fixed)
             if settings.sampled:
-                seed_shots(model, run_key(seed, number, "training"), ids)
+                seed_shots(model, run_key(seed, step_number, "training"), ids)
             result = objective.forward(model, part, carry, TrainingPass(keys, schedule.progress))
             loss = result.loss.sum()
             return loss, (jnp.array([loss, result.weight.sum()], float), result.carry)

@@ -70,10 +70,10 @@ class Trainer:
         self.examples, self.val, self.test = splits
         self.skeleton, self.mesh = Skeleton(model), DeviceMesh(devices)
         self.slots = Slots(settings.rows(len(self.examples)), settings.accumulate, self.mesh)
-        identity = identity and identity.also(facts=self.mesh.devices)
+        identity = identity.also(facts=self.mesh.devices) if identity else None
         held_out = self.val, self.test
         self.evaluate = Evaluator(objective, self.skeleton, settings, self.mesh, held_out, identity)
-        identity = identity and identity.also(facts=bool(settings.clip_norm))
+        identity = identity.also(facts=bool(settings.clip_norm)) if identity else None
         step = training_step(objective, self.skeleton, settings, optimizer, self.mesh)
         self.step = Program(step, identity, donate=(0,), note=lambda: engine_report(model))
         self._orders = Orders(self.examples, self.slots.rows, settings)
@@ -127,7 +127,7 @@ class Trainer:
 
     @property
     def next_epoch_is_sound(self) -> bool:
-        """Whether it is known already that its losses and weights will be finite."""
+        """Whether the next epoch is known to stay finite. Only `ManySteps` trains ahead to know."""
         return False
 
     @property
@@ -154,15 +154,15 @@ class Trainer:
         start, last_step = self._clock(), progress.step + steps
         unread = deque[tuple[int, Any]]()  # for each call, the steps before it and its totals
         while progress.batch < batches and progress.step < last_step:
-            taken = self._take(last_step - progress.step)
+            taken = self._take_steps(last_step - progress.step)
             unread.append((progress.step, taken.totals))
-            self._move_on(taken)
+            self._record_steps(taken)
             if len(unread) > STEPS_AHEAD:
-                self._tally(*unread.popleft())
+                self._add_losses(*unread.popleft())
             if len(taken.ids) < batches and pause():
                 break
         while unread:
-            self._tally(*unread.popleft())
+            self._add_losses(*unread.popleft())
         seconds = self._clock() - start
         progress.tally.seconds += seconds
         self.usage.seconds += seconds
@@ -180,8 +180,8 @@ class Trainer:
         seed, step = self.settings.seed, self.progress.step
         return ids, self.slots.collate(self.examples, ids, seed, step, schedule[index])
 
-    def _take(self, most: int) -> StepsTaken:
-        """Up to so many steps of the epoch. Here it is one, whose end is not waited for."""
+    def _take_steps(self, most: int) -> StepsTaken:
+        """Start one step, and do not wait for it. `ManySteps` takes up to ``most`` instead."""
         start = time.perf_counter()
         ids, batch = self._next_batch()
         if self._latest_totals is None or self._latest_totals.is_ready():
@@ -190,7 +190,7 @@ class Trainer:
         self._latest_totals.copy_to_host_async()
         return StepsTaken(state, ids[None], [self._latest_totals])
 
-    def _move_on(self, taken: StepsTaken) -> None:
+    def _record_steps(self, taken: StepsTaken) -> None:
         steps, real = len(taken.ids), taken.ids >= 0
         self.state = taken.state
         self.progress.batch += steps
@@ -198,10 +198,10 @@ class Trainer:
         self.usage.examples += real.reshape(steps, self.mesh.count, -1).sum(axis=(0, 2))
         self.usage.tokens += self.examples.tokens(taken.ids[real])
 
-    def _tally(self, steps_before: int, totals: Any) -> None:
-        """Add up one step after another, so that the sums do not depend on the calls."""
-        for step, of_one in enumerate(totals, steps_before + 1):
-            loss, weight = of_one.tolist()
+    def _add_losses(self, steps_before: int, totals: Any) -> None:
+        """One step at a time, so that rounding does not depend on how many steps a call took."""
+        for step, step_totals in enumerate(totals, steps_before + 1):
+            loss, weight = step_totals.tolist()
             if not math.isfinite(loss):
                 raise self._diverged(f"the loss is {loss} at step {step}")
             self.progress.tally.loss += loss

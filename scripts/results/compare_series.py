@@ -21,7 +21,7 @@ from qlstm_jax.nn.blueprint import Blueprint
 from qlstm_jax.nn.programs import Identity
 from qlstm_jax.tasks import resolve
 from qlstm_jax.tasks.forecast.task import Forecast
-from qlstm_jax.training.many_steps import fastest
+from qlstm_jax.training.many_steps import fastest_trainer
 
 # Each is sized to about 150 parameters. The qlstm cell has its own default circuit.
 SERIES = ("sine", "damped", "bessel", "delayed-control", "inversion")
@@ -45,7 +45,8 @@ def train(key: Key) -> dict[str, float]:
     splits = task.splits(series)
     model = task.build(Blueprint(settings), nnx.Rngs(seed))
     # Data, scaler and seed are all arguments of the programs, so a cell's runs share them.
-    trainer = fastest(splits)(task, model, settings, splits, identity=Identity(cell, (Forecast,)))
+    make = fastest_trainer(splits)
+    trainer = make(task, model, settings, splits, identity=Identity(cell, (Forecast,)))
     while not trainer.finished:
         trainer.train()
         trainer.end_epoch()

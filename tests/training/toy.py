@@ -11,7 +11,7 @@ from qlstm_jax.settings import Settings
 from qlstm_jax.storage import checkpoints
 from qlstm_jax.storage.folder import RunFolder
 from qlstm_jax.tasks.protocol import OnDevice, Result
-from qlstm_jax.training.many_steps import fastest
+from qlstm_jax.training.many_steps import fastest_trainer
 from qlstm_jax.training.weights import to_host
 
 
@@ -94,7 +94,7 @@ def trainer(
     )
     if points is PointsOnDevice and optimizer is None:  # which saves compiling
         identity = Identity(repr((objective.dropout, settings.accumulate)), (type(objective),))
-    make = fastest(splits, devices)
+    make = fastest_trainer(splits, devices)
     return make(objective, Model(width), settings, splits, optimizer, devices, identity)
 
 

@@ -40,7 +40,7 @@ from qlstm_jax.tasks.base import Figures
 from qlstm_jax.training import optimizers
 from qlstm_jax.training.interrupts import Interrupt
 from qlstm_jax.training.loop import fit
-from qlstm_jax.training.many_steps import fastest
+from qlstm_jax.training.many_steps import fastest_trainer
 from qlstm_jax.training.trainer import Trainer
 from qlstm_jax.training.watching import Callback, Watcher
 from qlstm_jax.training.weights import Checkpoint, Skeleton, from_host
@@ -100,7 +100,7 @@ class Job:
                 identity = identity.also(optimizer.init, optimizer.update, facts=facts)
             if resumed:
                 self._check_continues(resumed.read_record())
-            make = Trainer if any_size else fastest(self.splits, devices)
+            make = Trainer if any_size else fastest_trainer(self.splits, devices)
             self.trainer = make(
                 self.task, model, settings, self.splits, optimizer, devices, identity
             )
@@ -146,7 +146,7 @@ class Job:
         facts: dict[str, object] = {
             "JAX version": jax.__version__,
             "settings": (self.name, self.settings.recorded(), self.settings.profile),
-            "cell": self.own.cell and own_name(self.own.cell.fingerprint),
+            "cell": own_name(self.own.cell.fingerprint) if self.own.cell else None,
             "engine": self.engine,
             "data": (self._data_digest, self.task.fitted),
             "checkpoint": (self.trainer.progress.step, self.trainer.progress.epoch, finished),
@@ -211,9 +211,8 @@ class Job:
             why, setting = trainer.stopped_early
             say(f"Stopped early: {why}. To go on, resume with a larger {option(setting)}, or 0.")
         summary = self._summary()
-        if self._refit_on is not None:
-            given = self.task, self._refit_on, self.own, trainer, folder, interrupt
-            summary["refit"] = refit.train(*given)
+        if (dataset := self._refit_on) is not None:
+            summary["refit"] = refit.train(self.task, dataset, self.own, trainer, folder, interrupt)
         return summary
 
     def compile(self) -> float:
@@ -288,13 +287,15 @@ class Job:
 
 @functools.lru_cache(maxsize=256)
 def _shared_baselines(task: type, digest: bytes) -> tuple[threading.Lock, dict[str, Figures]]:
+    """One dict for all the runs with this digest. The first to hold the lock fills it."""
     return threading.Lock(), {}
 
 
 def _checkpoint(folder: RunFolder, settings: Settings) -> Checkpoint | None:
     checkpoint = checkpoints.restore(folder.checkpoints, repair=folder.writes)
     progress = checkpoint.progress if checkpoint else {"epoch": 0, "batch": 0}
-    if settings.epochs < (begun := progress["epoch"] + bool(progress["batch"])):
+    begun = progress["epoch"] + 1 if progress["batch"] else progress["epoch"]
+    if settings.epochs < begun:
         raise InputError(
             f"epochs is {settings.epochs}, but the run has reached epoch {begun}; "
             "give the new total, not the number to add"
@@ -305,7 +306,7 @@ def _checkpoint(folder: RunFolder, settings: Settings) -> Checkpoint | None:
 def fit_into(folder: RunFolder, trainer: Trainer, callback: Callback | None = None) -> Interrupt:
     """Run the loop with a folder to save in, a display, and the signals that stop it.
 
-    Returns those for any further training, since a team may not yet have agreed on a late one.
+    Returns the `Interrupt`, so that a refit still stops for a signal that came too late for this.
     """
     settings = trainer.settings
     recorder = Recorder(folder, trainer.progress.history, settings.tensorboard)

@@ -58,7 +58,7 @@ def _executions(trainer: Trainer, examples: Examples, training: bool) -> int | N
         return jnp.array(calls, jnp.int32).reshape(-1, 2)
 
     identity = trainer.step.identity
-    program = Program(count, identity and identity.also(facts=training))
+    program = Program(count, identity.also(facts=training) if identity else None)
     weights, size = Skeleton.split(trainer.model), min(trainer.slots.rows, len(examples))
     calls: list[Sequence[int]] = []
     for batch in examples.batches(size, np.random.default_rng(0) if training else None):

@@ -20,7 +20,7 @@ from qlstm_jax.tasks.architecture import Architecture
 from qlstm_jax.tasks.base import Task
 from qlstm_jax.training.interrupts import Interrupt
 from qlstm_jax.training.loop import fit
-from qlstm_jax.training.many_steps import fastest
+from qlstm_jax.training.many_steps import fastest_trainer
 from qlstm_jax.training.trainer import Trainer
 from qlstm_jax.training.watching import Watcher
 from qlstm_jax.training.weights import Checkpoint
@@ -44,7 +44,7 @@ def train(
     architecture = Architecture(whole, own.circuit, cell=own.cell, noise=own.noise)
     identity = None if own.optimizer else architecture.identity
     model, splits = architecture.first(settings.seed), (examples, None, None)
-    make = fastest(splits, tested.mesh.devices)
+    make = fastest_trainer(splits, tested.mesh.devices)
     trainer = make(whole, model, settings, splits, own.optimizer, tested.mesh.devices, identity)
     if (earlier := checkpoints.restore(directory, repair=folder.writes)) is not None:
         del earlier.progress["fitted"]

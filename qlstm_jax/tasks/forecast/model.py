@@ -42,8 +42,8 @@ class Forecaster(nnx.Module):
         self.copies = targets if settings.independent else 1
         """The sequences that one window makes."""
         outputs = targets // self.copies
-        # With known columns, one more marks the rows to forecast.
-        self.rnn = blueprint.stack(self.patch * (columns - targets + outputs + bool(known)), rngs)
+        markers = 1 if known else 0  # a column that marks the rows to forecast
+        self.rnn = blueprint.stack(self.patch * (columns - targets + outputs + markers), rngs)
         width = self.rnn.out_features
         # A model that corrects a classical forecast starts by leaving it as it is.
         corrects = settings.residual == "linear" or settings.scaling == "adjusted"
@@ -58,15 +58,17 @@ class Forecaster(nnx.Module):
         ahead: Float[Array, "batch horizon known"] | None = None,
     ) -> Float[Array, "batch horizon*targets"]:
         batch, time, columns = inputs.shape
-        pieces = [jnp.pad(inputs, ((0, 0), (-time % self.patch, 0), (0, ahead is not None)))]
+        markers = 0 if ahead is None else 1
+        pieces = [jnp.pad(inputs, ((0, 0), (-time % self.patch, 0), (0, markers)))]
         if ahead is not None:
             marked = jnp.pad(ahead, ((0, 0), (0, 0), (0, 1)), constant_values=1)
-            room = (0, -ahead.shape[1] % self.patch), (columns - ahead.shape[2], 0)
-            pieces.append(jnp.pad(marked, ((0, 0), *room)))
-        rows = self._apart(jnp.concatenate(pieces, axis=1))
+            to_whole_patch, unknown = -ahead.shape[1] % self.patch, columns - ahead.shape[2]
+            pieces.append(jnp.pad(marked, ((0, 0), (0, to_whole_patch), (unknown, 0))))
+        rows = self._split_targets(jnp.concatenate(pieces, axis=1))
         steps, past = rows.shape[1] // self.patch, math.ceil(time / self.patch)
         layout = Layout.padded(jnp.full(len(rows), steps), steps)
-        states = self.rnn(rows.reshape(len(rows), steps, -1), layout)[1][:, past - 1 :]
+        _, states = self.rnn(rows.reshape(len(rows), steps, -1), layout)
+        states = states[:, past - 1 :]  # from the window's last step on
         if keys is not None:
             states = dropout(states.reshape(batch, -1), self.dropout, keys).reshape(states.shape)
         outputs = self.head(states[:, 0])
@@ -75,7 +77,7 @@ class Forecaster(nnx.Module):
             outputs += own[:, : outputs.shape[1]]
         return outputs.reshape(batch, self.copies, -1).swapaxes(1, 2).reshape(batch, -1)
 
-    def _apart(self, rows: Float[Array, "batch time columns"]) -> Array:
+    def _split_targets(self, rows: Float[Array, "batch time columns"]) -> Array:
         """A sequence for each independent target: its own column, and the features."""
         if self.copies == 1:
             return rows

@@ -69,7 +69,8 @@ class Forecast(Task[ForecastSettings, Series]):
             fitted["shaped"] = baselines.shape_helps(task._windows(data, task.scale, train))
         if settings.residual == "linear":
             task = cls(settings, fitted)
-            linear, share = baselines.residual(task._windows(data, task.scale, train, True))
+            windows = task._windows(data, task.scale, train, training=True)
+            linear, share = baselines.residual(windows)
             fitted["residual"] = {"linear": linear.record(), "share": share.tolist()}
         return fitted
 
@@ -85,7 +86,9 @@ class Forecast(Task[ForecastSettings, Series]):
     @cached_property
     def residual(self) -> Residual | None:
         found = self.fitted.get("residual")
-        return found and Residual(Linear.recorded(found["linear"]), np.array(found["share"]))
+        if not found:
+            return None
+        return Residual(Linear.recorded(found["linear"]), np.array(found["share"]))
 
     @property
     def calibration(self) -> Calibration:
@@ -117,7 +120,7 @@ class Forecast(Task[ForecastSettings, Series]):
             residual = self.fitted["residual"] | {"linear": linear.record()}
             task = Forecast(settings, task.fitted | {"residual": residual})
             windows = replace(windows, residual=task.residual)
-        return task, task._training(windows)
+        return task, task._with_blends(windows)
 
     def looks_ahead(self, options: dict[str, Any]) -> bool:
         return not options["backtest"]
@@ -145,7 +148,7 @@ class Forecast(Task[ForecastSettings, Series]):
             shaped=self.shaping.shaped,
         )
 
-    def _training(self, windows: Windows) -> Windows:
+    def _with_blends(self, windows: Windows) -> Windows:
         blend = self.settings.blend
         return replace(windows, blends=Blends(len(windows), blend) if blend else None)
 
@@ -169,7 +172,7 @@ class Forecast(Task[ForecastSettings, Series]):
             for part in parts[1:]
         )
         check_enough(val)
-        return Splits(self._training(train), val if len(val) else None, test)
+        return Splits(self._with_blends(train), val if len(val) else None, test)
 
     def examples(self, data: Series) -> Windows:
         """Every window. A new series is scaled on as much of its start as training would take."""
@@ -319,7 +322,7 @@ class Forecast(Task[ForecastSettings, Series]):
                 "The run has not finished, so the validation errors have set neither intervals "
                 f"nor the weight of a residual cell; {command('resume')} finishes it."
             )
-        run, closed = self.compiled(_evaluated, model), self.fitted.get("closed", ())
+        run, closed = self.compiled(_without_dropout, model), self.fitted.get("closed", ())
         return predictions.Predictor(run, self.encode, self.calibration, closed)
 
     def predict(
@@ -372,7 +375,7 @@ class Forecast(Task[ForecastSettings, Series]):
             )
 
 
-def _evaluated(model: Forecaster, inputs: Any, ahead: Any = None) -> Any:
+def _without_dropout(model: Forecaster, inputs: Any, ahead: Any = None) -> Any:
     return model(inputs, None, ahead)
 
 

@@ -16,7 +16,7 @@ from qlstm_jax.errors import InputError
 from qlstm_jax.nn.blueprint import Blueprint
 from qlstm_jax.tasks.forecast.data.dates import continue_dates
 from qlstm_jax.tasks.forecast.windows import frame
-from qlstm_jax.training.many_steps import fastest
+from qlstm_jax.training.many_steps import fastest_trainer
 from qlstm_jax.training.trainer import Trainer
 
 SCALINGS = ["adjusted", "changes", "window", "standard", "minmax"]
@@ -247,7 +247,7 @@ def test_a_feature_that_leads_the_target_is_used_for_each_step_of_the_horizon():
     x = np.random.default_rng(0).normal(size=402)
     columns = {"y": 50 + 4 * x[:-2], "x": x[2:]}
     task, splits = prepare(columns, horizon=2, epochs=25, scaling="standard", **SMALL)
-    trainer = finish(fastest(splits)(task, build(task), task.settings, splits))
+    trainer = finish(fastest_trainer(splits)(task, build(task), task.settings, splits))
     assert trainer.progress.history[-1]["rmse"] < 1  # without the feature, 4 is the best
 
     model, data = trainer.skeleton.merge(trainer.best, trainer.fixed), pd.DataFrame(columns)
