@@ -87,10 +87,9 @@ class Bound:
         return self.evaluate(self.prepared, inputs, *shot_keys).astype(inputs.dtype)
 
     def __getitem__(self, copies: slice | Int[np.ndarray, " some"]) -> "Bound":
-        shot_keys = self.shot_keys and self.shot_keys._replace(copies=self.shot_keys.copies[copies])
-        return Bound(
-            self.evaluate, jax.tree.map(lambda array: array[copies], self.prepared), shot_keys
-        )
+        keys = self.shot_keys
+        keys = None if keys is None else keys._replace(copies=keys.copies[copies])
+        return Bound(self.evaluate, jax.tree.map(lambda array: array[copies], self.prepared), keys)
 
     def drawing(self, keys: UInt32[Array, "batch 2"] | None, copies: int) -> "Bound":
         """With each sequence's key for its shots, if it has any."""

@@ -23,7 +23,7 @@ from qlstm_jax.engines.twins import vary_alike
 from qlstm_jax.errors import InputError
 
 _HANDLER = "qlstm_kernel"
-_LOSS = "without it, the IMDB benchmark takes about 6 times as long"
+_COST_OF_ABSENCE = "without it, the IMDB benchmark takes about 6 times as long"
 """`cpu_kernel` against `polynomial`, in the first table of docs/benchmarks.md."""
 
 
@@ -42,7 +42,7 @@ def loading(folder: str, name: str) -> Iterator[ctypes.CDLL]:
     """The library that the install built in this folder, for the block to register with XLA."""
     spec = find_spec(f"{__package__}.{folder}._native")
     if spec is None or spec.origin is None:
-        advice = f"{_LOSS}; {_remedy()}" if folder == "cpu" else _remedy()
+        advice = f"{_COST_OF_ABSENCE}; {_remedy()}" if folder == "cpu" else _remedy()
         raise InputError(f"{name} was not built at install time ({advice})")
     try:
         yield ctypes.CDLL(spec.origin)
@@ -108,7 +108,7 @@ class Options(NamedTuple):
     forms: tuple[Form, ...]
     words: tuple[int, ...] = ()
     constants: tuple[float, ...] = ()
-    """These are a loop's step."""
+    """``words`` and ``constants`` are a loop's step, as ``cpu/assembler.py`` writes it."""
     reversed: int = 0
 
 
@@ -133,9 +133,10 @@ def call(
         input_output_aliases={0: 0} if in_place else None,
     )
     words, constants = [len(options.forms)], list[float]()
-    for codes, own, shots in options.forms:
-        words += [own is not None, shots, len(own or ()), len(codes), *codes]
-        constants += own or ()
+    for form in options.forms:
+        is_program, own = form.constants is not None, form.constants or ()
+        words += [is_program, form.shots, len(own), len(form.codes), *form.codes]
+        constants += own
     results = handler(
         *arrays,
         part=options.part,

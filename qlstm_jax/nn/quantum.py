@@ -64,7 +64,7 @@ class Bank(nnx.Module):
     meter: Callable[["Bank", Array, int], None] | None = None
     """At each call that has shots, it is told each example's steps, and the circuits in a step."""
     recorded: int | None = None
-    """In the copy of a cell that is being traced, the number of its first part in the step."""
+    """Set while a step is traced. `run` then only records a ``circuit_p`` with this bank number."""
     part_number: int = 0
     groups: int = 0
     """In one of a bank's `parts`, how many groups of wires run its circuit."""

@@ -157,7 +157,7 @@ class Stack(nnx.Module):
         for layer in self.layers:
             readings = [loop.Reading(one.cell, next(firsts), one.reverse) for one in layer]
             lasts, x = loop.run_cells(
-                readings, Inputs(x, tokens), layout, carry is None, self.engine
+                readings, Inputs(x, tokens), layout, restarts=carry is None, engine=self.engine
             )
             finals, tokens = finals + lasts, None
         return None if carry is None else finals, x

@@ -32,7 +32,7 @@ def objection(circuit: Circuit | Tanh | None, work: Work) -> str | None:
         return (
             f"with shots, the kernel measures at most {features.MAX_OUTPUTS.bit_length() - 1} wires"
         )
-    if reason := circuit and features.objection(circuit):
+    if circuit and (reason := features.objection(circuit)):
         return reason
     if hardware.platform() != platform():
         return "the kernel runs on a CPU only"
@@ -53,11 +53,16 @@ def walk(
 ) -> Arrays:
     """See `FusedLoop.walk`."""
     code = assemble(plan.program, backward)
-    options = library.Options("loop", plan.forms, *code, plan.reversed)
+    options = library.Options("loop", plan.forms, code.words, code.constants, plan.reversed)
     where = spans.starts.astype(jnp.int32), spans.lengths.astype(jnp.int32)
-    gradients = [array.shape for array in (arrays.weights, *arrays.numbers)] * backward
-    operands = arrays[:2], where, [*zip(arrays.numbers, shots, strict=True)], arrays.rows
-    wanted = [arrays.carry.shape, *shapes, *gradients]
-    last, *results = library.call(options, wanted, *operands, backward=backward)
-    weights, *numbers = results[len(shapes) :] or [arrays.weights]
-    return Arrays(last, weights, numbers, results[: len(shapes)])
+    circuits = list(zip(arrays.numbers, shots, strict=True))
+    wanted = [arrays.carry.shape, *shapes]
+    if backward:
+        wanted += [array.shape for array in (arrays.weights, *arrays.numbers)]
+    # `PlanLoop` in native/handlers.cc takes the operands in this order.
+    operands = [arrays.carry, arrays.weights, where, circuits, arrays.rows]
+    last, *results = library.call(options, wanted, operands, backward=backward)
+    if not backward:
+        return Arrays(last, arrays.weights, [], results)
+    dweights, *dnumbers = results[len(shapes) :]
+    return Arrays(last, dweights, dnumbers, results[: len(shapes)])

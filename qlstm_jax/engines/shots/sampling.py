@@ -2,7 +2,7 @@
 
 The shots are divided between the two values of the first wire, each part between those of the
 second, and so on. Each division is binomial, so the counts are multinomial, with every correlation
-between the wires. ``cpu/native/lanes/binomial.h`` draws the same counts from the same shot_keys.
+between the wires. ``engines/formulas/binomial.h`` draws the same counts from the same keys.
 """
 
 import functools

@@ -8,5 +8,7 @@
 | ``gradient`` | the graph of the way back, and what the way forward must keep for it |
 | ``program`` | both together, and the call of a kernel that runs them |
 
-The CPU's kernel interprets the program, and the GPU's is written out from it.
+The CPU's kernel interprets the program (``engines.cpu.walk`` calls it), and the GPU's is written
+out from it. The *drive* is all that the step computes from its input alone, such as W x + b. JAX
+computes it for every token before the loop.
 """

@@ -39,13 +39,13 @@ class Program:
 
     carry: tuple[tuple[Node, Node], ...]
     out: Node
-    """These are the step in terms of ``weights`` and of the ``row`` of the drive."""
+    """Each part of the carry with its next value, and the output, from ``weights`` and ``row``s."""
     width: int
     """The size of a wide vector, or 0."""
     drive: tuple[Node, ...]
     wide: tuple[Node, ...]
     narrow: tuple[Node, ...]
-    """These are what those leaves stand for, in order. The wide weights come first."""
+    """What is computed before the loop to fill the drive, and the wide and the narrow weights."""
 
     @property
     def forward(self) -> Walk:
@@ -57,7 +57,7 @@ class Program:
 
     @property
     def widths(self) -> list[int]:
-        """Those of the four buffers that have a row for each token."""
+        """Those of the buffers `DRIVE`, `WIDE`, `NARROW` and `OUT`."""
         widths = [sum(leaf.size for leaf in self.drive), 0, 0, 0]
         for row, _ in self.forward.stores:
             widths[row.data[0]] += row.size
@@ -221,7 +221,7 @@ class Plan(NamedTuple):
     program: Program
     forms: tuple[Form, ...]
     reversed: int
-    """A bit for each pass."""
+    """Bit k is set if pass k reads its sequences from the end."""
 
 
 class Arrays(NamedTuple):
@@ -230,7 +230,9 @@ class Arrays(NamedTuple):
     carry: Float[Array, "passes batch carried"]
     weights: Float[Array, "passes weights"]
     numbers: list[Float[Array, "passes calls ..."]]
+    """Each bank's `Operands.numbers`."""
     rows: list[Float[Array, "tokens passes*width"]]
+    """Some of the buffers that have a row for each token. See `DRIVE`."""
 
 
 Kernel = Callable[[Plan, bool, Spans, Any, Arrays, list[tuple[int, int]]], Arrays]
@@ -256,13 +258,16 @@ def recur(
         [jnp.stack([one.numbers for one in bank]) for bank in banks],
         [jnp.concatenate([one.drive for one in passes], axis=1)],
     )
-    return _recur(kernel, plan, *vary_alike((spans, shots), arrays))
+    fixed, arrays = vary_alike((spans, shots), arrays)  # `fixed` has no gradient
+    return _recur(kernel, plan, fixed, arrays)
 
 
 def _forward(kernel: Kernel, plan: Plan, fixed: Any, arrays: Arrays, keeps: bool) -> Arrays:
+    """Unless it ``keeps`` what the way back needs, the buffers for that have no rows."""
     tokens, passes, widths = len(arrays.rows[0]), len(arrays.carry), plan.program.widths
-    shapes = [(tokens * (keeps or k == OUT), passes * widths[k]) for k in (WIDE, NARROW, OUT)]
-    return kernel(plan, False, fixed[0], fixed[1], arrays, shapes)
+    shapes = [(tokens if keeps or k == OUT else 0, passes * widths[k]) for k in (WIDE, NARROW, OUT)]
+    spans, shots = fixed
+    return kernel(plan, False, spans, shots, arrays, shapes)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
@@ -273,18 +278,19 @@ def _recur(kernel: Kernel, plan: Plan, fixed: Any, arrays: Arrays) -> tuple[Arra
 
 def _recur_and_keep(kernel: Kernel, plan: Plan, fixed: Any, arrays: Arrays) -> Any:
     last, _, _, (*kept, out) = _forward(kernel, plan, fixed, arrays, keeps=True)
-    drive = arrays.rows[0][: None if plan.program.keeps_drive else 0]
+    drive = arrays.rows[DRIVE] if plan.program.keeps_drive else arrays.rows[DRIVE][:0]
     return (last, out), (fixed, arrays._replace(rows=[drive, *kept]))
 
 
 def _recur_back(kernel: Kernel, plan: Plan, kept: Any, cotangents: Any) -> tuple[None, Arrays]:
-    (fixed, arrays), (dlast, dout), program = kept, cotangents, plan.program
+    ((spans, shots), arrays), (dlast, dout), program = kept, cotangents, plan.program
     carried = program.forward.carried
     dlast = jnp.pad(dlast, ((0, 0), (0, 0), (0, program.backward.carried - carried)))
     given = arrays._replace(carry=dlast, rows=[*arrays.rows, dout])
-    found = kernel(plan, True, fixed[0], fixed[1], given, [(len(dout), arrays.rows[0].shape[1])])
+    found = kernel(plan, True, spans, shots, given, [(len(dout), arrays.rows[DRIVE].shape[1])])
     dweights = found.weights
-    for matrix, rows, columns in _walks(program)[2]:
+    _, _, postponed = _walks(program)
+    for matrix, rows, columns in postponed:
         left = found.carry[..., rows.data : rows.data + rows.size]
         right = arrays.carry[..., columns.data : columns.data + columns.size]
         term = jnp.einsum("pbr,pbc->prc", left, right, precision="highest").reshape(len(left), -1)

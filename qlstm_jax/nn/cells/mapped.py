@@ -43,16 +43,17 @@ class MappedCell(Cell):
         if share not in (known := get_args(Share)):
             raise InputError(f"share cannot be {share!r}; {suggest(str(share), known)}")
         gates, inputs, outputs = len(self.gate_names), circuit.n_inputs, circuit.n_outputs
-        before = gates if share == "none" else 1  # how many maps there are on each side
-        after = 1 if share == "both" else gates
-        self.input_map = to_angles(in_features, before * inputs, rngs)
-        shape = (before, inputs, hidden_features)
+        input_maps = gates if share == "none" else 1
+        readouts = 1 if share == "both" else gates
+        self.input_map = to_angles(in_features, input_maps * inputs, rngs)
+        shape = (input_maps, inputs, hidden_features)
         recurrent = jax.random.normal(rngs.params(), shape) / math.sqrt(hidden_features)
         self.recurrent_kernel = nnx.Param(recurrent)
-        readout = jax.random.normal(rngs.params(), (after, outputs, hidden_features))
+        readout = jax.random.normal(rngs.params(), (readouts, outputs, hidden_features))
         self.readout_kernel = nnx.Param(readout / math.sqrt(outputs))
         # The first gate keeps the old state, and starts mostly open if it has a bias of its own.
-        self.readout_bias = nnx.Param(jnp.zeros((after, hidden_features)).at[0].set(after > 1))
+        first_bias = 1.0 if readouts > 1 else 0.0
+        self.readout_bias = nnx.Param(jnp.zeros((readouts, hidden_features)).at[0].set(first_bias))
 
     def drive(self, x: Float[Array, "... in"]) -> Float[Array, "gates ... inputs"]:
         """The input's share of each gate's angles."""

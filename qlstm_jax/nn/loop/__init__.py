@@ -1,4 +1,4 @@
-"""The time loop of any Flax cell: fused if a kernel takes its step, and otherwise a scan."""
+"""`run_cells`, the time loop of any Flax cell: fused if a kernel takes its step, or else a scan."""
 
 import functools
 from collections.abc import Sequence
@@ -44,13 +44,14 @@ def _dtype(cell: nnx.Module, x: Array) -> Any:
 
 
 def _work(batch: int, steps: int, cell: nnx.Module, x: Array) -> Work:
-    return Work(batch, steps, _dtype(cell, x), 1)
+    return Work(batch, steps, _dtype(cell, x), copies=1)
 
 
 def explain(cell: Any, carry: Any, x: Any, steps: int, engine: str, fuse: bool = True) -> Choice:
     """The engine for so many steps on inputs like ``x``, which is one step's."""
     work = _work(len(x), steps, cell, x)
-    return choose(cell, trace(cell, _weights(cell), carry, x), work, engine, fuse)[0][0]
+    choices, _ = choose(cell, trace(cell, _weights(cell), carry, x), work, engine, fuse)
+    return choices[0]
 
 
 def stepper(cell: Any, carry: Any, x: Array, steps: int) -> scan.Advance:
@@ -91,16 +92,17 @@ def run_cells(
     """
     cells, (rows, time) = [reading.cell for reading in readings], layout.owners.shape
     if any(nnx.graphdef(cell) != nnx.graphdef(cells[0]) for cell in cells[1:]):
-        options = restarts, engine, unroll, rngs, raw_padding
-        apart = (run_cells([one], inputs, layout, *options) for one in readings)
-        return _together([(last, y) for (last,), y in apart])
+        apart = (
+            run_cells([one], inputs, layout, restarts, engine, unroll, rngs, raw_padding)
+            for one in readings
+        )
+        return _side_by_side([(last, y) for (last,), y in apart])
 
-    arrays = [*map(_weights, cells)], [reading.first for reading in readings], inputs, layout
-    weights, firsts, inputs, layout = vary_alike(*arrays)
+    weights, firsts = [_weights(cell) for cell in cells], [reading.first for reading in readings]
+    weights, firsts, inputs, layout = vary_alike(weights, firsts, inputs, layout)
     _, x = vary_alike(inputs.x, jnp.zeros((rows, *inputs.rows.shape[1:]), inputs.x.dtype))
-    traced = trace(
-        cells[0], weights[0], scan.repeated(firsts[0], rows) if restarts else firsts[0], x
-    )
+    carry = scan.repeated(firsts[0], rows) if restarts else firsts[0]
+    traced = trace(cells[0], weights[0], carry, x)
     choices, loop = choose(cells[0], traced, _work(rows, time, cells[0], x), engine)
     # Unrolling a small step saves a GPU its launches, and a CPU a short loop altogether.
     small = all(choice.name in ("polynomial", "none") for choice in choices)
@@ -108,22 +110,23 @@ def run_cells(
     recompute = all(choice.name != "device" for choice in choices)
     ways = [scan.Way(reading.reverse, restarts, unroll, recompute) for reading in readings]
 
-    if isinstance(traced, str):
+    if isinstance(traced, str):  # the reason why only the cell itself can run its step
         results = []
         for cell, first, way in zip(cells, firsts, ways, strict=True):
             with scan.drawing_from(rngs, cell) as drawing:
                 results.append(scan.over_cell(drawing, inputs, first, layout, way))
         for bank, choice in zip(parts(cells[0]), choices, strict=False):
             bank.request.latest = choice
-        return _together(results)
+        return _side_by_side(results)
 
-    if raw_padding:  # repeat a real input, or a NaN in it, or made of it, would reach the gradient
+    if raw_padding:  # a real input takes its place, since even a masked NaN spoils the gradient
         spare = scan.keep(layout.real[:, :1], inputs.x[:, :1], jnp.ones_like(inputs.x[:, :1]))
         inputs = Inputs(scan.keep(layout.real, inputs.x, jax.lax.stop_gradient(spare)))
 
     def twin(starts: list[scan.Start], inputs: Inputs, layout: Layout) -> Any:
         each = zip(starts, ways, strict=True)
-        return _together([scan.over_step(traced, one, inputs, layout, way) for one, way in each])
+        results = [scan.over_step(traced, one, inputs, layout, way) for one, way in each]
+        return _side_by_side(results)
 
     weights = [[*traced.step.constants, *own] for own in weights]
     bound = traced.bind(cells, weights, choices, layout.lengths, rngs)
@@ -134,6 +137,6 @@ def run_cells(
     return twinned(loop.platform(), kernel, twin, starts, inputs, layout)
 
 
-def _together(results: Sequence[tuple[Any, Any]]) -> tuple[list[Any], Any]:
+def _side_by_side(results: Sequence[tuple[Any, Any]]) -> tuple[list[Any], Any]:
     lasts, (y, *others) = zip(*results, strict=True)
     return list(lasts), jnp.concatenate([y, *others], axis=-1) if others else y

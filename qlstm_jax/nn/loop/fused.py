@@ -31,11 +31,11 @@ def over_step(
         circuits = [bank.operands(b, out.dtype) for bank, b in zip(banks, bound, strict=True)]
         code, given = program.compile_step(step, loop.WIDE_FROM, [c.scales for c in circuits])
         values = step.evaluate(given, traced.known(weights) | {step.input: rows[:, None]})
-        drive, flat = code.operands(values, len(rows), out.dtype)
+        drive, flat_weights = code.operands(values, len(rows), out.dtype)
         drive = drive if inputs.tokens is None else drive[inputs.tokens.reshape(-1)]
         parts = jax.tree.leaves(way.for_each(first, batch))
         carry = jnp.concatenate([part.reshape(batch, -1) for part in parts], axis=1)
-        passes.append(program.Pass(drive, carry, flat, circuits, way.reverse))
+        passes.append(program.Pass(drive, carry, flat_weights, circuits, way.reverse))
     lasts, outputs = program.recur(loop.walk, code, layout.spans, passes)
     carry_tree, output_tree = traced.results.children()
 
@@ -45,6 +45,6 @@ def over_step(
         return jax.tree.unflatten(carry_tree, map(jnp.reshape, pieces, shapes))
 
     # Only a layer of a stack has several ways, and its cells give vectors.
-    y = outputs.reshape(*layout.owners.shape, *((-1,) if ways[1:] else out.shape[1:]))
+    y = outputs.reshape(*layout.owners.shape, *((-1,) if len(ways) > 1 else out.shape[1:]))
     finals = [None if ways[0].restarts else carry_of(last) for last in lasts]
     return finals, jax.tree.unflatten(output_tree, [y])

@@ -23,7 +23,7 @@ Advance = Callable[..., tuple[Any, Any]]
 
 
 class Way(NamedTuple):
-    """How a scan goes through a layout."""
+    """How one cell goes through a layout. A fused loop needs only ``reverse`` and ``restarts``."""
 
     reverse: bool
     restarts: bool

@@ -87,7 +87,7 @@ class Traced:
     results: Any
     """The structure of the carry and the output."""
     paths: tuple[tuple[str, int], ...]
-    """Where the cell has the first of each of the step's banks, and which of its parts that is."""
+    """For each of the step's banks, the path of a `Bank` of that kind, and a place in its parts."""
 
     def banks(self, cell: nnx.Module) -> list[Bank]:
         found = banks(cell)
@@ -183,8 +183,8 @@ def choose(
     own = parts(cell) if isinstance(traced, str) else traced.banks(cell)
     calls = [1] * len(own) if isinstance(traced, str) else map(traced.step.calls, traced.step.banks)
     each = [(bank, work._replace(copies=count)) for bank, count in zip(own, calls, strict=True)]
-    why = traced if isinstance(traced, str) else _unfusable(traced.step) if fuse else None
-    if isinstance(traced, Traced) and fuse and not why:
+    why = traced if isinstance(traced, str) else None  # why no kernel runs the loop
+    if isinstance(traced, Traced) and fuse and not (why := _unfusable(traced.step)):
         if not own:
             requests = (m.request.engine for _, m in nnx.iter_modules(cell) if isinstance(m, Bank))
             choice = choose_classical(
