@@ -81,7 +81,7 @@ class AttentionGate(Pooling):
     weighs_tokens = True
 
     def __init__(self, blueprint: Blueprint, sizes: Sizes, rngs: nnx.Rngs) -> None:
-        self.circuits = blueprint.attention(sizes.qubits, (), rngs)
+        self.circuits = blueprint.attention(sizes.qubits, names=(), rngs=rngs)
         self.angles = to_angles(sizes.width, self.circuits.circuit.n_inputs, rngs)
         self.score = linear(self.circuits.width, 1, rngs, use_bias=False)
 
@@ -94,9 +94,10 @@ class AttentionGate(Pooling):
 
     def __call__(self, states: States, layout: Layout) -> Pooled:
         tokens, width = layout.owners.size, states.shape[-1]
-        choice = self.circuits.choose(Work(tokens, 1, states.dtype, 1, ATTENTION, width))
+        work = Work(tokens, steps=1, dtype=states.dtype, copies=1, part=ATTENTION, width=width)
+        choice = self.circuits.choose(work)
         bound = self.circuits.bind(choice, self.circuits.stacked(states.dtype))
-        bound = bound.drawing(self.circuits.keys(layout.lengths, 1), 1)
+        bound = bound.drawing(self.circuits.keys(layout.lengths, calls=1), copies=1)
         if (loop := self.circuits.loop(choice, ATTENTION)) is None:
             return self._plain(bound, states, layout)
         fused = functools.partial(AttentionGate._fused, loop=loop)
@@ -116,7 +117,7 @@ class AttentionGate(Pooling):
             self.angles.bias[...] * scales,
             coefficients if shots else self.score(coefficients)[:, 0],
         )
-        shots = shots and shots._replace(values=self.score(shots.values))
+        shots = shots._replace(values=self.score(shots.values)) if shots else None
         flat = states.reshape(-1, states.shape[-1])
         return loop.attend(form.codes, layout.spans, flat, gate, shots)
 

@@ -59,9 +59,9 @@ class BestModel:
         self.settings, self._folder, self._own, self._backend = settings, folder, own, backend
         self.task = tasks.get(name, settings)(settings, folder.read_fitted())
         self.task.concluded = folder.read_summary() or {}
-        self.model = self._filled(self.task, checkpoint)
+        self.model = self._load_model(self.task, checkpoint)
 
-    def _filled(self, task: Task[Any, Any], checkpoint: Checkpoint) -> Any:
+    def _load_model(self, task: Task[Any, Any], checkpoint: Checkpoint) -> Any:
         with computing(self.settings):
             model = with_best_weights(task, checkpoint, self._own, self._backend)
             if self.settings.sampled:  # for a user who calls the model
@@ -73,7 +73,7 @@ class BestModel:
         """The task and the model that trained on all rows. The intervals stay the tested ones'."""
         checkpoint, fitted = refitted(self._folder, self.task.concluded["refit"]["epochs"])
         task = type(self.task)(self.settings, fitted, concluded=self.task.concluded)
-        return task, self._filled(task, checkpoint)
+        return task, self._load_model(task, checkpoint)
 
     def evaluate(
         self, dataset: Dataset, test_split: bool, seed: int | None = None
@@ -91,7 +91,7 @@ class BestModel:
                 batches = math.ceil(len(examples) / settings.batch_size)
                 rows = math.ceil(len(examples) / batches)
                 settings = replace(settings, batch_size=rows, accumulate=1)
-            identity = self.task.identity and self.task.identity.also(facts=mesh.devices)
+            identity = self.task.identity.also(facts=mesh.devices) if self.task.identity else None
             skeleton = Skeleton(self.model)
             evaluate = Evaluator(self.task, skeleton, settings, mesh, splits, identity, seed)
             params, fixed = mesh.copy(Skeleton.split(self.model))

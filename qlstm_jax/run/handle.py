@@ -210,7 +210,7 @@ class Run:
                 raise InputError(
                     f"there is nothing to predict on; give a file, or {option('text')}"
                 )
-        texts = None if text is None else _texts(text)
+        texts = None if text is None else _checked_texts(text)
         # The shots and these settings are every task's. The other options are the task's own.
         shots, names = options.pop("shots", None), self.settings.having(Role.PLACE | Role.READ)
         changes = {name: options.pop(name) for name in names if name in options}
@@ -265,7 +265,7 @@ class Run:
         notebook shows the result, and ``savefig`` writes a figure to a file; pyplot is not used.
         """
         if "text" in options:
-            options["text"] = _texts(options["text"])
+            options["text"] = _checked_texts(options["text"])
         return Views(self._opened, options.pop("data", None)).draw(kind, options)
 
     def report(self, out: str | os.PathLike | None = None, *, data: Source | None = None) -> Path:
@@ -290,7 +290,7 @@ def _shots_on(device: Any, shots: Any, seed: int | None) -> Any:
     return device.shots.total_shots if shots is None else shots
 
 
-def _texts(text: str | Iterable[str]) -> list[str]:
+def _checked_texts(text: str | Iterable[str]) -> list[str]:
     texts = list(text) if isinstance(text, Iterable) and not isinstance(text, str) else [text]
     for one in texts:
         if not isinstance(one, str):

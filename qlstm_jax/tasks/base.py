@@ -110,8 +110,8 @@ class Task(Objective, Generic[S, D]):
     def compiled(
         self, function: Callable[..., jax.Array], model: nnx.Module, **static: int
     ) -> Callable[..., jax.Array]:
-        """``function(model, *arrays, **static)``, with no walk of the model at each call."""
-        graph, state = nnx.split(model)
+        """A compiled ``lambda *arrays: function(model, *arrays, **static)``."""
+        graph, state = nnx.split(model)  # once, to spare each call a walk of the model
         weights, structure = jax.tree.flatten(state)
 
         def predict(weights: list[jax.Array], seed_and_call: Any, arrays: Any) -> jax.Array:
@@ -122,13 +122,13 @@ class Task(Objective, Generic[S, D]):
             return function(model, *arrays, **static)
 
         name = function.__module__, function.__qualname__, static
-        program = Program(predict, self.identity and self.identity.also(facts=name))
+        program = Program(predict, self.identity.also(facts=name) if self.identity else None)
         # Each call has shots of its own.
         calls = (np.array([self.settings.seed, call], np.uint32) for call in itertools.count())
         return lambda *arrays: program(weights, next(calls), arrays)
 
     def prediction_batches(self, ids: np.ndarray) -> Int[np.ndarray, "batches size"]:
-        """`filled_batches` of a round size, since each size compiles anew."""
+        """`filled_batches`. A small one is rounded up to a power of two, as each size compiles."""
         return filled_batches(ids, min(self.settings.batch_size, power_of_two(len(ids))))
 
     @abstractmethod
@@ -142,7 +142,7 @@ class Task(Objective, Generic[S, D]):
 
 
 def power_of_two(number: int) -> int:
-    """The least one that is not below this number."""
+    """The least power of two that is not below this number."""
     return 1 << max(number - 1, 0).bit_length()
 
 

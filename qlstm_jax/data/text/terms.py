@@ -53,7 +53,7 @@ class Terms:
 
     @cached_property
     def endings(self) -> np.ndarray:
-        """For each pair's id its second word's, and ``PADDING`` for each word's."""
+        """By a term's id: the id of a pair's second word, or ``PADDING`` for a single word."""
         return np.concatenate([np.full(len(self.vocabulary), PADDING, np.int32), self._pairs[:, 1]])
 
     def encode(self, texts: Numbered) -> Ragged:

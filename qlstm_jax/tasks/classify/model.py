@@ -13,7 +13,7 @@ from qlstm_jax.nn.maps import linear
 from qlstm_jax.tasks.classify.settings import ClassifySettings
 
 Packed = dict[str, Array]
-"""A batch from ``packing``."""
+"""One part of what `packing.Packer.pack` gives."""
 
 
 class Classifier(nnx.Module):
@@ -32,22 +32,22 @@ class Classifier(nnx.Module):
             n_terms, vector_size, learned or settings.tune_embeddings, rngs
         )
         self.rnn = blueprint.stack(2 * vector_size, rngs, settings.bidirectional)
-        pooled = pooling.Sizes(
-            self.rnn.out_features, settings.bidirectional, settings.attention_qubits
-        )
+        width = self.rnn.out_features
+        pooled = pooling.Sizes(width, settings.bidirectional, settings.attention_qubits)
         self.attention = pooling.named(settings.pooling)(blueprint, pooled, rngs)
+        """The pooling, of whatever kind. Stored weights have this name in their paths."""
         self.paired = learned and settings.word_pairs > 0
         self.dropout, self.word_dropout = settings.dropout, settings.word_dropout
         # Two classes need one logit, which makes the loss the binary cross-entropy.
-        self.head = linear(self.rnn.out_features, 1 if n_classes == 2 else n_classes, rngs)
+        self.head = linear(width, 1 if n_classes == 2 else n_classes, rngs)
 
     def read(
         self, part: Packed, keys: Key[Array, " batch"] | None = None
     ) -> tuple[Float[Array, "rows time width"], Layout]:
         """The state at each token, and where the texts lie."""
         layout, tokens = Layout(part["starts"], part["lengths"], part["owners"]), part["tokens"]
-        terms = (part["words"], part["endings"]) if self.paired else (part["words"],)
-        vectors = self.embed(*terms)
+        words = part["words"]
+        vectors = self.embed(words, part["endings"]) if self.paired else self.embed(words)
         if keys is not None and self.word_dropout:
             tokens = jnp.where(_dropped_words(part, keys, self.word_dropout), 0, tokens)
             vectors = vectors / (1 - self.word_dropout)
@@ -59,7 +59,7 @@ class Classifier(nnx.Module):
         pooled = self.attention(*self.read(part, keys))
         logits = self.head(pooled if keys is None else dropout(pooled, self.dropout, keys))
         if self.head.out_features == 1:
-            return jnp.pad(logits, ((0, 0), (1, 0)))
+            return jnp.pad(logits, ((0, 0), (1, 0)))  # the first class's logit is 0
         # Among many classes a logit must grow further, and Adam's steps do not grow with it.
         return logits * (self.head.out_features - 1) ** 0.5
 

@@ -15,7 +15,7 @@ from jaxtyping import Int
 from qlstm_jax.data.text.vocabulary import PADDING, Ragged
 from qlstm_jax.tasks.protocol import Part
 
-_SAMPLED_TEXTS, _MOST_SAMPLED_BATCHES = 4096, 64
+_SAMPLED_TEXTS, _MOST_SAMPLED_BATCHES, _BATCHES_FOR_WORDS = 4096, 64, 8
 _ROWS_MARGIN, _WORDS_MARGIN = 1.04, 1.2
 _GROWTH = 1.25
 
@@ -64,10 +64,12 @@ class Packer:
         if size not in self._usual:
             rng, lengths = np.random.default_rng(0), self.texts.lengths
             count = min(_MOST_SAMPLED_BATCHES, max(4, _SAMPLED_TEXTS // size))
-            picks = [rng.choice(len(lengths), min(size, len(lengths)), False) for _ in range(count)]
+            drawn = min(size, len(lengths))
+            picks = [rng.choice(len(lengths), drawn, replace=False) for _ in range(count)]
             time = max(1, *(int(lengths[rows].max()) for rows in picks))
             rows = max(1, *(place(lengths[rows], time)[1] for rows in picks))
-            words = max(len(np.unique(self.texts.take(rows).values)) for rows in picks[:8])
+            few = picks[:_BATCHES_FOR_WORDS]
+            words = max(len(np.unique(self.texts.take(rows).values)) for rows in few)
             words = min(self.n_words, math.ceil(_WORDS_MARGIN * words) + 2)
             self._usual[size] = Shape(time, math.ceil(_ROWS_MARGIN * rows), words)
         return self._usual[size]
@@ -81,20 +83,20 @@ class Packer:
         starts, used = zip(*(place(part, time) for part in lengths), strict=True)
         shape = len(rows), _grown(usual.rows, max(used)) * time
         tokens, owners = np.zeros(shape, np.int32), np.full(shape, rows.shape[1], np.int32)
-        listed, values, numbers = [], self.texts.values, np.empty(self.n_words, np.int32)
-        for part, (ids, whose) in enumerate(zip(tokens, owners, strict=True)):
-            # A GPU waits for this, and a copy for each text beats an index for each token.
+        word_lists, values, place_in_list = [], self.texts.values, np.empty(self.n_words, np.int32)
+        for part, (ids, part_owners) in enumerate(zip(tokens, owners, strict=True)):
+            # A GPU waits for this loop. Copying text by text is faster than one fancy index.
             spans = np.stack([starts[part], self.texts.offsets[rows[part]], lengths[part]], axis=1)
             for owner, (start, offset, length) in enumerate(spans.tolist()):
                 ids[start : start + length] = values[offset : offset + length]
-                whose[start : start + length] = owner
+                part_owners[start : start + length] = owner
             present, indices = np.zeros(self.n_words, bool), ids.astype(np.intp)
             present[PADDING] = present[indices] = True
-            listed.append(np.flatnonzero(present).astype(np.int32))
-            numbers[listed[-1]] = np.arange(len(listed[-1]))
-            ids[:] = numbers[indices]
-        width = min(self.n_words, _grown(usual.words, max(map(len, listed))))
-        words = np.stack([np.pad(words, (0, width - len(words))) for words in listed])
+            word_lists.append(np.flatnonzero(present).astype(np.int32))
+            place_in_list[word_lists[-1]] = np.arange(len(word_lists[-1]))
+            ids[:] = place_in_list[indices]
+        width = min(self.n_words, _grown(usual.words, max(map(len, word_lists))))
+        words = np.stack([np.pad(words, (0, width - len(words))) for words in word_lists])
         return {
             "starts": np.stack(starts),
             "lengths": lengths,

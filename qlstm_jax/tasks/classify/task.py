@@ -208,10 +208,10 @@ class Classify(Task[ClassifySettings, Labelled]):
         classes, packer = self.fitted["classes"], self._packer(Numbered.of(map(words, cleaned)))
         if blank := sum(bool((tokens == UNKNOWN).all()) for tokens in packer.texts):
             say(f"{blank:,} of {len(text):,} texts have no known word, so their labels mean little")
-        answer = self.compiled(Classifier.probabilities, model)
-        rows = [np.empty((0, len(classes)))]
+        probabilities = self.compiled(Classifier.probabilities, model)
+        rows = [np.empty((0, len(classes)))]  # so that no texts give an empty table
         for ids in self.prediction_batches(np.arange(len(text))):
-            rows.append(np.asarray(answer(packer.one_part(ids)))[ids >= 0])
+            rows.append(np.asarray(probabilities(packer.one_part(ids)))[ids >= 0])
         columns = class_columns(classes, probability_columns(classes), np.concatenate(rows))
         return pd.DataFrame({"text": text, **columns})
 
