@@ -166,11 +166,16 @@ def _table(
         column = None if is_conllu else next(iter(named), None)
     if column is not None:
         table.also_used.append(column)
-        table.replace(column, ["" if is_missing(cell) else cell for cell in table.cells(column)])
+        table.replace(column, ["" if _is_no_id(cell) else cell for cell in table.cells(column)])
         sentences = owners_by(table, [column])[0]
     elif sentences is None:  # a blank row leaves a gap in the lines' numbers
         sentences = table.frame.index.to_numpy() - np.arange(len(table))
     return table, np.flatnonzero(np.diff(sentences, prepend=-2))
+
+
+def _is_no_id(cell: str) -> bool:
+    """NA and the like. Marks alone are an id, since that may be the sentence itself, as *** is."""
+    return is_missing(cell) and any(map(str.isalpha, cell))
 
 
 def _from_lines(

@@ -65,6 +65,12 @@ def test_a_table_names_its_sentences_or_leaves_a_row_blank(read):
         assert (data.words, data.tags) == (WORDS, TAGS)
 
 
+def test_a_sentence_of_marks_that_is_its_own_id_stays_apart(read):
+    ids, words = ["A b", "A b", "***", "..."], ["A", "b", "***", "..."]
+    frame = pd.DataFrame({"sentence": ids, "word": words, "tag": [*"XYXY"]})
+    assert read("tag", frame).words == [["A", "b"], ["***"], ["..."]]
+
+
 def test_the_width_of_an_ids_digits_divides_no_sentence(read):
     ids = ["1", "１", "1", "１", "２", "2", "2"]
     frame = pd.DataFrame({"id": ids, "word": [*chain(*WORDS)], "tag": [*chain(*TAGS)]})
