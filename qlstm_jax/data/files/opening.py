@@ -3,9 +3,11 @@
 import io
 import os
 import re
+import shutil
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -16,6 +18,7 @@ from qlstm_jax.data.wording import some
 from qlstm_jax.errors import InputError
 
 _CHUNK = 2**22
+_KEEP_UNCHECKED = 2**28
 PARQUET, FEATHER = b"PAR1\x15", b"ARROW1\0"
 WORKBOOK, OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 BINARY = PARQUET, FEATHER, WORKBOOK, OLD_WORKBOOK
@@ -65,18 +68,37 @@ def _unzip(raw: IO[bytes], path: Path) -> IO[bytes]:
 
 
 def read_bytes(path: Path, *, table: bool = False) -> bytes:
-    """The whole content of a file within the limits, which for a ``table`` include its rows."""
-    content = io.BytesIO()
+    """The whole content of a file within the limits, which for a ``table`` include its lines."""
     with open_bytes(path) as stream:
         limits.check(path, path.stat().st_size, limits.FILE_BYTES, "bytes")
-        while chunk := stream.read(_CHUNK):
-            content.write(chunk)
-            limits.check(path, content.tell(), limits.FILE_BYTES, "bytes, uncompressed")
-    data = content.getvalue()
+        chunks: Iterator[bytes] = iter(lambda: stream.read(_CHUNK), b"")
+        kept, size = io.BytesIO(), 0
+        for chunk in _check_lines(chunks, path) if table else chunks:
+            size += len(chunk)
+            limits.check(path, size, limits.FILE_BYTES, "bytes, uncompressed")
+            # Past this size only count, so that a file over a limit costs little memory.
+            if size <= _KEEP_UNCHECKED or not path.is_file():
+                kept.write(chunk)
+        if kept.tell() < size:
+            stream.seek(kept.tell())
+            shutil.copyfileobj(stream, kept)
+    data = kept.getvalue()
     if data[257:263] in (b"ustar\x00", b"ustar "):
         raise InputError(f"{path} is a tar archive; unpack it and name a file or folder in it")
-    if table and not data.startswith(BINARY):
-        document = _JSON_DOCUMENT.match(data)
-        mark = document[1] if document else b"\n" if b"\n" in data else b"\r"  # one in each row
-        limits.check(path, data.count(mark) if mark else 0, limits.ROWS, "rows")
     return data
+
+
+def _check_lines(chunks: Iterator[bytes], path: Path) -> Iterator[bytes]:
+    """Pass the chunks on, but stop at too many rows or an endless one, before any is parsed."""
+    first = next(chunks, b"")
+    document = _JSON_DOCUMENT.match(first)
+    mark = document[1] if document else b"\n" if b"\n" in first else b"\r"  # one in each row
+    rows = unbroken = 0
+    for chunk in chain([first], chunks):
+        if mark and not first.startswith(BINARY):
+            rows += chunk.count(mark)
+            limits.check(path, rows, limits.ROWS, "rows")
+            unbroken = 0 if mark in chunk or document else unbroken + len(chunk)
+            cell = f"{path}, line {rows + 1}: a cell"
+            limits.check(cell, unbroken // 4, limits.CELL_CHARACTERS, "characters", "shorten it")
+        yield chunk

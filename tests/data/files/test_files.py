@@ -233,8 +233,9 @@ def test_a_huge_first_cell_does_not_hide_the_separator(read, monkeypatch):
         read("classify", content)
 
 
-def test_a_file_of_many_chunks_is_read_whole(write, monkeypatch):
+def test_a_large_file_is_counted_first_and_then_read_whole(write, monkeypatch):
     monkeypatch.setattr(opening, "_CHUNK", 64)
+    monkeypatch.setattr(opening, "_KEEP_UNCHECKED", 128)
     assert opening.read_bytes(write(gzip.compress(CSV.encode()))) == CSV.encode()
 
 
