@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 import torch
-from flax import nnx
 from jax import Array
 from jax._src.xla_bridge import backends_are_initialized
 from torch import Tensor
@@ -18,7 +17,8 @@ from torch import Tensor
 from qlstm_jax.engines.machine.backends import cuda_remedy, overwritten_libraries, start_backends
 from qlstm_jax.engines.twins import of_some
 from qlstm_jax.errors import InputError
-from qlstm_jax.nn.shots import M, seed_shots
+from qlstm_jax.nn.shots import M, give_shots, seed_shots
+from qlstm_jax.settings import Gradient
 from qlstm_jax.training.weights import is_key
 
 Function = Callable[..., tuple[Array, ...]]
@@ -34,28 +34,26 @@ if hasattr(os, "register_at_fork"):  # Windows cannot fork
     os.register_at_fork(after_in_child=lambda: _forked.append(backends_are_initialized()))
 
 
-def untraced(forward: _F) -> _F:
-    """A module's ``forward``, hidden from ``torch.compile``, which cannot follow what JAX does.
-
-    A trace is refused, since it would hold JAX's results for one input as constants.
-    """
-
-    @functools.wraps(forward)
-    def guarded(*args: Any, **keywords: Any) -> Any:
-        if torch.jit.is_tracing() or torch.compiler.is_exporting():
-            raise InputError(
-                "qlstm_jax.torch computes in JAX, which torch.jit.trace, torch.export and ONNX "
-                "cannot record; save the module or its state_dict with torch.save, or use "
-                "torch.compile"
-            )
-        run = torch.compiler.disable(forward) if torch.compiler.is_compiling() else forward
-        return run(*args, **keywords)
-
-    return guarded  # type: ignore[return-value]
-
-
-def call(function: Function, *tensors: Any) -> tuple[Tensor, ...]:
+def call(function: Function, *tensors: Tensor | None) -> tuple[Tensor, ...]:
     """``function`` on tensors, differentiable once. The first sets the device and the precision."""
+    return uncompiled(_call)(function, *tensors)
+
+
+def uncompiled(function: _F) -> _F:
+    """The function, hidden from ``torch.compile``, which cannot follow what JAX does."""
+    return torch.compiler.disable(function) if torch.compiler.is_compiling() else function
+
+
+def refuse_tracing() -> None:
+    """A trace would hold JAX's results for one input as constants."""
+    if torch.jit.is_tracing() or torch.compiler.is_exporting():
+        raise InputError(
+            "qlstm_jax.torch computes in JAX, which torch.jit.trace, torch.export and ONNX cannot "
+            "record; save the module or its state_dict with torch.save, or use torch.compile"
+        )
+
+
+def _call(function: Function, *tensors: Any) -> tuple[Tensor, ...]:
     if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors):
         return _Step.apply(function, *tensors)
     with computing_as(device := tensors[0].device, tensors[0].dtype):
@@ -223,14 +221,13 @@ def _device(device: torch.device) -> Any:
 
 
 def shot_seed(shots: int | None, device: torch.device) -> Tensor | None:
-    """With shots, two words from PyTorch's generator, which `filled` takes."""
+    """With shots, two words from PyTorch's generator, which `seeded` takes."""
     return torch.randint(2**31, (2,), dtype=torch.int32, device=device) if shots else None
 
 
-def filled(make: Callable[[], M], weights: Sequence[Array], seed: Array | None) -> M:
-    """The Flax model that ``make`` gives, with these weights, and with shots from this seed."""
-    model = nnx.eval_shape(make)
-    nnx.update(model, jax.tree.unflatten(jax.tree.structure(nnx.state(model, nnx.Param)), weights))
+def seeded(model: M, shots: int | None, gradient: Gradient, seed: Array | None) -> M:
+    """The Flax model, with these shots."""
+    give_shots(model, shots, gradient)
     if seed is not None:
         seed_shots(model, jax.random.fold_in(jax.random.key(seed[0]), seed[1]))
     return model

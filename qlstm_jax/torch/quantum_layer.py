@@ -1,6 +1,6 @@
 """One circuit as a PyTorch module, in place of PennyLane's ``TorchLayer``."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -44,13 +44,19 @@ class _Evaluation:
             self.circuit, self.engine, shots=self.shots, gradient=self.gradient, rngs=nnx.Rngs(0)
         )
 
-    def joined(self, weights: Iterable[Any]) -> Array:
-        """The weights that go by names, as the one array that the circuit takes."""
-        flat = jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, weights)])
-        return flat.reshape(self.circuit.weight_shape)
+    def explain(self, inputs: Tensor, weights: list[Tensor]) -> None:
+        """Refuse inputs that gave NaN because the circuit does not take them."""
+        joined = torch.cat([inputs.new_zeros(0), *map(torch.ravel, weights)])
+        with bridge.computing_as(inputs.device, inputs.dtype):
+            shaped = bridge.to_jax(joined).reshape(self.circuit.weight_shape)
+            check_inputs(self.circuit, bridge.to_jax(inputs), shaped)
 
-    def __call__(self, inputs: Array, seed: Array | None, *weights: Array) -> tuple[Array, ...]:
-        return (bridge.filled(self.flax, [self.joined(weights)], seed)(inputs),)
+    def __call__(self, *arrays: Any) -> tuple[Array, ...]:
+        inputs, seed, *weights = arrays
+        joined = jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, weights)])
+        graph, state = nnx.split(nnx.eval_shape(replace(self, shots=None).flax))
+        state = jax.tree.map(lambda blank: joined.reshape(blank.shape), state)
+        return (bridge.seeded(nnx.merge(graph, state), self.shots, self.gradient, seed)(inputs),)
 
 
 class QuantumLayer(torch.nn.Module):
@@ -114,8 +120,11 @@ class QuantumLayer(torch.nn.Module):
         shots = f", shots={given.shots}" if given.shots else ""
         return f"circuit={given.circuit.name}, engine={given.engine!r}{shots}"
 
-    @bridge.untraced
     def forward(self, inputs: Tensor) -> Tensor:
+        bridge.refuse_tracing()
+        return bridge.uncompiled(self._forward)(inputs)
+
+    def _forward(self, inputs: Tensor) -> Tensor:
         if not isinstance(inputs, Tensor) or not inputs.is_floating_point() or not inputs.dim():
             raise InputError(
                 "inputs must be a tensor of floats, with the features on its last axis"
@@ -132,9 +141,7 @@ class QuantumLayer(torch.nn.Module):
         seed = bridge.shot_seed(evaluation.shots, flat.device)
         (outputs,) = bridge.call(evaluation, flat, seed, *weights)
         if not is_preset(evaluation.circuit) and outputs[:samples].isnan().any():
-            with bridge.computing_as(flat.device, flat.dtype):
-                joined = evaluation.joined(map(bridge.to_jax, weights))
-                check_inputs(evaluation.circuit, bridge.to_jax(flat), joined)
+            evaluation.explain(flat, weights)
         outputs = outputs[:samples].reshape(*inputs.shape[:-1], outputs.shape[1]).to(inputs.dtype)
         if evaluation.returns is tuple and outputs.shape[-1] > 1:
             return outputs.movedim(-1, 0)[..., None]
@@ -158,10 +165,11 @@ class QuantumLayer(torch.nn.Module):
                 "to_flax must know the number of inputs; call the layer first, on one width only"
             )
         (evaluation,) = self._by_width.values()
-        weights = [weight.numpy(force=True).copy() for weight in self.qnode_weights.values()]
-        with jax.enable_x64(any(weight.dtype == np.float64 for weight in weights)):
+        parts = [weight.numpy(force=True).ravel() for weight in self.qnode_weights.values()]
+        joined = np.concatenate([np.zeros(0, np.float32), *parts])
+        with jax.enable_x64(joined.dtype == np.float64):
             layer = evaluation.flax()
-            layer.weights.set_value(evaluation.joined(weights))
+            layer.weights.set_value(jnp.array(joined.reshape(evaluation.circuit.weight_shape)))
         return layer
 
     @classmethod

@@ -1,8 +1,8 @@
-"""The recurrent PyTorch modules: the Flax cells' weights as parameters, in ``nn.LSTM``'s form."""
+"""The recurrent PyTorch modules: the Flax cells' weights as parameters, and their own time loop."""
 
 import functools
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import jax
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 from flax import nnx
+from jax import Array
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import PackedSequence
@@ -18,10 +19,11 @@ from qlstm_jax.circuits import Circuit, chain
 from qlstm_jax.circuits.circuit import require_positive
 from qlstm_jax.errors import InputError
 from qlstm_jax.nn import recurrent
+from qlstm_jax.nn.layout import Layout
+from qlstm_jax.nn.stack import Carries, Direction, Stack
 from qlstm_jax.settings import PROBABILITY, Gradient, Share
 from qlstm_jax.settings.declaring import checked
 from qlstm_jax.torch import bridge
-from qlstm_jax.torch.layer import Layer
 
 State = Sequence[Tensor]
 """An LSTM's h and c, or a GRU's h alone. It is empty where the caller gave none."""
@@ -31,25 +33,85 @@ _FEWEST_STEPS = 16
 """A sequence that is padded gets at least so many, unless it is a single step."""
 
 
-def _weights(rnn: recurrent.RNN) -> dict[str, Any]:
+@dataclass(frozen=True)
+class _Layer:
+    """One layer, in one direction or both."""
+
+    in_features: int
+    hidden: int
+    circuit: Circuit
+    engine: str
+    share: Share
+    directions: int
+    shots: int | None
+    gradient: Gradient
+    kind: Any = recurrent.QLSTM
+    time_first: bool = False
+    """Whether a call has [time, batch, features]. Turning them in the program spares two copies."""
+
+    def flax(self, seed: int = 0, time_major: bool = False) -> recurrent.RNN:
+        """One direction, with new weights."""
+        sizes, rngs = (self.in_features, self.hidden), nnx.Rngs(seed)
+        return self.kind(
+            *sizes,
+            self.circuit,
+            self.engine,
+            share=self.share,
+            shots=self.shots,
+            gradient=self.gradient,
+            time_major=time_major,
+            rngs=rngs,
+        )
+
+    def __call__(self, *arrays: Any) -> tuple[Array, ...]:
+        """From the inputs, lengths, h, c, seed and each cell's weights, to outputs and state."""
+        # A single step is quicker to repeat on the way back than its parts are to hand over.
+        single = arrays[0].shape[1] == 1
+        return jax.checkpoint(self._run)(*arrays) if single else self._run(*arrays)
+
+    def _run(self, *arrays: Any) -> tuple[Array, ...]:
+        x, lengths, h, c, seed, *weights = arrays
+        x = x.swapaxes(0, 1) if self.time_first else x
+        batch, time, _ = x.shape
+        graph, state = nnx.split(nnx.eval_shape(replace(self, shots=None).flax).cell)
+        structure, each = jax.tree.structure(state), len(weights) // self.directions
+        cells = [
+            nnx.merge(graph, jax.tree.unflatten(structure, weights[first : first + each]))
+            for first in range(0, len(weights), each)
+        ]
+        stack = Stack(
+            [[Direction(cell, bool(k), self.in_features) for k, cell in enumerate(cells)]]
+        )
+        layout = Layout.padded(jnp.full(batch, time) if lengths is None else lengths, time)
+        first: Carries = stack.initial_carry(batch)
+        if h is not None:
+            first = list(h if c is None else zip(c, h, strict=True))
+        finals: Any
+        finals, outputs = bridge.seeded(stack, self.shots, self.gradient, seed)(x, layout, first)
+        outputs = outputs.swapaxes(0, 1) if self.time_first else outputs
+        last = jax.tree.map(lambda *directions: jnp.stack(directions), *finals)
+        return outputs, *reversed(jax.tree.leaves(last))  # Flax has c before h
+
+
+def _weights(layer: recurrent.RNN) -> dict[str, Any]:
     """The cell's variables by name, in the order in which JAX flattens them."""
-    state = nnx.state(rnn.cell, nnx.Not(nnx.RngState))
-    return {".".join(map(str, path)): x for path, x in nnx.to_flat_state(state)}
+    return {
+        ".".join(map(str, path)): x
+        for path, x in nnx.to_flat_state(nnx.state(layer.cell, nnx.Not(nnx.RngState)))
+    }
 
 
 class _Cell(torch.nn.Module):
-    """The weights of a layer's direction, under Flax's names. Without ``bias``, those stay 0."""
+    """A Flax cell's weights, under the same names. Without ``bias``, the biases are fixed at 0."""
 
-    def __init__(self, layer: Layer, bias: bool) -> None:
+    def __init__(self, shapes: dict[str, tuple[int, ...]], bias: bool) -> None:
         super().__init__()
-        with bridge.computing_as(_CPU, torch.float32):
-            blanks = _weights(nnx.eval_shape(layer.flax))
-        self.layer, self.names = layer, list(blanks)
-        for name, weight in blanks.items():
+        self.names = list(shapes)
+        for name, shape in shapes.items():
             part, _, own = name.rpartition(".")
             if part and not hasattr(self, part):
                 self.add_module(part, torch.nn.Module())
-            holder, blank = self.get_submodule(part), torch.empty(weight.shape)
+            holder, blank = self.get_submodule(part), torch.empty(shape)
             if bias or not own.endswith("bias"):
                 holder.register_parameter(own, torch.nn.Parameter(blank))
             else:
@@ -60,18 +122,12 @@ class _Cell(torch.nn.Module):
         return [functools.reduce(getattr, name.split("."), self) for name in self.names]  # type: ignore[misc]
 
     @torch.no_grad()
-    def take(self, rnn: recurrent.RNN) -> None:
-        for ours, theirs in zip(self.weights(), _weights(rnn).values(), strict=True):
+    def take(self, layer: recurrent.RNN) -> None:
+        for ours, theirs in zip(self.weights(), _weights(layer).values(), strict=True):
             ours.copy_(torch.tensor(np.asarray(theirs.get_raw_value())))
         for name, fixed in self.named_buffers():
             if name in self.names:
                 fixed.zero_()
-
-    def to_flax(self, seed: int, time_major: bool) -> recurrent.RNN:
-        rnn = replace(self.layer, time_major=time_major).flax(seed)
-        for ours, theirs in zip(self.weights(), _weights(rnn).values(), strict=True):
-            theirs.set_value(jnp.array(ours.numpy(force=True).copy()))
-        return rnn
 
 
 class _Recurrent(torch.nn.Module):
@@ -114,21 +170,31 @@ class _Recurrent(torch.nn.Module):
         circuit = chain() if circuit is None else circuit
         directions = 2 if self.bidirectional else 1
         widths = [input_size] + [directions * hidden_size] * (num_layers - 1)
-        options = circuit, engine, share, shots, gradient
-        layers = [Layer(self._kind, n, hidden_size, directions, *options) for n in widths]
-        cells = (_Cell(layer, self.bias) for layer in layers for _ in range(directions))
-        self.cells: Any = torch.nn.ModuleList(cells)
+        self._layers = [
+            _Layer(n, hidden_size, circuit, engine, share, directions, shots, gradient, self._kind)
+            for n in widths
+        ]
         self._shapes = bridge.Shapes(1, _FEWEST_STEPS)
+        with bridge.computing_as(_CPU, torch.float32):
+            blanks = [_weights(nnx.eval_shape(layer.flax)) for layer in self._layers]
+        shapes = [{name: x.shape for name, x in blank.items()} for blank in blanks]
+        self.cells = torch.nn.ModuleList(
+            _Cell(one, self.bias) for one in shapes for _ in range(directions)
+        )
         self.to(device=device, dtype=dtype).reset_parameters()
+
+    def _each_cell(self) -> Iterator[tuple[_Layer, Any]]:
+        for place, cell in enumerate(self.cells):
+            yield self._layers[place // self._layers[0].directions], cell
 
     def reset_parameters(self) -> None:
         """Start the weights as Flax does, from a seed that PyTorch's generator draws."""
         with bridge.computing_as(_CPU, torch.float32):
-            for cell in self.cells:
-                cell.take(cell.layer.flax(int(torch.randint(2**31, (), device=_CPU))))
+            for layer, cell in self._each_cell():
+                cell.take(layer.flax(int(torch.randint(2**31, (), device=_CPU))))
 
     def extra_repr(self) -> str:
-        first = self.cells[0].layer
+        first = self._layers[0]
         bias = "" if self.bias else ", bias=False"
         shots = f", shots={first.shots}" if first.shots else ""
         return (
@@ -138,6 +204,7 @@ class _Recurrent(torch.nn.Module):
         )
 
     def _inputs(self, given: object, ranks: tuple[int, ...], axes: str, single: str) -> Tensor:
+        bridge.refuse_tracing()
         x = bridge.like_weights("input", given, self._a_weight)
         if x.dim() not in ranks or x.shape[-1] != self.input_size:
             raise InputError(
@@ -168,49 +235,35 @@ class _Recurrent(torch.nn.Module):
                 )
         return state
 
-    def _ordered(self, batch: Any, time: Any) -> tuple[Any, Any]:
-        """These two in the order of the module's axes, or back from that order."""
-        return (batch, time) if self.batch_first else (time, batch)
-
-    def _run(self, x: Tensor, state: State, lengths: Tensor | None = None) -> tuple[Tensor, State]:
-        """The outputs and the last state for a batch, which is padded if its shape is new."""
-        batch, time = self._ordered(*x.shape[:2])
-        if lengths is None and self._shapes.admits(batch, time):
-            return self._layers(x, state, None)
-        rows, steps = self._shapes.rounded(batch, time)
-        lengths = torch.full((batch,), time, device=x.device) if lengths is None else lengths
-        outputs, last = self._layers(
-            _resized(x, *self._ordered(rows, 1 if time == 1 else steps)),
-            [_resized(part, len(part), rows) for part in state],
-            functional.pad(lengths, (0, rows - batch)).int(),
-        )
-        return _resized(outputs, *x.shape[:2]), [_resized(part, len(part), batch) for part in last]
-
-    def _layers(self, x: Tensor, state: State, lengths: Tensor | None) -> tuple[Tensor, State]:
-        if self.num_layers == 1:  # a slice or a join would add to every step's cost
-            return self._layer(list(self.cells), x, state, lengths)
-        cells, lasts, ways = list(self.cells), [], 2 if self.bidirectional else 1
-        for first in range(0, len(cells), ways):
-            x = functional.dropout(x, self.dropout, self.training) if first else x
-            own = slice(first, first + ways)
-            x, last = self._layer(cells[own], x, [part[own] for part in state], lengths)
-            lasts.append(last)
-        return x, [torch.cat(parts) for parts in zip(*lasts, strict=True)]
-
-    def _layer(
-        self, cells: list[_Cell], x: Tensor, state: State, lengths: Tensor | None
+    def _padded(
+        self, x: Tensor, state: State, lengths: Tensor | None = None
     ) -> tuple[Tensor, State]:
-        layer, (h, c, *_) = cells[0].layer, (*state, None, None)
-        function = layer if self.batch_first else replace(layer, time_major=True)
-        seed = bridge.shot_seed(layer.shots, x.device)
-        weights = [weight for cell in cells for weight in cell.weights()]
-        outputs, *last = bridge.call(function, x, lengths, h, c, seed, *weights)
-        return outputs, last
-
-
-def _resized(x: Tensor, first: int, second: int) -> Tensor:
-    """With the first two of its three axes cut to these sizes, or filled up to them with zeros."""
-    return functional.pad(x, (0, 0, 0, second - x.shape[1], 0, first - x.shape[0]))
+        """All the layers, on [batch, time, features]."""
+        batch, time, _ = x.shape
+        if not (exact := lengths is None and self._shapes.admits(batch, time)):
+            rows, steps = self._shapes.rounded(batch, time)
+            lengths = torch.full((batch,), time, device=x.device) if lengths is None else lengths
+            lengths = functional.pad(lengths, (0, rows - batch)).int()
+            x = functional.pad(x, (0, 0, 0, 0 if time == 1 else steps - time, 0, rows - batch))
+            state = [functional.pad(part, (0, 0, 0, rows - batch)) for part in state]
+        lasts, alone = [], len(self._layers) == 1  # a slice or a join adds to every step's cost
+        for number, layer in enumerate(self._layers):
+            own = range(number * layer.directions, (number + 1) * layer.directions)
+            first: list[Tensor | None] = [None, None, bridge.shot_seed(layer.shots, x.device)]
+            first[: len(state)] = state if alone else [part[own.start : own.stop] for part in state]
+            weights = [weight for place in own for weight in self.cells[place].weights()]  # type: ignore[operator]
+            x = functional.dropout(x, self.dropout, self.training) if number else x
+            if exact and not self.batch_first and min(batch, time) > 1:
+                layer = replace(layer, time_first=True)
+                x, *last = bridge.call(layer, x.transpose(0, 1), None, *first, *weights)
+                x = x.transpose(0, 1)
+            else:
+                x, *last = bridge.call(layer, x, lengths, *first, *weights)
+            lasts.append(last if exact else [part[:, :batch] for part in last])
+        if alone and exact:
+            return x, lasts[0]
+        state = [torch.cat(parts) for parts in zip(*lasts, strict=True)]
+        return x if exact else x[:batch, :time], state
 
 
 class _Sequences(_Recurrent):
@@ -225,7 +278,6 @@ class _Sequences(_Recurrent):
     def flatten_parameters(self) -> None:
         """Do nothing. Code that was written for cuDNN's LSTM often calls it."""
 
-    @bridge.untraced
     def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
         """The last layer's outputs, and every layer's final state."""
         run = self._packed if isinstance(input, PackedSequence) else self._plain
@@ -235,25 +287,25 @@ class _Sequences(_Recurrent):
     def _plain(self, input: Any, hx: Any) -> tuple[Any, State]:
         axes = "batch, time, " if self.batch_first else "time, batch, "
         x = self._inputs(input, (2, 3), axes, "time, ")
-        batch_axis = 0 if self.batch_first else 1
-        if x.dim() == 3:
-            return self._run(x, self._state(hx, x, len(self.cells), x.shape[batch_axis]))
-        state = [part[:, None] for part in self._state(hx, x, len(self.cells))]
-        outputs, last = self._run(x.unsqueeze(batch_axis), state)
-        return outputs.squeeze(batch_axis), [part[:, 0] for part in last]
+        if x.dim() == 2:
+            state = [part[:, None] for part in self._state(hx, x, len(self.cells))]
+            outputs, last = self._padded(x[None], state)
+            return outputs[0], [part[:, 0] for part in last]
+        x = x if self.batch_first else x.transpose(0, 1)
+        outputs, last = self._padded(x, self._state(hx, x, len(self.cells), x.shape[0]))
+        return (outputs if self.batch_first else outputs.transpose(0, 1)).contiguous(), last
 
     def _packed(self, packed: Any, hx: Any) -> tuple[Any, State]:
         data, sizes, order, restore = packed
         data = self._inputs(data, (2,), "batch, time, ", "time, ")
         # The data holds step after step, each for as many of the sorted sequences as reach it.
-        batch, time = int(sizes[0]), len(sizes)
-        real = (torch.arange(batch, device=_CPU) < sizes[:, None]).to(data.device)
+        real = (torch.arange(int(sizes[0]), device=_CPU) < sizes[:, None]).to(data.device)
         steps, rows = real.nonzero(as_tuple=True)
         rows = rows if order is None else order[rows]
-        places = self._ordered(rows, steps)
-        x = data.new_zeros(*self._ordered(batch, time), self.input_size).index_put(places, data)
-        outputs, last = self._run(x, self._state(hx, x, len(self.cells), batch), rows.bincount())
-        return PackedSequence(outputs[places], sizes, order, restore), last
+        x = data.new_zeros(*real.T.shape, self.input_size).index_put((rows, steps), data)
+        state = self._state(hx, x, len(self.cells), len(x))
+        outputs, last = self._padded(x, state, rows.bincount())
+        return PackedSequence(outputs[rows, steps], sizes, order, restore), last
 
     def to_flax(self) -> nnx.Module:
         """A copy as the Flax layer, inside ``nnx.Bidirectional`` and ``nnx.Sequential`` as needed.
@@ -261,10 +313,15 @@ class _Sequences(_Recurrent):
         It reads the same order of axes, and has no dropout. Biases that are off here start at 0.
         """
         time_major = not self.batch_first
+        rnns: list[recurrent.RNN] = []
         with jax.enable_x64(self._a_weight.dtype == torch.float64):
-            layers = [cell.to_flax(seed, time_major) for seed, cell in enumerate(self.cells)]
+            for layer, cell in self._each_cell():
+                rnns.append(layer.flax(len(rnns), time_major))
+                for theirs, ours in zip(_weights(rnns[-1]).values(), cell.weights(), strict=True):
+                    theirs.set_value(jnp.array(ours.numpy(force=True).copy()))
+        layers: list[Any] = rnns
         if self.bidirectional:
-            pairs = zip(layers[::2], layers[1::2], strict=True)
+            pairs = zip(rnns[::2], rnns[1::2], strict=True)
             layers = [nnx.Bidirectional(*pair, time_major=time_major) for pair in pairs]
         return layers[0] if len(layers) == 1 else nnx.Sequential(*layers)
 
@@ -285,7 +342,7 @@ class _Sequences(_Recurrent):
                 "from_flax cannot copy an nnx.Bidirectional with its own merge_fn; leave that out, "
                 "and merge the two halves of the module's outputs yourself"
             )
-        first = Layer.like(rnns[0], 2 if both else 1)
+        first = _described(rnns[0], 2 if both else 1)
         module = cls(
             first.in_features,
             first.hidden,
@@ -298,8 +355,8 @@ class _Sequences(_Recurrent):
             shots=first.shots,
             gradient=first.gradient,
         ).to(getattr(torch, rnns[0].cell.readout_bias.get_raw_value().dtype.name))
-        for rnn, cell in zip(rnns, module.cells, strict=True):
-            if Layer.like(rnn, first.directions) != cell.layer:
+        for rnn, (layer, cell) in zip(rnns, module._each_cell(), strict=True):
+            if _described(rnn, layer.directions) != layer:
                 raise InputError(
                     "from_flax needs layers with one circuit, engine, hidden size, sharing and "
                     "shots, each reading the one before; copy these layers one by one"
@@ -367,13 +424,12 @@ class QLSTMCell(_Recurrent):
         one_layer = 1, bias, True, 0.0, False, 0
         super().__init__(input_size, hidden_size, *one_layer, device, dtype, **options)
 
-    @bridge.untraced
     def forward(self, input: Tensor, hx: State | None = None) -> tuple[Tensor, Tensor]:
         """The next ``(h, c)``."""
         x = self._inputs(input, (1, 2), "batch, ", "")
         batch, hidden = x.shape[:-1], self.hidden_size
         state = [part.reshape(1, batch.numel(), hidden) for part in self._state(hx, x, *batch)]
-        _, (h, c) = self._run(x.reshape(batch.numel(), 1, self.input_size), state)
+        _, (h, c) = self._padded(x.reshape(batch.numel(), 1, self.input_size), state)
         # Callers cut the graph with detach_(), which refuses a view.
         return h.view(*batch, hidden).clone(), c.view(*batch, hidden).clone()
 
@@ -381,3 +437,21 @@ class QLSTMCell(_Recurrent):
 def _joins_side_by_side(layer: Any) -> bool:
     forward, backward = jnp.full((1, 1, 1), 2.0), jnp.full((1, 1, 1), 3.0)
     return np.array_equal(layer.merge_fn(forward, backward), [[[2, 3]]])
+
+
+def _described(rnn: Any, directions: int) -> _Layer:
+    cell = rnn.cell
+    share: Share = "none" if cell.recurrent_kernel.shape[0] > 1 else "input"
+    share = share if cell.readout_bias.shape[0] > 1 else "both"
+    bank = cell.circuits
+    return _Layer(
+        cell.in_features,
+        cell.hidden_features,
+        bank.circuit,
+        bank.request.engine,
+        share,
+        directions,
+        bank.shots,
+        bank.gradient,
+        type(rnn),
+    )

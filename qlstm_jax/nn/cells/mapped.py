@@ -37,7 +37,7 @@ class MappedCell(Cell):
         rngs: nnx.Rngs,
     ) -> None:
         require_positive(in_features=in_features, hidden_features=hidden_features)
-        self.in_features, self.share = in_features, share
+        self.in_features = in_features
         self.hidden_features = self.out_features = hidden_features
         self.circuits = Bank(circuit, self.gate_names, engine, rngs, shots, gradient)
         if share not in (known := get_args(Share)):
