@@ -87,7 +87,6 @@ def outcomes(tmp_path_factory):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-@pytest.mark.one_in(4)
 @pytest.mark.parametrize("call", ["cpu", "predict", "resume", "own circuit"])
 def test_the_cpu_serves_without_a_warning_when_it_is_asked_for(outcomes, call):
     status, said = outcomes[call]

@@ -54,14 +54,23 @@ def two_processes_with_every_task(toy):
     return in_two_processes(toy[1], TASKS)
 
 
-@pytest.fixture(scope="module")
-def four_devices(toy, tmp_path_factory):
-    file = tmp_path_factory.mktemp("spread") / "exchanged"
-    file.write_bytes(pickle.dumps(toy[1]))
+def on_four_devices(checkpoint, tasks, folder):
+    file = folder / "exchanged"
+    file.write_bytes(pickle.dumps(checkpoint))
     variables = {"JAX_NUM_CPU_DEVICES": "4", "PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [sys.executable, "-m", "training.together", file]
+    command = [sys.executable, "-m", "training.together", file, *tasks]
     subprocess.run(command, env=os.environ | variables | {"JAX_PLATFORMS": "cpu"}, check=True)
     return 4, 1, pickle.loads(file.read_bytes())
+
+
+@pytest.fixture(scope="module")
+def four_devices(toy, tmp_path_factory):
+    return on_four_devices(toy[1], ["classify", "lm"], tmp_path_factory.mktemp("spread"))
+
+
+@pytest.fixture(scope="module")
+def four_devices_with_every_task(toy, tmp_path_factory):
+    return on_four_devices(toy[1], TASKS, tmp_path_factory.mktemp("spread"))
 
 
 @pytest.fixture(params=["four_devices", "two_processes"])
@@ -70,12 +79,13 @@ def spread(request):
     return request.getfixturevalue(request.param)
 
 
-@pytest.mark.one_in(4)
 @pytest.mark.parametrize(
     ("spread", "task"),
     [
-        *(("four_devices", task) for task in TASKS),
+        ("four_devices", "classify"),
+        ("four_devices", "lm"),
         ("two_processes", "lm"),
+        *(pytest.param("four_devices_with_every_task", t, marks=pytest.mark.slow) for t in TASKS),
         *(pytest.param("two_processes_with_every_task", t, marks=pytest.mark.slow) for t in TASKS),
     ],
     indirect=["spread"],
@@ -117,7 +127,7 @@ def test_processes_that_read_different_data_are_refused(spread):
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(len(TASKS))
 def test_every_training_step_lowers_for_cuda(task):
     trainer = job(task).trainer
     exported = jax.export.export(trainer.step.jitted, platforms=["cuda"])(*trainer.arguments())

@@ -125,7 +125,8 @@ def test_the_attention_counts_and_the_datas_defaults_hold_for_the_controls(plan)
     texts["label"] = texts["text"].str[4:]
     one_qubit = own(lambda x, w: qml.RY(x[0] + w[0], 0), 1, inputs=1)
     rows, notes = plan(task="classify", data=texts, circuit=one_qubit, hidden_size=2)
-    assert (len(rows), notes) == (5, [])
+    (note,) = notes  # and none says that a control is lacking
+    assert len(rows) == 5 and "the nearest LSTM has a single unit" in note
     suited = [member.dataset().suit(member.settings) for member in rows.values()]
     assert [(s.embedding_size, s.qubits) for s in suited[:4]] == [(32, 1)] * 4
 

@@ -437,7 +437,8 @@ def test_the_controls_of_a_cell_with_its_own_circuit(tmp_path):
         grid.members("forecast", "sine", tmp_path, 1, vary, None, None, SMALL)
     )
     _, _, unentangled, frozen, bottleneck, lstm = members
-    assert notes == ["Plain is a control itself, so it gets none of its own."]
+    assert notes[0].startswith("Odd has so few parameters that the nearest LSTM has a single unit")
+    assert notes[1:] == ["Plain is a control itself, so it gets none of its own."]
     assert unentangled.own.cell is frozen.own.cell is tried(Odd)
     assert not unentangled.settings.entangle and frozen.settings.freeze_circuits
     assert (bottleneck.own.cell, bottleneck.settings.qubits) == (None, 3)

@@ -16,7 +16,7 @@ from qlstm_jax.distributed import usage
 from qlstm_jax.distributed.devices import peers
 from qlstm_jax.errors import InputError
 from qlstm_jax.run.fitting import Job
-from qlstm_jax.tasks import TASKS, resolve
+from qlstm_jax.tasks import resolve
 
 STEPS = 20
 
@@ -64,7 +64,7 @@ def toy_trainer(**settings):
     return toy.trainer(optimizer=optimizer, devices=peers(jax.local_devices()[0]), **settings)
 
 
-def everything(checkpoint, tasks=TASKS):
+def everything(checkpoint, tasks):
     """``checkpoint`` is the toy's, from the middle of an epoch on one device."""
     found = {}
     for task in tasks:
@@ -95,4 +95,4 @@ def everything(checkpoint, tasks=TASKS):
 
 if __name__ == "__main__":
     file = Path(sys.argv[1])
-    file.write_bytes(pickle.dumps(everything(pickle.loads(file.read_bytes()))))
+    file.write_bytes(pickle.dumps(everything(pickle.loads(file.read_bytes()), sys.argv[2:])))
