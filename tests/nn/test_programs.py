@@ -1,5 +1,9 @@
 """Compiled programs are shared within a process and kept between two, and never go stale."""
 
+import os
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -43,6 +47,28 @@ def test_the_next_process_finds_it_unless_it_holds_the_users_code(run):
     assert [run(), run("with the same code"), run("", min)] == [True] * 3
     programs._shared.cache_clear()
     assert [run(), run("with the same code"), run("", min)] == [False, False, True]
+
+
+ON_TWO_DEVICES = """
+import jax, numpy as np
+from qlstm_jax.nn import programs
+from qlstm_jax.training.mesh import DIVIDED, WHOLE, DeviceMesh
+
+mesh = DeviceMesh(jax.devices("cpu"))
+for _ in range(2):
+    program = programs.Program(mesh.on_each(mesh.total, DIVIDED, WHOLE), programs.Identity("sum"))
+    print(program(mesh.divide(np.float32([1, 2]))))
+    programs._shared.cache_clear()
+"""
+
+
+@pytest.mark.heavy
+@pytest.mark.versions
+def test_a_program_for_several_devices_runs_again():
+    env = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
+    command = [sys.executable, "-c", ON_TWO_DEVICES]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.stdout.split() == ["[3.]", "[3.]"], done.stderr
 
 
 def test_a_change_to_the_package_or_a_damaged_file_compiles_again(run, monkeypatch):

@@ -1,7 +1,8 @@
 """Compiled programs on the disk, beside JAX's own cache and only where that is turned on.
 
 One file leads from a description of a program to its code's digest, and another holds the code.
-Only the CPU's programs are kept, because the GPU's kernels are loaded by tracing.
+Only the CPU's programs are kept, because the GPU's kernels are loaded by tracing. A program is
+loaded onto one device, so several devices or processes leave theirs to JAX's cache.
 """
 
 import functools
@@ -66,6 +67,8 @@ def _file(name: str | None, *more: str) -> Path | None:
     config = jax.config.values
     folder = config["jax_enable_compilation_cache"] and config["jax_compilation_cache_dir"]
     if name is None or not folder or "://" in str(folder) or hardware.platform() != "cpu":
+        return None
+    if jax.device_count("cpu") > 1:
         return None
     return Path(folder, "programs", _digest(name, _machine(), hardware.default_device(), *more))
 
