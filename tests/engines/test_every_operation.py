@@ -58,9 +58,14 @@ def wrapped(name, wrappers):
     return fn, first + 2
 
 
+def is_mixed(op):
+    inside = [op.base] if isinstance(op, qml.ops.SymbolicOp) else getattr(op, "operands", [])
+    own = isinstance(op, qml.operation.Channel | qml.QubitDensityMatrix)
+    return own or any(map(is_mixed, inside))
+
+
 def plain_qnode(fn, **options):
-    tape = qml.tape.make_qscript(fn)(X, W)
-    mixed = any(isinstance(op, qml.operation.Channel | qml.QubitDensityMatrix) for op in tape)
+    mixed = any(map(is_mixed, qml.tape.make_qscript(fn)(X, W)))
     return qml.QNode(fn, qml.device("default.mixed" if mixed else "default.qubit"), **options)
 
 

@@ -143,7 +143,9 @@ def test_each_build_of_the_attention_gate_draws_what_jax_does(dtype, monkeypatch
 
     def run(engine):
         rngs = nnx.Rngs(0)
-        blueprint = SimpleNamespace(attention=lambda *_: Bank(CHAIN, (), engine, rngs, shots=50))
+        blueprint = SimpleNamespace(
+            attention=lambda _, names, rngs: Bank(CHAIN, names, engine, rngs, shots=50)
+        )
         gate = AttentionGate(blueprint, Sizes(3, False, 2), rngs)
         return gradients(gate, lambda m, x: m(x, Layout.padded(jnp.array(lengths), 37)), states)
 

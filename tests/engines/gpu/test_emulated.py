@@ -122,6 +122,7 @@ def test_a_shuffle_that_some_lanes_miss_is_an_error(monkeypatch):
 @pytest.fixture
 def first_use(monkeypatch, tmp_path):
     """An empty cache, and a short trial."""
+    launch.card()  # the driver is loaded once, and later tests look for it in the usual cache
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(trial, "BATCH", 4)
     monkeypatch.setattr(trial, "STEPS", 4)
