@@ -81,6 +81,11 @@ def to_json(value: object, indent: int | None = None) -> str:
     return json.dumps(json.loads(text, parse_constant=lambda _: None), indent=indent)
 
 
+def natural_order(name: str) -> str:
+    """A key that sorts names with 2 before 10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
+
+
 class RunFolder:
     """Reads and writes a run's files. Nothing in them names the folder, so it can be moved.
 
@@ -123,7 +128,7 @@ class RunFolder:
         if self.holds_a_run():
             return [self.path]
         found = {p.parent for depth in ("*", "*/*") for p in self.path.glob(f"{depth}/run.json")}
-        return sorted(found, key=lambda run: re.sub(r"\d+", lambda n: n[0].zfill(20), str(run)))
+        return sorted(found, key=lambda run: natural_order(str(run)))
 
     def saved_nothing(self) -> bool:
         """Whether the run here stopped before its first save, and nothing else lies beside it."""

@@ -147,7 +147,8 @@ def _banks(program: Program, forms: tuple[Form, ...], rng: np.random.Generator) 
         if form.shots:
             keys: Any = rng.integers(2**32, size=(BATCH, 2), dtype=np.uint32)
             shots = Shots(_SHOTS, keys, _small(rng, tables_of(form).outcomes, outputs[bank]))
-        banks.append(Operands(form._replace(shots=_SHOTS * form.shots), np.ones(0), numbers, shots))
+        tried = form._replace(shots=_SHOTS if form.shots else 0)
+        banks.append(Operands(tried, np.ones(0), numbers, shots))
     return banks
 
 

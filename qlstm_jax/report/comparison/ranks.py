@@ -12,7 +12,7 @@ from qlstm_jax.report.comparison.baselines import Baseline, beside
 from qlstm_jax.report.comparison.row_names import differing_within
 from qlstm_jax.report.comparison.seed_groups import Group, by_test
 from qlstm_jax.report.comparison.significance import controls
-from qlstm_jax.report.tables import MEAN_RANK, statistics
+from qlstm_jax.report.tables import MEAN_RANK, statistics, with_statistics
 
 _DIGITS = 7
 """Means that agree in as many digits as float32 holds share a rank."""
@@ -45,7 +45,7 @@ def by_data(
     table[MEAN_RANK] = table[[f"{column}_rank" for column in signs]].mean(axis=1)
     fewest = {name: min(len(g.runs) for g in row.values()) for name, row in models.items()}
     table["seeds"] = pd.Series(fewest, dtype="Int64")
-    figures = [f"{c}{part}" for c in signs for part in ("", "_std", "_median", "_rank")]
+    figures = [name for c in signs for name in (*with_statistics([c]), f"{c}_rank")]
     unranked = [name for name in rows if name not in ranked]
     return table[["seeds", *figures, MEAN_RANK]], _notes(groups, unranked, len(signs))
 

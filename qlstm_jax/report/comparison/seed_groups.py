@@ -14,6 +14,7 @@ from qlstm_jax.console import short_path
 from qlstm_jax.report.comparison import row_names
 from qlstm_jax.report.saved_run import SavedRun
 from qlstm_jax.settings import Role, Settings, cell_kind
+from qlstm_jax.storage.folder import natural_order
 from qlstm_jax.storage.record import Record
 
 _INCIDENTAL = Role.LOG | Role.LAUNCH | Role.READ | Role.DEFAULTS
@@ -128,7 +129,7 @@ def gather(runs: Sequence[SavedRun]) -> tuple[list[Group], list[str]]:
 def _place_in_study(run: SavedRun) -> str:
     """A study's data sets go by their words in its folders' names, however the runs are listed."""
     word = re.search(r"(?:^|(?<!test)_)data-([^_]+)_", run.path.name)
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), word[1]) if word else ""
+    return natural_order(word[1]) if word else ""
 
 
 def _distinct_recipes(records: list[Record]) -> list[dict[str, Any]]:

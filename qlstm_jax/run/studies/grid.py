@@ -76,9 +76,9 @@ class Member(Plan):
         return super().dataset(earlier)
 
     def job(self, dataset: Dataset, resumed: RunFolder | None = None) -> "Job":
+        job = super().job(dataset, resumed)  # first, since it imports JAX safely from Ctrl-C
         from qlstm_jax.training.many_steps import ManySteps
 
-        job = super().job(dataset, resumed)
         if self.lockstep is not None and isinstance(job.trainer, ManySteps):
             job.trainer.join(self.lockstep, self.place % self.lockstep.width)
         return job
